@@ -1,0 +1,59 @@
+PYTHON ?= python3
+BIN := .venv/bin
+OLDEST := .venv-oldest/bin
+API := podresources_agent/api
+PROTOS := $(wildcard proto/$(API)/*.proto)
+DESCRIPTORS := proto/descriptors.binpb
+
+.PHONY: help demo test test-oldest lint format proto check-proto check-breaking clean
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
+
+demo: .venv/ready ## Run the daemon on a simulated node; DURATION=30s stops it by itself
+	@$(BIN)/podresources-agent demo $(if $(DURATION),--duration $(DURATION))
+
+test: .venv/ready ## Run the tests
+	$(BIN)/pytest -n 3
+
+test-oldest: .venv-oldest/ready ## Run the gRPC tests on the oldest grpcio and protobuf that we allow
+	$(OLDEST)/pytest -n 3 tests/daemon/test_api.py tests/daemon/test_relay.py tests/daemon/test_socket.py
+
+lint: .venv/ready ## Check style, types and imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/ready ## Format the code
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+
+# $(call generate,FOLDER) writes the generated code and the descriptor set below FOLDER.
+generate = mkdir -p $(1)/proto && PATH="$(CURDIR)/$(OLDEST):$$PATH" python -m grpc_tools.protoc -Iproto \
+	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) \
+	--descriptor_set_out=$(1)/$(DESCRIPTORS) $(PROTOS)
+
+proto: check-breaking .venv-oldest/ready ## Regenerate code from proto/, unless the change breaks clients
+	$(call generate,.)
+
+check-proto: check-breaking .venv-oldest/ready ## Fail if generated code is stale or the change breaks clients
+	rm -rf build/proto && $(call generate,build/proto)
+	diff -r -x __init__.py -x __pycache__ build/proto/$(API) $(API) && cmp build/proto/$(DESCRIPTORS) $(DESCRIPTORS) \
+		|| { echo "Generated code is stale: run 'make proto'." >&2; exit 1; }
+
+check-breaking: .venv/ready
+	$(BIN)/buf breaking proto --against $(DESCRIPTORS)
+
+.venv/ready: pyproject.toml requirements/dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r requirements/dev.txt -e .
+	touch $@
+
+.venv-oldest/ready: pyproject.toml requirements/oldest.txt
+	$(PYTHON) -m venv .venv-oldest
+	$(OLDEST)/pip install --quiet -r requirements/oldest.txt -e . h2 pytest pytest-timeout pytest-xdist
+	touch $@
+
+clean: ## Remove what the other targets made
+	rm -rf .venv .venv-oldest build dist .*_cache
