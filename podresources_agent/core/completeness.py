@@ -1,0 +1,64 @@
+"""Whether kubelet's reply has every pod. A restarted kubelet lists nothing, then static pods, and never says so."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from podresources_agent.core.model import PodName
+from podresources_agent.core.sightings import Sighting, Sightings
+from podresources_agent.core.waits import Waits
+
+_STATIC_UID = re.compile(r"[0-9a-f]{32}")
+
+
+class Completeness:
+    """Follows one connection to kubelet, from its first reply on."""
+
+    def __init__(self, published: Collection[PodName], grace: float, admission_timeout: float, node_name: str) -> None:
+        self.complete = False
+        # Pods that were published before this connection, and that it has not listed yet.
+        self.awaited = set(published)
+        self.grace_is_over = False
+        self._is_first = not published
+        self._grace = grace
+        self._admission_timeout = admission_timeout
+        self._static_suffix = f"-{node_name.lower()}"
+        self._has_api_pods = False
+
+    def update(self, listed: Mapping[PodName, str], sightings: Sightings, waits: Waits) -> None:
+        """`listed` maps each listed pod to its UID, or to "" where that is unknown."""
+        self.awaited.difference_update(listed)
+        if self.complete and not self.awaited:
+            return
+        self._has_api_pods = self._has_api_pods or not all(self._is_static(name, sightings) for name in listed)
+        has_cgroups = sightings.evidence.cgroups is not None
+        # With the API server away, static pods are all that kubelet lists, for however long that takes.
+        if self._has_api_pods or not has_cgroups:
+            self.grace_is_over = waits.has_lasted((self, "grace"), self._grace)
+        if self.complete or self.grace_is_over:
+            self.complete = True
+        elif has_cgroups:
+            self.complete = not any(s.cgroup and s.cgroup.has_processes for s in unexplained(listed, sightings))
+        else:
+            self.complete = self._seems_complete(listed, sightings, waits)
+
+    def _seems_complete(self, listed: Mapping[PodName, str], sightings: Sightings, waits: Waits) -> bool:
+        """The best that can be said without pod cgroups."""
+        if self.awaited:
+            return False
+        if not self._is_first or (not listed and sightings.evidence.cgroup_tree_is_bare):
+            return True
+        if not self._has_api_pods and any(s.name for s in unexplained(listed, sightings)):
+            return False
+        return waits.has_lasted((self, "start"), self._admission_timeout)
+
+    def _is_static(self, name: PodName, sightings: Sightings) -> bool:
+        """Kubelet ends a static pod's name with the node's, and gives it a UID without dashes."""
+        return name.name.endswith(self._static_suffix) or any(
+            _STATIC_UID.fullmatch(sighting.uid) for sighting in sightings.named(name)
+        )
+
+
+def unexplained(listed: Mapping[PodName, str], sightings: Sightings) -> list[Sighting]:
+    """UIDs that belong neither to a listed pod nor to one that we saw end."""
+    uids = set(listed.values())
+    return [s for s in sightings if not (s.ended or s.uid in uids or s.name in listed)]

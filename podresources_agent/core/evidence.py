@@ -1,0 +1,51 @@
+"""What the node's files say about pods at one moment. Everything is keyed by pod UID; None means unreadable."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from podresources_agent.core.model import Item, Pod, PodName
+
+
+@dataclass(frozen=True, slots=True)
+class PodCgroup:
+    # Tells a cgroup that was made again from one that never went away.
+    inode: int
+    has_processes: bool
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """Kubelet's own records. They outlive their pods, and none has a pod's name."""
+
+    # What the CPU, memory, device and DRA managers gave out, as pods without names.
+    holdings: Mapping[str, Pod] = field(default_factory=dict)
+    # The container names of each admitted pod. Kubelets before 1.33 keep none by default.
+    admitted: Mapping[str, frozenset[str]] = field(default_factory=dict)
+
+    def owners(self, container: str, item: Item) -> list[str]:
+        return self._owners.get((container, item), [])
+
+    def confirms(self, uid: str, item: Item) -> bool:
+        return uid in self.holdings and item in self.holdings[uid].items
+
+    @cached_property
+    def _owners(self) -> dict[tuple[str, Item], list[str]]:
+        owners: dict[tuple[str, Item], list[str]] = {}
+        for uid, holding in self.holdings.items():
+            for entry in holding.items_by_container():
+                owners.setdefault(entry, []).append(uid)
+        return owners
+
+
+@dataclass(frozen=True)
+class Evidence:
+    cgroups: Mapping[str, PodCgroup] | None = None
+    # The host's cgroup tree is readable, but kubelet has made no place for pods in it (yet).
+    cgroup_tree_is_bare: bool = False
+    log_folders: Mapping[str, PodName] | None = None
+    # Pods with no cgroup whose log folder shows that a container started since the node booted.
+    ran_since_boot: frozenset[str] = frozenset()
+    # Kubelet's pods/<uid> folders, which go within seconds of a pod's deletion.
+    pod_folders: frozenset[str] | None = None
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)

@@ -1,0 +1,247 @@
+"""From one read of the node to the pods that may be published.
+
+Kubelet's reply is not atomic, has pods that are half admitted or long finished, and is empty after a restart.
+So a change is believed only when the node's files agree, or when it has lasted.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from podresources_agent.core.completeness import Completeness, unexplained
+from podresources_agent.core.conflicts import contested, settle
+from podresources_agent.core.evidence import Evidence
+from podresources_agent.core.finished import FinishedPods
+from podresources_agent.core.identity import Identity
+from podresources_agent.core.model import Item, Pod, PodName
+from podresources_agent.core.sightings import Sightings
+from podresources_agent.core.waits import Waits
+
+# How long a surprising reply must last. Far longer than kubelet takes to assemble one.
+CONFIRM_SECONDS = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """One reply of kubelet's List."""
+
+    pods: Sequence[Pod]
+    # Changes whenever the kubelet that answers may be another process.
+    connection: int
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    pods: Mapping[PodName, Pod]
+    # Kubelet answered, and has listed every running pod since it last started.
+    complete: bool
+    # Pods of which kubelet says something that is not believed yet.
+    pending: frozenset[PodName]
+    # When a wait ends, so that another read is due even if nothing else happens.
+    read_again_at: float | None
+
+
+class Reconciler:
+    def __init__(self, *, admission_timeout: float, restart_grace: float, node_name: str) -> None:
+        self._admission_timeout = admission_timeout
+        self._restart_grace = restart_grace
+        self._node_name = node_name
+        self._sightings = Sightings()
+        self._finished = FinishedPods(self._sightings)
+        self._waits = Waits()
+        self._connection: int | None = None
+        self._completeness = self._start_over({})
+        # What is believed of each pod, before conflicts between pods are settled.
+        self._believed: dict[PodName, Pod] = {}
+        self._pending: set[PodName] = set()
+        self._verdict = Verdict({}, complete=False, pending=frozenset(), read_again_at=None)
+        self._last_read: tuple[Evidence, Listing | None] | None = None
+
+    def step(self, now: float, evidence: Evidence, listing: Listing | None) -> Verdict:
+        """Take in one read. The files must have been read first; `listing` is None if kubelet gave no answer."""
+        if (evidence, listing) == self._last_read and self._verdict.read_again_at is None:
+            return self._verdict
+        self._waits.begin_read(now)
+        self._pending = set()
+        in_use = {pod.uid for pod in (*self._believed.values(), *self._finished.seen.values()) if pod.uid}
+        self._sightings.update(now, evidence, in_use)
+        if listing is None:
+            self._believed = {name: pod for name, pod in self._believed.items() if not self._has_lost_cgroup(pod)}
+        else:
+            self._believed = self._believe(now, listing)
+        previous, self._verdict = (
+            self._verdict,
+            Verdict(
+                pods=settle(self._believed, self._verdict.pods, evidence),
+                complete=listing is not None and self._completeness.complete,
+                pending=frozenset(self._pending),
+                read_again_at=self._waits.next_end,
+            ),
+        )
+        # One conclusion can lead to another, so a read may be skipped only once its twin has changed nothing.
+        self._last_read = (evidence, listing) if self._verdict == previous else None
+        return self._verdict
+
+    def _start_over(self, believed: Mapping[PodName, Pod]) -> Completeness:
+        return Completeness(believed, self._restart_grace, self._admission_timeout, self._node_name)
+
+    def _believe(self, now: float, listing: Listing) -> dict[PodName, Pod]:
+        if listing.connection != self._connection:
+            self._connection, self._completeness = listing.connection, self._start_over(self._believed)
+        identity = Identity(self._sightings, listing.pods, self._finished.seen)
+        listed = self._one_per_name(listing.pods, identity)
+        self._finished.update(listed, self._completeness.complete)
+
+        fresh_after = now - self._admission_timeout
+        uids = {name: identity.proven(pod, self._uid_of(name), fresh_after) for name, pod in listed.items()}
+        wanted = self._identify_the_rest(listed, uids, identity)
+        pods = {name: pod for name in listed if (pod := self._judge(name, wanted.get(name), listed[name], identity))}
+
+        self._completeness.update(uids, self._sightings, self._waits)
+        pods.update(self._keep_unlisted(uids, {item for name in wanted for item in listed[name].items}))
+        self._defer_acquisitions(pods)
+        for name, pod in pods.items():
+            if pod.uid and pod.uid != self._uid_of(name):
+                self._sightings.bind(name, pod.uid)
+                self._finished.seen.pop(name, None)
+        return pods
+
+    def _uid_of(self, name: PodName) -> str:
+        return self._believed[name].uid if name in self._believed else ""
+
+    def _wait(self, name: PodName, why: object, seconds: float = CONFIRM_SECONDS) -> bool:
+        """True, and the pod is pending, until `why` has held for that long."""
+        if self._waits.has_lasted((name, why), seconds):
+            return False
+        self._pending.add(name)
+        return True
+
+    def _one_per_name(self, pods: Sequence[Pod], identity: Identity) -> dict[PodName, Pod]:
+        """Kubelet keys its pods by UID, so two with one name can be listed side by side."""
+        entries: dict[PodName, list[Pod]] = {}
+        for pod in pods:
+            entries.setdefault(pod.key, []).append(pod)
+        return {
+            name: same[0] if len(same) == 1 else identity.choose_entry(same, self._believed.get(name))
+            for name, same in entries.items()
+        }
+
+    def _identify_the_rest(
+        self, listed: Mapping[PodName, Pod], uids: dict[PodName, str], identity: Identity
+    ) -> dict[PodName, Pod | None]:
+        """Each pod that has not finished, with its UID; None if it is too early to say. Adds to `uids`."""
+        wanted: dict[PodName, Pod | None] = {}
+        held = {item for name, uid in uids.items() if uid for item in listed[name].items}
+        unidentified = [pod for name, pod in listed.items() if not uids[name]]
+        for pod in unidentified:
+            if self._finished.includes(pod, identity, held):
+                continue
+            if self._wait(pod.key, "admission", self._admission_timeout):
+                # A pod that is published without a UID has done its waiting, whatever happened to kubelet since.
+                wanted[pod.key] = pod if pod.key in self._believed and not self._uid_of(pod.key) else None
+            else:
+                uids[pod.key] = identity.after_waiting(pod, unidentified)
+                wanted[pod.key] = pod
+        wanted.update({name: self._with_uid(listed[name], uid) for name, uid in uids.items() if uid})
+        return wanted
+
+    def _with_uid(self, pod: Pod, uid: str) -> Pod:
+        """Add the UID, and with it what only the checkpoints show."""
+        holding = self._sightings.evidence.checkpoints.holdings.get(uid)
+        if holding is None:
+            return replace(pod, uid=uid)
+        names = pod.container_names
+        unlisted = (replace(c.without(pod.items), memory=()) for c in holding.containers if c.name not in names)
+        return replace(pod, uid=uid, unlisted_containers=tuple(c for c in unlisted if c.items))
+
+    def _judge(self, name: PodName, new: Pod | None, listed: Pod, identity: Identity) -> Pod | None:
+        """What to believe of a listed pod, given what this read alone says of it."""
+        old = self._believed.get(name)
+        if old is None:
+            return new
+        if new == old:
+            return old
+        if new is None or new.uid != old.uid:
+            return self._judge_other_uid(old, new)
+        if new.assignment == old.assignment:
+            return new
+        # Both waits must be asked on every read, to run side by side.
+        unconfirmed = self._wait(name, new.assignment)
+        doubtful = self._is_doubtful(old, new, identity) and self._wait(name, "doubt", self._admission_timeout)
+        if unconfirmed or doubtful:
+            return old
+        if old.uid and identity.is_succeeded(listed, old.uid):
+            self._sightings[old.uid].replaced = True
+            return None
+        return new
+
+    def _judge_other_uid(self, old: Pod, new: Pod | None) -> Pod | None:
+        """The name is still listed, but the pod has finished, been replaced, or got its UID."""
+        named_by_log_folder = new is not None and new.uid in (self._sightings.evidence.log_folders or ())
+        if not named_by_log_folder and self._wait(old.key, ("uid", new and new.uid)):
+            return old
+        if new is None and old.uid and self._sightings.cgroup_is_gone(old.uid):
+            self._finished.seen[old.key] = old
+        return new
+
+    def _is_doubtful(self, old: Pod, new: Pod, identity: Identity) -> bool:
+        """Whether a changed assignment is more likely the pod's end, or a namesake's admission."""
+        if not old.uid:
+            return False
+        sighting = self._sightings[old.uid]
+        return (
+            (sighting.had_processes and sighting.cgroup is not None and not sighting.cgroup.has_processes)
+            or not self._completeness.complete
+            or new.container_names != old.container_names
+            or len(new.unlisted_containers) < len(old.unlisted_containers)
+            or any(self._sightings.evidence.checkpoints.confirms(old.uid, item) for item in old.items - new.items)
+            or identity.successor(new, old.uid) is not None
+        )
+
+    def _keep_unlisted(self, uids: Mapping[PodName, str], listed_items: set[Item]) -> dict[PodName, Pod]:
+        """The pods that are missing from the reply only because kubelet has restarted."""
+        kept = {}
+        for name in self._believed.keys() - uids.keys():
+            pod = self._believed[name]
+            if name not in self._completeness.awaited:
+                if pod.uid:
+                    self._sightings.mark_left(pod.uid)
+            elif pod.items.isdisjoint(listed_items) and self._may_return(pod, uids) and not self._has_lost_cgroup(pod):
+                kept[name] = pod
+        self._completeness.awaited.intersection_update(kept)
+        return kept
+
+    def _may_return(self, pod: Pod, uids: Mapping[PodName, str]) -> bool:
+        if not self._completeness.complete:
+            return True
+        if self._completeness.grace_is_over:
+            return False
+        # Completeness says nothing of a pod that has yet to start a process, such as one that waits for a volume.
+        if pod.uid:
+            return not self._sightings[pod.uid].had_processes
+        return any(sighting.cgroup for sighting in unexplained(uids, self._sightings))
+
+    def _has_lost_cgroup(self, pod: Pod) -> bool:
+        return bool(pod.uid) and self._sightings.cgroup_is_gone(pod.uid) and not self._wait(pod.key, "no cgroup")
+
+    def _defer_acquisitions(self, pods: dict[PodName, Pod]) -> None:
+        """Take back each change that gives a pod what another one has, until that conflict has lasted."""
+        while True:
+            deferred = set()
+            for item, names in contested(pods).items():
+                newcomers = [name for name in names if not self._already_has(pods[name], item)]
+                if newcomers and (
+                    not self._waits.has_lasted((item, frozenset(names)), CONFIRM_SECONDS)
+                    or not self._pending.isdisjoint(set(names).difference(newcomers))
+                ):
+                    deferred.update(newcomers)
+            if not deferred:
+                return
+            self._pending |= deferred
+            for name in deferred:
+                if name in self._believed:
+                    pods[name] = self._believed[name]
+                else:
+                    del pods[name]
+
+    def _already_has(self, pod: Pod, item: Item) -> bool:
+        return pod.key in self._believed and item in self._believed[pod.key].items

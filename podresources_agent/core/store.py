@@ -1,0 +1,74 @@
+"""The published state and its recent history, ordered by resource version.
+
+There is one writer. A watcher is no more than a version, so a slow one costs no memory, and being too slow is
+the same as asking for a version that is too old.
+"""
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+from podresources_agent.core.events import Action, Event, diff
+from podresources_agent.core.model import Allocatable, Pod, PodName
+
+
+class VersionOutOfRangeError(Exception):
+    """The events after a version cannot all be given."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Snapshot:
+    """Never changed once made, so it can be read from any thread."""
+
+    version: int
+    pods: Mapping[PodName, Pod] = field(default_factory=dict)
+    # The version of each pod's latest change.
+    pod_versions: Mapping[PodName, int] = field(default_factory=dict)
+    stale: bool = True
+    # None until kubelet has told us.
+    allocatable: Allocatable | None = None
+
+
+class Store:
+    def __init__(self, base_version: int, history_size: int) -> None:
+        self.snapshot = Snapshot(base_version)
+        self._history_size = history_size
+        self._history: deque[Event] = deque()
+
+    def commit(self, pods: Mapping[PodName, Pod], *, stale: bool, allocatable: Allocatable | None) -> list[Event]:
+        """Make this the published state, and return the events that lead to it."""
+        before = self.snapshot
+        # Staleness is announced before the changes that it covers, and lifted after them.
+        changes = [Event(Action.BOOKMARK)] if stale and not before.stale else []
+        if pods is not before.pods:
+            changes += diff(before.pods, pods)
+        if allocatable != before.allocatable:
+            changes.append(Event(Action.BOOKMARK, allocatable_changed=True))
+        changes = [replace(change, stale=stale or before.stale) for change in changes]
+        if before.stale and not stale:
+            changes.append(Event(Action.BOOKMARK))
+        if not changes:
+            return []
+
+        events = [replace(change, version=version) for version, change in enumerate(changes, before.version + 1)]
+        versions = {**before.pod_versions, **{event.pod.key: event.version for event in events if event.pod}}
+        self.snapshot = Snapshot(events[-1].version, pods, {name: versions[name] for name in pods}, stale, allocatable)
+        self._history.extend(events)
+        # The latest commit stays whole, or a large one would cut off even the watchers that keep up.
+        while len(self._history) > max(self._history_size, len(events)):
+            self._history.popleft()
+        return events
+
+    def events_after(self, version: int, limit: int) -> list[Event]:
+        newest = self.snapshot.version
+        oldest = newest - len(self._history)
+        if not oldest <= version <= newest:
+            problem = "too old" if version < oldest else "in the future"
+            raise VersionOutOfRangeError(
+                f"resource version {version} is {problem}, or from another run of the agent "
+                f"(this one has {oldest} to {newest}): list again, and watch from the list's version"
+            )
+        # Nearly every watcher is close to the end, so walk from there.
+        behind = newest - version
+        return list(islice(reversed(self._history), max(0, behind - limit), behind))[::-1]
