@@ -323,6 +323,72 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
 global___GetAllocatableResourcesResponse = GetAllocatableResourcesResponse
 
 @typing.final
+class GetStatusRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___GetStatusRequest = GetStatusRequest
+
+@typing.final
+class GetStatusResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: builtins.int
+    NODE_NAME_FIELD_NUMBER: builtins.int
+    READY_FIELD_NUMBER: builtins.int
+    STALE_FIELD_NUMBER: builtins.int
+    PROBLEMS_FIELD_NUMBER: builtins.int
+    version: builtins.str
+    """The agent's release."""
+    node_name: builtins.str
+    ready: builtins.bool
+    """The other calls succeed."""
+    stale: builtins.bool
+    @property
+    def problems(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Problem]: ...
+    def __init__(
+        self,
+        *,
+        version: builtins.str = ...,
+        node_name: builtins.str = ...,
+        ready: builtins.bool = ...,
+        stale: builtins.bool = ...,
+        problems: collections.abc.Iterable[global___Problem] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["node_name", b"node_name", "problems", b"problems", "ready", b"ready", "stale", b"stale", "version", b"version"]) -> None: ...
+
+global___GetStatusResponse = GetStatusResponse
+
+@typing.final
+class Problem(google.protobuf.message.Message):
+    """A source that cannot be used just now."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: builtins.int
+    CAUSE_FIELD_NUMBER: builtins.int
+    CONSEQUENCE_FIELD_NUMBER: builtins.int
+    source: builtins.str
+    """Such as "kubelet", "cgroups" or "cpu_manager_state"."""
+    cause: builtins.str
+    """What is wrong, with the path concerned."""
+    consequence: builtins.str
+    """Which answers are lost meanwhile."""
+    def __init__(
+        self,
+        *,
+        source: builtins.str = ...,
+        cause: builtins.str = ...,
+        consequence: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cause", b"cause", "consequence", b"consequence", "source", b"source"]) -> None: ...
+
+global___Problem = Problem
+
+@typing.final
 class Pod(google.protobuf.message.Message):
     """A pod's assignment is the CPUs, devices, memory and claims in `containers`, `unlisted_containers`,
     `cpu_ids` and `memory`.

@@ -26,8 +26,8 @@ if _version_not_supported:
 
 
 class PodResourcesStub(object):
-    """Every call fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed, and
-    say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
+    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls
+    succeed, and say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
     """
 
     def __init__(self, channel):
@@ -56,11 +56,16 @@ class PodResourcesStub(object):
                 request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetAllocatableResourcesRequest.SerializeToString,
                 response_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetAllocatableResourcesResponse.FromString,
                 _registered_method=True)
+        self.GetStatus = channel.unary_unary(
+                '/podresources.agent.v1.PodResources/GetStatus',
+                request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetStatusRequest.SerializeToString,
+                response_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetStatusResponse.FromString,
+                _registered_method=True)
 
 
 class PodResourcesServicer(object):
-    """Every call fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed, and
-    say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
+    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls
+    succeed, and say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
     """
 
     def List(self, request, context):
@@ -96,6 +101,13 @@ class PodResourcesServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetStatus(self, request, context):
+        """The agent's own state, and what it cannot read. It always answers.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PodResourcesServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -119,6 +131,11 @@ def add_PodResourcesServicer_to_server(servicer, server):
                     request_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetAllocatableResourcesRequest.FromString,
                     response_serializer=podresources__agent_dot_api_dot_agent__pb2.GetAllocatableResourcesResponse.SerializeToString,
             ),
+            'GetStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetStatus,
+                    request_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetStatusRequest.FromString,
+                    response_serializer=podresources__agent_dot_api_dot_agent__pb2.GetStatusResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'podresources.agent.v1.PodResources', rpc_method_handlers)
@@ -128,8 +145,8 @@ def add_PodResourcesServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class PodResources(object):
-    """Every call fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed, and
-    say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
+    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls
+    succeed, and say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
     """
 
     @staticmethod
@@ -230,6 +247,33 @@ class PodResources(object):
             '/podresources.agent.v1.PodResources/GetAllocatableResources',
             podresources__agent_dot_api_dot_agent__pb2.GetAllocatableResourcesRequest.SerializeToString,
             podresources__agent_dot_api_dot_agent__pb2.GetAllocatableResourcesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/podresources.agent.v1.PodResources/GetStatus',
+            podresources__agent_dot_api_dot_agent__pb2.GetStatusRequest.SerializeToString,
+            podresources__agent_dot_api_dot_agent__pb2.GetStatusResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -22,8 +22,8 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class PodResourcesStub:
-    """Every call fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed, and
-    say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
+    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls
+    succeed, and say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -58,9 +58,15 @@ class PodResourcesStub:
     ]
     """What kubelet can hand out."""
 
+    GetStatus: grpc.UnaryUnaryMultiCallable[
+        podresources_agent.api.agent_pb2.GetStatusRequest,
+        podresources_agent.api.agent_pb2.GetStatusResponse,
+    ]
+    """The agent's own state, and what it cannot read. It always answers."""
+
 class PodResourcesAsyncStub:
-    """Every call fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed, and
-    say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
+    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls
+    succeed, and say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
     """
 
     List: grpc.aio.UnaryUnaryMultiCallable[
@@ -94,9 +100,15 @@ class PodResourcesAsyncStub:
     ]
     """What kubelet can hand out."""
 
+    GetStatus: grpc.aio.UnaryUnaryMultiCallable[
+        podresources_agent.api.agent_pb2.GetStatusRequest,
+        podresources_agent.api.agent_pb2.GetStatusResponse,
+    ]
+    """The agent's own state, and what it cannot read. It always answers."""
+
 class PodResourcesServicer(metaclass=abc.ABCMeta):
-    """Every call fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed, and
-    say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
+    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls
+    succeed, and say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
     """
 
     @abc.abstractmethod
@@ -137,5 +149,13 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.GetAllocatableResourcesResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetAllocatableResourcesResponse]]:
         """What kubelet can hand out."""
+
+    @abc.abstractmethod
+    def GetStatus(
+        self,
+        request: podresources_agent.api.agent_pb2.GetStatusRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[podresources_agent.api.agent_pb2.GetStatusResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetStatusResponse]]:
+        """The agent's own state, and what it cannot read. It always answers."""
 
 def add_PodResourcesServicer_to_server(servicer: PodResourcesServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

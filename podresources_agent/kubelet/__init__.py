@@ -1,0 +1,1 @@
+"""The client of kubelet's pod-resources socket."""

@@ -1,0 +1,144 @@
+"""Kubelet's checkpoints, from bytes to values.
+
+The formats are kubelet's own business and change between releases, so only what is needed is looked at. Errors
+name a field but never quote it: device plugins put secrets in these files. Checksums are left unchecked, as most
+are taken over a dump of Go's memory, and kubelet replaces the files atomically.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from podresources_agent.core.cpulist import parse_cpu_list
+from podresources_agent.core.model import Claim, Container, DeviceKey, Memory, merge_devices
+
+T = TypeVar("T")
+
+# Stands for the pod as a whole, where a container's name is expected.
+POD_LEVEL = ""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What one file says, by pod UID."""
+
+    holdings: list[tuple[str, Container]] = field(default_factory=list)
+    admitted: dict[str, frozenset[str]] = field(default_factory=dict)
+
+
+def parse_cpu_manager_state(data: bytes) -> Checkpoint:
+    state = _document(data, "policyName")
+    holdings = [
+        (uid, Container(name, cpu_ids=parse_cpu_list(_expect(cpus, str, "entries"))))
+        for uid, name, cpus in _by_container(state)
+    ]
+    for uid, entry in _pairs(state, "podEntries"):
+        holdings.append((uid, Container(POD_LEVEL, cpu_ids=parse_cpu_list(_get(entry, "cpuSet", str)))))
+    return Checkpoint(holdings)
+
+
+def parse_memory_manager_state(data: bytes) -> Checkpoint:
+    state = _document(data, "policyName")
+    holdings = [(uid, Container(name, memory=_memory(blocks))) for uid, name, blocks in _by_container(state)]
+    for uid, entry in _pairs(state, "podEntries"):
+        holdings.append((uid, Container(POD_LEVEL, memory=_memory(_get(entry, "memoryBlocks", list)))))
+    return Checkpoint(holdings)
+
+
+def parse_device_checkpoint(data: bytes) -> Checkpoint:
+    holdings = []
+    for entry in _get(_document(data, "Data")["Data"], "PodDeviceEntries", list):
+        resource = _get(entry, "ResourceName", str)
+        devices = merge_devices(
+            (DeviceKey(resource, _expect(device_id, str, "DeviceIDs")), [_node_number(node)])
+            for node, device_ids in _pairs(entry, "DeviceIDs")
+            for device_id in _expect(device_ids, list, "DeviceIDs")
+        )
+        holdings.append((_get(entry, "PodUID", str), Container(_get(entry, "ContainerName", str), devices=devices)))
+    return Checkpoint(holdings)
+
+
+def parse_dra_manager_state(data: bytes) -> Checkpoint:
+    state = _document(data)
+    if "Data" in state:
+        claims = _get(_decode(_get(state, "Data", str)), "ClaimInfoStateList", list)
+    else:
+        claims = _get(state, "entries", list)  # Before 1.31.
+    return Checkpoint(
+        [
+            (uid, Container(POD_LEVEL, claims=(Claim(_get(claim, "Namespace", str), _get(claim, "ClaimName", str)),)))
+            for claim in claims
+            for uid, _ in _pairs(claim, "PodUIDs")
+        ]
+    )
+
+
+def parse_allocated_pods_state(data: bytes) -> Checkpoint:
+    entries = _pairs(_document(data, "checksum"), "entries")
+    return Checkpoint(admitted={uid: frozenset(_get(entry, "ContainerResources", dict)) for uid, entry in entries})
+
+
+def _document(data: bytes, required: str | None = None) -> dict[str, Any]:
+    """The top level, overlaid with the JSON that newer formats wrap in a `data` string, which is authoritative."""
+    if not data.strip():
+        raise ValueError("the file is empty")
+    document = _decode(data)
+    if wrapped := _get(document, "data", str):
+        outer = {key: value for key, value in document.items() if key not in ("entries", "podEntries")}
+        document = outer | _decode(wrapped)
+    if required and required not in document:
+        raise ValueError(f"{required} is missing")
+    return document
+
+
+def _decode(text: bytes | str) -> dict[str, Any]:
+    try:
+        return _expect(json.loads(text, object_hook=_without_secrets), dict, "the top level")
+    except json.JSONDecodeError as error:
+        raise ValueError(f"not valid JSON: {error.msg.lower()} (character {error.pos})") from None
+    except (RecursionError, UnicodeDecodeError):
+        raise ValueError("not valid JSON") from None
+
+
+def _without_secrets(fields: dict[str, Any]) -> dict[str, Any]:
+    fields.pop("AllocResp", None)  # A plugin's whole reply, with environment variables.
+    fields.pop("podList", None)  # Whole pod specs.
+    return fields
+
+
+def _expect(value: object, kind: type[T], what: str) -> T:
+    """Go writes an empty map or slice as null, or leaves it out."""
+    if value is None:
+        return kind()
+    if not isinstance(value, kind) or (isinstance(value, str) and not value.isprintable()):
+        raise ValueError(f"{what} has an unexpected form")
+    return value
+
+
+def _get(parent: object, key: str, kind: type[T]) -> T:
+    return _expect(_expect(parent, dict, f"the parent of {key}").get(key), kind, key)
+
+
+def _pairs(parent: object, key: str) -> Iterator[tuple[str, object]]:
+    return ((_expect(name, str, key), value) for name, value in _get(parent, key, dict).items())
+
+
+def _by_container(state: dict[str, Any]) -> Iterator[tuple[str, str, object]]:
+    for uid, containers in _pairs(state, "entries"):
+        for name, value in _expect(containers, dict, "entries").items():
+            yield uid, _expect(name, str, "entries"), value
+
+
+def _memory(blocks: object) -> tuple[Memory, ...]:
+    def parse(block: object) -> Memory:
+        nodes = sorted(_expect(node, int, "numaAffinity") for node in _get(block, "numaAffinity", list))
+        return Memory(_get(block, "type", str), _get(block, "size", int), tuple(nodes))
+
+    return tuple(sorted(map(parse, _expect(blocks, list, "entries"))))
+
+
+def _node_number(text: str) -> int:
+    if not (text.isascii() and text.removeprefix("-").isdigit() and len(text) < 6):
+        raise ValueError("DeviceIDs has a key that is no NUMA node")
+    return int(text)

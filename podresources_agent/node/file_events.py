@@ -1,0 +1,63 @@
+"""Hints from inotify that something changed. They only make the daemon faster: it is correct without them."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from asyncinotify import Event, Inotify, Mask, Watch
+
+from podresources_agent.logs import Problems, Source
+
+FILE_EVENTS = Source("file-events", "changes are noticed only by polling")
+
+_MASK = Mask.CREATE | Mask.DELETE | Mask.MOVE | Mask.CLOSE_WRITE | Mask.MOVE_SELF | Mask.ONLYDIR
+
+
+class FileEvents:
+    def __init__(self, on_change: Callable[[], None], problems: Problems) -> None:
+        self._on_change = on_change
+        self._problems = problems
+        self._inotify: Inotify | None = None
+        self._opened = asyncio.Event()
+        self._watches: dict[str, Watch] = {}
+
+    def watch(self, folders: set[str]) -> None:
+        """Watch just these. Call it again and again: that is how a folder that was missing gets its watch."""
+        try:
+            if self._inotify is None:
+                self._inotify = Inotify(cache_size=256)
+                self._opened.set()
+            for folder in self._watches.keys() - folders:
+                self._drop(folder)
+            for folder in folders - self._watches.keys():
+                # Its reader reports a folder that is missing or closed to us.
+                with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                    self._watches[folder] = self._inotify.add_watch(folder, _MASK)
+        except OSError as error:
+            self._problems.report(FILE_EVENTS, f"inotify refused ({error.strerror}): see the fs.inotify sysctls")
+        else:
+            self._problems.clear(FILE_EVENTS)
+
+    async def run(self) -> None:
+        await self._opened.wait()
+        assert self._inotify
+        with self._inotify:
+            async for event in self._inotify:
+                self._handle(event)
+
+    def _handle(self, event: Event) -> None:
+        if event.mask & Mask.Q_OVERFLOW:
+            # The news that a watch has ended may be among what was lost.
+            self._watches.clear()
+        elif event.mask & (Mask.IGNORED | Mask.MOVE_SELF) and event.watch:
+            folder = str(event.watch.path)
+            if self._watches.get(folder) is event.watch:
+                self._drop(folder)
+        # Kubelet stages each checkpoint under a name with a leading dot.
+        if not (event.name and event.name.name.startswith(".")):
+            self._on_change()
+
+    def _drop(self, folder: str) -> None:
+        assert self._inotify
+        with suppress(OSError):  # The kernel ends the watch of a removed folder by itself.
+            self._inotify.rm_watch(self._watches.pop(folder))

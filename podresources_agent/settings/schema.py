@@ -1,0 +1,108 @@
+"""Every setting, once. Flags, environment variables, the file's keys and `--help` all come from here."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from podresources_agent.settings import values
+
+DEFAULT_SOCKET = "/run/podresources-agent/kubelet.sock"
+DEFAULT_METRICS_ADDRESS = "127.0.0.1:9480"
+# Where kubeadm, k0s, MicroK8s and old k3s keep kubelet's files.
+_KUBELET_ROOTS = (
+    "var/lib/kubelet",
+    "var/lib/k0s/kubelet",
+    "var/snap/microk8s/common/var/lib/kubelet",
+    "var/lib/rancher/k3s/agent/kubelet",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    parse: Callable[[str], object]
+    metavar: str
+    # As a user would type it. None leaves the setting unset, and `help` then says what follows.
+    default: str | None
+    help: str
+
+
+def _setting(parse: Callable[[str], object], metavar: str, default: str | None, text: str) -> Any:
+    spec = Spec(parse, metavar, default, text)
+    return field(default=None if default is None else parse(default), metadata={"spec": spec})
+
+
+def _path(text: str) -> Any:
+    return _setting(values.path, "PATH", None, text)
+
+
+def _duration(default: str, text: str) -> Any:
+    return _setting(values.duration if default == "0s" else values.positive_duration, "DURATION", default, text)
+
+
+@dataclass(frozen=True)
+class Settings:
+    socket: Path = _setting(values.socket_path, "PATH", DEFAULT_SOCKET, "The socket to serve on.")
+    socket_mode: int = _setting(values.file_mode, "MODE", "0660", "The socket's permissions.")
+    socket_group: int | None = _setting(values.group, "GROUP", None, "The socket's group, by name or number.")
+    metrics_address: values.Address | None = _setting(
+        values.address, "HOST:PORT", DEFAULT_METRICS_ADDRESS, "Where to serve metrics and probes. Empty turns them off."
+    )
+    node_name: str | None = _setting(values.name, "NAME", None, "This node's name. Else $NODE_NAME, or the host name.")
+
+    host_root: Path = _setting(values.path, "PATH", "/", "The folder below which the node's files are read.")
+    kubelet_root: Path | None = _path("Kubelet's root folder. Else the usual one in which a socket answers.")
+    kubelet_socket: Path | None = _setting(
+        values.socket_path, "PATH", None, "Kubelet's socket. Else pod-resources/kubelet.sock in its root."
+    )
+    device_plugins_dir: Path | None = _path("The device checkpoint's folder. Else var/lib/kubelet/device-plugins.")
+    pod_logs_dir: Path | None = _path("The folder of the pods' log folders. Else var/log/pods.")
+    sys_root: Path | None = _path("Where sysfs is. Else sys.")
+    cgroup_root: Path | None = _path("Where the cgroup file systems are. Else fs/cgroup in sysfs.")
+
+    poll_interval: float = _duration("1s", "How often to read kubelet when no file event comes.")
+    file_events: bool = _setting(values.boolean, "BOOL", "true", "Read kubelet as soon as inotify hints at a change.")
+    kubelet_timeout: float = _duration("5s", "How long to wait for kubelet's reply.")
+    admission_timeout: float = _duration("5s", "How long a listed pod waits for its UID before it goes without.")
+    restart_grace: float = _duration("20s", "How long a restarted kubelet may take from its first pod to its last.")
+
+    history_size: int = _setting(values.positive_integer, "N", "10000", "How many events a watcher may fall behind.")
+    bookmark_interval: float = _duration("10s", "How often watchers that allow bookmarks get one.")
+    relay_max_age: float = _duration("0s", "How old a reply of kubelet's own service may be.")
+    relay_stale_age: float = _duration("0s", "How old it may be, marked stale, while kubelet is down or incomplete.")
+
+    log_level: str = _setting(
+        values.one_of("debug", "info", "warning", "error"), "LEVEL", "info", "One of debug, info, warning and error."
+    )
+    log_format: str = _setting(values.one_of("text", "json"), "FORMAT", "text", "Either text or json.")
+
+    @property
+    def node(self) -> str:
+        return self.node_name or os.environ.get("NODE_NAME") or os.uname().nodename.lower()
+
+    @property
+    def kubelet_roots(self) -> dict[Path, Path]:
+        """The sockets on which to look for kubelet, in order, each with the root folder that goes with it."""
+        roots = [self.kubelet_root] if self.kubelet_root else [self.host_root / root for root in _KUBELET_ROOTS]
+        by_socket = {root / "pod-resources/kubelet.sock": root for root in roots}
+        if self.kubelet_socket:
+            return {self.kubelet_socket: by_socket.get(self.kubelet_socket, roots[0])}
+        return by_socket
+
+    @property
+    def device_plugins(self) -> Path:
+        # Kubelet keeps this folder where it is, whatever its root.
+        return self.device_plugins_dir or self.host_root / "var/lib/kubelet/device-plugins"
+
+    @property
+    def pod_logs(self) -> Path:
+        return self.pod_logs_dir or self.host_root / "var/log/pods"
+
+    @property
+    def sysfs(self) -> Path:
+        return self.sys_root or self.host_root / "sys"
+
+    @property
+    def cgroups(self) -> Path:
+        return self.cgroup_root or self.sysfs / "fs/cgroup"

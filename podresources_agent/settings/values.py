@@ -1,0 +1,96 @@
+"""Parsers for the values of settings. Each takes text, and raises ValueError with what it expected."""
+
+import grp
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+_SECONDS_PER_UNIT = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+_NUMBER = r"[0-9]{1,9}(?:\.[0-9]+)?"
+_DURATION_PART = re.compile(rf"({_NUMBER})(ms|s|m|h)")
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def duration(text: str) -> float:
+    """Seconds, from Go's notation or a bare number."""
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    if not text or _DURATION_PART.sub("", text):
+        raise ValueError("expected a duration such as 500ms, 5s or 1m30s")
+    return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in _DURATION_PART.findall(text))
+
+
+def positive_duration(text: str) -> float:
+    if (seconds := duration(text)) < 0.001:
+        raise ValueError("expected a duration of at least 1ms")
+    return seconds
+
+
+def positive_integer(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < 1:
+        raise ValueError("expected a whole number from 1 to 999999999")
+    return int(text)
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("expected true or false")
+    return text.lower() in ("true", "yes", "on", "1")
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"expected {', '.join(choices[:-1])} or {choices[-1]}")
+        return text.lower()
+
+    return parse
+
+
+def name(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]+", text, re.ASCII):
+        raise ValueError("expected a name of letters, digits, dots and dashes")
+    return text
+
+
+def path(text: str) -> Path:
+    if not text or not text.isprintable():
+        raise ValueError("expected a path")
+    return Path(text).absolute()
+
+
+def socket_path(text: str) -> Path:
+    """Also takes the address as gRPC clients spell it."""
+    return path(re.sub(r"^unix:(//)?", "", text))
+
+
+def file_mode(text: str) -> int:
+    if not (match := re.fullmatch(r"(?:0o?)?([0-7]{3})", text)):
+        raise ValueError("expected an octal mode such as 0660")
+    return int(match[1], 8)
+
+
+def group(text: str) -> int:
+    if re.fullmatch(r"[0-9]{1,10}", text) and int(text) < 2**32 - 1:
+        return int(text)
+    try:
+        return grp.getgrnam(text).gr_gid
+    except (KeyError, ValueError):
+        raise ValueError("expected the name of an existing group, or a number") from None
+
+
+def address(text: str) -> Address | None:
+    if not text:
+        return None
+    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):([0-9]{1,5})", text, re.ASCII)
+    if not match or int(match[3]) > 65535:
+        raise ValueError("expected HOST:PORT, such as 127.0.0.1:9480 or :9480")
+    return Address(match[1] or match[2], int(match[3]))
