@@ -1,0 +1,3 @@
+from podresources_agent.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The podresources-agent command."""

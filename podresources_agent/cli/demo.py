@@ -1,0 +1,110 @@
+"""podresources-agent demo"""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import click
+import grpc
+
+from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.cli import render
+from podresources_agent.cli.connection import connect
+from podresources_agent.settings import values
+from podresources_agent.settings.load import ENV_PREFIX
+
+_STEP_SECONDS = 1.2
+_START_SECONDS = 30
+
+
+@click.command()
+@click.option(
+    "--duration", type=values.positive_duration, metavar="DURATION", help="Stop after this long, such as 30s."
+)
+@click.option("--socket", type=values.socket_path, metavar="PATH", help="Serve here instead of in a temporary folder.")
+def demo(duration: float | None, socket: Path | None) -> None:
+    """Run the daemon on a simulated GPU node, and print what Watch sends."""
+    # Here, so that the other commands start without the simulator.
+    from podresources_agent.simulator.churn import Churn
+    from podresources_agent.simulator.node import SimulatedNode
+
+    stop = threading.Event()
+    for signal_number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(signal_number, lambda *_: stop.set())
+
+    # A socket's path is limited to about 100 bytes, which a long TMPDIR would use up.
+    parent = None if len(tempfile.gettempdir()) < 40 else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="podresources-", dir=parent) as root:
+        node = SimulatedNode(Path(root))
+        steps = Churn(node).steps()
+        socket = socket or node.root / "kubelet.sock"
+        try:
+            with _daemon(node.root, socket, stop) as daemon:
+                _play(steps, socket, duration, stop)
+                if not stop.is_set() and daemon.poll() is not None:
+                    raise click.ClickException(f"the daemon stopped with status {daemon.returncode}")
+        finally:
+            node.kubelet.stop()
+
+
+@contextmanager
+def _daemon(root: Path, socket: Path, stop: threading.Event) -> Iterator[subprocess.Popen[bytes]]:
+    """The real daemon, in a process of its own, once it answers."""
+    command = [sys.executable, "-m", "podresources_agent", "serve", f"--host-root={root}", f"--socket={socket}"]
+    command += ["--metrics-address=", "--node-name=demo", "--log-level=error"]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(ENV_PREFIX)}
+    with subprocess.Popen(command, env=environment) as daemon:
+        try:
+            deadline = time.monotonic() + _START_SECONDS
+            while not stop.wait(0.05) and not _is_ready(socket):
+                if daemon.poll() is not None or time.monotonic() > deadline:
+                    raise click.ClickException("the daemon did not start")
+            yield daemon
+        finally:
+            daemon.terminate()
+
+
+def _is_ready(socket: Path) -> bool:
+    with suppress(click.ClickException), connect(socket) as agent:
+        status = agent.GetStatus(pb.GetStatusRequest(), timeout=_START_SECONDS)
+        return status.ready and status.node_name == "demo"
+    return False
+
+
+def _play(
+    steps: Iterator[tuple[str, Callable[[], None]]], socket: Path, duration: float | None, stop: threading.Event
+) -> None:
+    if stop.is_set():
+        return
+    click.echo(f"The daemon serves a simulated node with 2 sockets, 64 CPUs and 8 GPUs on\n\n    {socket}\n")
+    click.echo(f"In another terminal, try\n\n    podresources-agent list --socket {socket}")
+    click.echo(f"    grpcurl -plaintext unix://{socket} podresources.agent.v1.PodResources/List\n")
+    click.echo("Lines with # say what happens on the node; the others are Watch events. Ctrl-C stops.\n")
+    end = time.monotonic() + (duration or float("inf"))
+    with connect(socket) as agent:
+        events = agent.Watch(pb.WatchRequest(send_initial_events=True, allow_modified=True, allow_bookmarks=True))
+        printer = threading.Thread(target=_print_events, args=[events])
+        printer.start()
+        try:
+            while not stop.wait(min(_STEP_SECONDS, end - time.monotonic())) and time.monotonic() < end:
+                if not printer.is_alive():
+                    return
+                description, act = next(steps)
+                click.echo(f"# {description}")
+                act()
+        finally:
+            events.cancel()
+            printer.join()
+
+
+def _print_events(events: Iterator[pb.WatchEvent]) -> None:
+    with suppress(grpc.RpcError, BrokenPipeError):
+        for event in render.newsworthy(events):
+            click.echo(render.event_line(event))

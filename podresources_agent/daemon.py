@@ -1,0 +1,80 @@
+"""Puts the parts together and runs them as one: if any of them fails, the process ends."""
+
+import asyncio
+import signal
+import time
+from contextlib import AbstractContextManager, AsyncExitStack
+
+from podresources_agent import __version__
+from podresources_agent.kubelet.client import KubeletClient
+from podresources_agent.logs import Problems, Source, log
+from podresources_agent.server.listener import Listener
+from podresources_agent.server.relay import Relay
+from podresources_agent.server.service import AgentService
+from podresources_agent.server.socket_file import ListenError
+from podresources_agent.server.watch import Watches
+from podresources_agent.settings.schema import Settings
+from podresources_agent.settings.values import Address
+from podresources_agent.sync.feed import Feed
+from podresources_agent.sync.loop import SyncLoop
+
+_METRICS = Source("metrics", "there are no metrics and no probes")
+
+
+async def serve(settings: Settings) -> None:
+    """Run until SIGTERM or SIGINT. Raises ListenError if the socket or the metrics address cannot be had."""
+    stopping = asyncio.Event()
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
+
+    problems = Problems()
+    feed = Feed(settings.history_size)
+    kubelet = KubeletClient(list(settings.kubelet_roots), settings.kubelet_timeout)
+    loop = SyncLoop(settings, kubelet, feed, problems)
+    watches = Watches(feed, settings.bookmark_interval)
+    service = AgentService(settings, feed, loop, watches, problems)
+    relay = Relay(settings, kubelet, loop, problems)
+    listener = Listener(settings, [service.handler(), *relay.handlers()], feed, watches)
+
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(kubelet.close)
+        stack.push_async_callback(listener.stop)
+        await listener.start()
+        if settings.metrics_address:
+            try:
+                stack.enter_context(_metrics(settings.metrics_address, settings, feed, kubelet, loop))
+            except ListenError as error:
+                # A port that nobody asked for is no reason to leave the node without the socket.
+                if settings.metrics_address != Settings().metrics_address:
+                    raise
+                problems.report(_METRICS, str(error))
+        log.info("podresources-agent %s on node %s", __version__, settings.node)
+
+        jobs = (stopping.wait(), loop.run(), listener.report_health(), listener.guard_socket())
+        done, running = await asyncio.wait(map(asyncio.create_task, jobs), return_when=asyncio.FIRST_COMPLETED)
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+        for task in done:
+            task.result()
+        log.info("shutting down")
+
+
+def _metrics(
+    address: Address, settings: Settings, feed: Feed, kubelet: KubeletClient, loop: SyncLoop
+) -> AbstractContextManager[None]:
+    # Here, so that a daemon without metrics does not carry their libraries.
+    from podresources_agent.server.http import serve_http
+    from podresources_agent.server.metrics import AgentCollector
+
+    # A read makes two calls, and each can wait out the rate limit and then time out.
+    longest_gap = settings.poll_interval + 4 * settings.kubelet_timeout + 10
+
+    def stuck() -> str | None:
+        gap = time.monotonic() - loop.last_read_at
+        return f"the sync loop has not finished a read for {gap:.0f}s" if gap > longest_gap else None
+
+    def unready() -> str | None:
+        return None if feed.ready else "kubelet has not answered yet"
+
+    return serve_http(address, AgentCollector(settings.node, feed, kubelet), {"/healthz": stuck, "/readyz": unready})

@@ -1,0 +1,48 @@
+"""Replies as bytes. An event is encoded once for all watchers, and a pod once for all Lists."""
+
+from functools import lru_cache
+
+from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.core.events import Event
+from podresources_agent.core.filters import Filter
+from podresources_agent.core.model import PodName
+from podresources_agent.core.store import Snapshot
+from podresources_agent.server.messages import event_message, pod_message
+
+_FILTERS_KEPT = 8
+
+
+@lru_cache(maxsize=512)
+def encode_event(event: Event) -> bytes:
+    return event_message(event).SerializeToString()
+
+
+def select(snapshot: Snapshot, pod_filter: Filter) -> list[PodName]:
+    return sorted(name for name, pod in snapshot.pods.items() if pod_filter.matches(pod))
+
+
+class ListEncoder:
+    def __init__(self) -> None:
+        self._version: int | None = None
+        self._replies: dict[Filter, bytes] = {}
+        # By the pod's version, which no other pod has.
+        self._pods: dict[int, bytes] = {}
+
+    def encode(self, snapshot: Snapshot, pod_filter: Filter) -> bytes:
+        if snapshot.version != self._version:
+            self._version, self._replies = snapshot.version, {}
+            self._pods = {v: self._pods[v] for v in snapshot.pod_versions.values() if v in self._pods}
+        if pod_filter not in self._replies:
+            if len(self._replies) >= _FILTERS_KEPT:
+                self._replies.clear()
+            # Protobuf messages merge when their bytes are joined.
+            parts = [self._pod(snapshot, name) for name in select(snapshot, pod_filter)]
+            parts.append(pb.ListResponse(resource_version=snapshot.version, stale=snapshot.stale).SerializeToString())
+            self._replies[pod_filter] = b"".join(parts)
+        return self._replies[pod_filter]
+
+    def _pod(self, snapshot: Snapshot, name: PodName) -> bytes:
+        version = snapshot.pod_versions[name]
+        if version not in self._pods:
+            self._pods[version] = pb.ListResponse(pods=[pod_message(snapshot.pods[name], version)]).SerializeToString()
+        return self._pods[version]

@@ -1,0 +1,67 @@
+"""Turns coroutines that deal in bytes and exceptions into gRPC handlers. Errors become status codes here alone."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias, TypeVar
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+from grpc import StatusCode
+
+from podresources_agent.core.store import VersionOutOfRangeError
+from podresources_agent.kubelet.client import KubeletError
+from podresources_agent.logs import Problems, Source
+
+Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
+Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
+M = TypeVar("M", bound=Message)
+
+_DEFAULT_CLIENT_LIMIT = 4 << 20
+
+
+class RefusalError(Exception):
+    def __init__(self, code: StatusCode, details: str) -> None:
+        super().__init__(details)
+        self.code = code
+
+
+def decode(kind: type[M], request: bytes) -> M:
+    try:
+        return kind.FromString(request)
+    except DecodeError:
+        raise RefusalError(StatusCode.INVALID_ARGUMENT, f"the request is not a valid {kind.DESCRIPTOR.name}") from None
+
+
+def stale_header(stale: bool) -> tuple[str, str]:
+    return "stale", "true" if stale else "false"
+
+
+def unary(name: str, method: Callable[[bytes, Context], Awaitable[bytes]], problems: Problems) -> Handler:
+    large = Source(f"reply-size {name}", "clients must raise their limit on received messages, or filter")
+
+    async def handle(request: bytes, context: Context) -> bytes:
+        reply = await method(request, context)
+        if len(reply) > _DEFAULT_CLIENT_LIMIT:
+            problems.report(large, "a reply is larger than 4 MiB, the default limit of most gRPC clients")
+        else:
+            problems.clear(large)
+        return reply
+
+    return grpc.unary_unary_rpc_method_handler(_with_status(handle))
+
+
+def streaming(method: Callable[[bytes, Context], Awaitable[None]]) -> Handler:
+    return grpc.unary_stream_rpc_method_handler(_with_status(method))
+
+
+def _with_status(method: Callable[[bytes, Context], Awaitable[Any]]) -> Callable[..., Any]:
+    async def handle(request: bytes, context: Context) -> Any:
+        try:
+            return await method(request, context)
+        except (RefusalError, KubeletError) as error:
+            code, details = error.code, str(error)
+        except VersionOutOfRangeError as error:
+            code, details = StatusCode.OUT_OF_RANGE, str(error)
+        # Clients drop a status that is larger than 8 KiB once it is percent-encoded.
+        return await context.abort(code, details.encode()[:2000].decode(errors="ignore"))
+
+    return handle

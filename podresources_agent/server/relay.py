@@ -1,0 +1,102 @@
+"""Kubelet's own services on our socket: its bytes, without its rate limit and its misleadingly empty lists."""
+
+import asyncio
+import time
+from functools import partial
+
+import grpc
+
+from podresources_agent.core.methods import GET, GET_ALLOCATABLE, LIST, LIST_V1ALPHA1
+from podresources_agent.kubelet.client import KubeletClient, KubeletError, KubeletUnavailableError, Reply
+from podresources_agent.logs import Problems
+from podresources_agent.server.handlers import Context, Handler, stale_header, unary
+from podresources_agent.settings.schema import Settings
+from podresources_agent.sync.loop import SyncLoop, describe
+
+# A method, and the request's bytes.
+Question = tuple[str, bytes]
+
+_REPLIES_KEPT = 1024
+
+
+class Relay:
+    def __init__(self, settings: Settings, kubelet: KubeletClient, loop: SyncLoop, problems: Problems) -> None:
+        self._max_age = settings.relay_max_age
+        self._stale_age = settings.relay_stale_age
+        self._kubelet = kubelet
+        self._loop = loop
+        self._problems = problems
+        # Calls that have not begun, and that a new caller may therefore share.
+        self._queued: dict[Question, asyncio.Task[Reply]] = {}
+        self._running: set[asyncio.Task[Reply]] = set()
+        # However many questions wait here, the sync loop queues behind only a few of them.
+        self._turns = asyncio.Semaphore(2)
+        self._replies: dict[Question, Reply] = {}
+
+    def handlers(self) -> list[grpc.GenericRpcHandler]:
+        services: dict[str, dict[str, Handler]] = {}
+        for method in (LIST, GET, GET_ALLOCATABLE, LIST_V1ALPHA1):
+            _, service, name = method.split("/")
+            services.setdefault(service, {})[name] = unary(method, partial(self._answer, method), self._problems)
+        return [grpc.method_handlers_generic_handler(service, methods) for service, methods in services.items()]
+
+    async def _answer(self, method: str, request: bytes, context: Context) -> bytes:
+        question = (method, request)
+        if isinstance(self._loop.last_read.outcome, Reply) and (reply := self._recall(question, self._max_age)):
+            return reply.data
+        try:
+            return (await (self._list() if question == (LIST, b"") else self._share(question))).data
+        except KubeletUnavailableError:
+            if (reply := self._recall(question, self._stale_age)) is None:
+                raise
+        await context.send_initial_metadata([stale_header(True), ("age", f"{time.monotonic() - reply.asked_at:.3f}")])
+        return reply.data
+
+    def _recall(self, question: Question, max_age: float) -> Reply | None:
+        method, request = question
+        known = (self._replies.get(question), None if request else self._loop.complete_replies.get(method))
+        reply = max(filter(None, known), key=lambda reply: reply.asked_at, default=None)
+        return reply if reply and time.monotonic() - reply.asked_at < max_age else None
+
+    async def _list(self) -> Reply:
+        """Through the sync loop, so that our own service is never behind what kubelet's has told a client."""
+        outcome = (await self._loop.read_now()).outcome
+        if isinstance(outcome, KubeletUnavailableError):
+            raise KubeletUnavailableError(str(outcome))
+        if isinstance(outcome, KubeletError):
+            raise KubeletError(outcome.code, str(outcome))
+        return outcome
+
+    async def _share(self, question: Question) -> Reply:
+        if question not in self._queued:
+            task = self._queued[question] = asyncio.create_task(self._ask(question))
+            self._running.add(task)
+            task.add_done_callback(self._forget)
+        return await asyncio.shield(self._queued[question])
+
+    def _forget(self, task: asyncio.Task[Reply]) -> None:
+        self._running.discard(task)
+        if not task.cancelled():
+            task.exception()  # Every caller may have hung up, and asyncio logs an error that nobody took.
+
+    async def _ask(self, question: Question) -> Reply:
+        async with self._turns:
+            await asyncio.sleep(self._kubelet.pacer.delay())
+            del self._queued[question]
+            reply = await self._kubelet.call(*question, over=await self._complete_connection())
+        if self._max_age or self._stale_age:
+            self._replies.pop(question, None)
+            self._replies[question] = reply
+            if len(self._replies) > _REPLIES_KEPT:
+                del self._replies[next(iter(self._replies))]
+        return reply
+
+    async def _complete_connection(self) -> int:
+        """The connection over which kubelet is known to list every pod."""
+        self._kubelet.connect()
+        outcome = self._loop.last_read.outcome
+        if isinstance(outcome, KubeletError) or outcome.connection != self._kubelet.connection:
+            outcome = (await self._loop.read_now()).outcome
+        if isinstance(outcome, KubeletError):
+            raise KubeletUnavailableError(describe(outcome))
+        return outcome.connection

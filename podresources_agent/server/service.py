@@ -1,0 +1,127 @@
+"""podresources.agent.v1.PodResources. The .proto file describes each call."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+import grpc
+from grpc import StatusCode
+
+from podresources_agent import __version__
+from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.core.events import Subscription
+from podresources_agent.core.filters import Filter
+from podresources_agent.core.model import PodName
+from podresources_agent.core.store import Snapshot
+from podresources_agent.kubelet.client import KubeletError
+from podresources_agent.logs import Problems
+from podresources_agent.server.encoding import ListEncoder
+from podresources_agent.server.handlers import Context, RefusalError, decode, stale_header, streaming, unary
+from podresources_agent.server.messages import allocatable_message, pod_message, problem_message
+from podresources_agent.server.watch import Watches
+from podresources_agent.settings.schema import Settings
+from podresources_agent.sync.feed import Feed
+from podresources_agent.sync.loop import KUBELET_ALLOCATABLE, SyncLoop, describe
+
+SERVICE = "podresources.agent.v1.PodResources"
+
+
+class AgentService:
+    def __init__(self, settings: Settings, feed: Feed, loop: SyncLoop, watches: Watches, problems: Problems) -> None:
+        self._settings = settings
+        self._feed = feed
+        self._loop = loop
+        self._watches = watches
+        self._problems = problems
+        self._lists = ListEncoder()
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        methods = {
+            "List": self._list,
+            "Get": self._get,
+            "GetAllocatableResources": self._get_allocatable,
+            "GetStatus": self._get_status,
+        }
+        handlers = {name: unary(f"/{SERVICE}/{name}", method, self._problems) for name, method in methods.items()}
+        return grpc.method_handlers_generic_handler(SERVICE, {**handlers, "Watch": streaming(self._watch)})
+
+    async def _list(self, data: bytes, context: Context) -> bytes:
+        request = decode(pb.ListRequest, data)
+        if request.consistent:
+            await self._catch_up(lambda name: request.namespace in ("", name.namespace))
+        return self._lists.encode(self._snapshot(refuse_stale=request.consistent), _filter(request))
+
+    async def _get(self, data: bytes, context: Context) -> bytes:
+        request = decode(pb.GetRequest, data)
+        name = PodName(request.namespace, request.name)
+        if any(name) if request.uid else not all(name):
+            raise RefusalError(StatusCode.INVALID_ARGUMENT, "give either a uid, or both a namespace and a name")
+        if request.consistent:
+            # A UID that is not published could turn out to be any pending pod's.
+            await self._catch_up(
+                lambda pending: (self._name_of(request.uid) if request.uid else name) in (None, pending)
+            )
+        snapshot = self._snapshot(refuse_stale=request.consistent)
+        found = self._name_of(request.uid) if request.uid else name
+        await context.send_initial_metadata([stale_header(snapshot.stale)])
+        if found is None or found not in snapshot.pods:
+            caveat = " in the last known state, which is stale" if snapshot.stale else " on this node"
+            raise RefusalError(StatusCode.NOT_FOUND, f"no pod {request.uid or name}{caveat}")
+        pod = pod_message(snapshot.pods[found], snapshot.pod_versions[found])
+        return pb.GetResponse(pod=pod, resource_version=snapshot.version, stale=snapshot.stale).SerializeToString()
+
+    async def _watch(self, data: bytes, context: Context) -> None:
+        request = decode(pb.WatchRequest, data)
+        if request.resource_version and request.send_initial_events:
+            raise RefusalError(StatusCode.INVALID_ARGUMENT, "give resource_version or send_initial_events, not both")
+        subscription = Subscription(_filter(request), request.allow_modified, request.allow_bookmarks)
+        snapshot = self._snapshot()
+        version = request.resource_version or snapshot.version
+        await self._watches.stream(context, subscription, version, snapshot if request.send_initial_events else None)
+
+    async def _get_allocatable(self, data: bytes, context: Context) -> bytes:
+        decode(pb.GetAllocatableResourcesRequest, data)
+        snapshot = self._snapshot()
+        problem = self._problems.current.get(KUBELET_ALLOCATABLE)
+        if snapshot.allocatable is None:
+            raise RefusalError(StatusCode.UNAVAILABLE, f"kubelet has not said what is allocatable: {problem}")
+        stale = snapshot.stale or problem is not None
+        return allocatable_message(snapshot.allocatable, snapshot.version, stale).SerializeToString()
+
+    async def _get_status(self, data: bytes, context: Context) -> bytes:
+        decode(pb.GetStatusRequest, data)
+        problems = sorted(self._problems.current.items(), key=lambda item: item[0].name)
+        return pb.GetStatusResponse(
+            version=__version__,
+            node_name=self._settings.node,
+            ready=self._feed.ready,
+            stale=self._feed.snapshot.stale,
+            problems=[problem_message(source, cause) for source, cause in problems],
+        ).SerializeToString()
+
+    def _snapshot(self, *, refuse_stale: bool = False) -> Snapshot:
+        snapshot = self._feed.snapshot
+        if not self._feed.ready or (refuse_stale and snapshot.stale):
+            outcome = self._loop.last_read.outcome
+            cause = f": {describe(outcome)}" if isinstance(outcome, KubeletError) else ""
+            lack = "no consistent answer" if self._feed.ready else "kubelet has not answered yet"
+            raise RefusalError(StatusCode.UNAVAILABLE, f"{lack}{cause}")
+        return snapshot
+
+    def _name_of(self, uid: str) -> PodName | None:
+        return next((name for name, pod in self._feed.snapshot.pods.items() if pod.uid == uid), None)
+
+    async def _catch_up(self, is_wanted: Callable[[PodName], bool]) -> None:
+        """Read kubelet, and wait for the wanted pods that it lists but that are not believed yet."""
+        read = await self._loop.read_now()
+        pending = set(filter(is_wanted, read.pending))
+        # Every wait ends by itself. The limit is for a pod that never stops changing.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._settings.admission_timeout + 1):
+                while pending and not isinstance(read.outcome, KubeletError):
+                    read = await self._loop.next_read()
+                    pending = set(filter(is_wanted, pending & read.pending))
+
+
+def _filter(request: pb.ListRequest | pb.WatchRequest) -> Filter:
+    return Filter(request.namespace, request.resource_name, request.exclusive_only)

@@ -1,0 +1,73 @@
+"""Watch streams. Each is a cursor into the store's history, and waits for nobody but its own reader."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from grpc import StatusCode
+
+from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.core.events import Subscription
+from podresources_agent.core.store import Snapshot
+from podresources_agent.server.encoding import encode_event, select
+from podresources_agent.server.handlers import Context, RefusalError, stale_header
+from podresources_agent.server.messages import pod_message
+from podresources_agent.sync.feed import Feed
+
+# How many events a stalled stream can keep alive after the history has dropped them.
+_BATCH = 64
+
+
+class Watches:
+    def __init__(self, feed: Feed, bookmark_interval: float) -> None:
+        self._feed = feed
+        self._bookmark_interval = bookmark_interval
+        self._closed = False
+
+    def close(self) -> None:
+        """End every stream with UNAVAILABLE."""
+        self._closed = True
+        self._feed.wake_all()
+
+    async def stream(
+        self, context: Context, subscription: Subscription, version: int, initial: Snapshot | None
+    ) -> None:
+        self._feed.store.events_after(version, limit=0)  # Refuse a bad version before the headers say yes.
+        await context.send_initial_metadata(
+            [("resource-version", str(version)), stale_header(self._feed.snapshot.stale)]
+        )
+        if initial:
+            await _send_initial_events(context, subscription, initial)
+        bookmark_at = time.monotonic() + self._bookmark_interval
+        while not self._closed:
+            if events := self._feed.store.events_after(version, _BATCH):
+                for event in filter(None, map(subscription.view, events)):
+                    await context.write(encode_event(event))
+                version = events[-1].version
+            elif not subscription.allow_bookmarks:
+                await self._feed.changed()
+            elif (remaining := bookmark_at - time.monotonic()) > 0:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(remaining):
+                        await self._feed.changed()
+            else:
+                await context.write(_bookmark(self._feed.snapshot))
+                bookmark_at = time.monotonic() + self._bookmark_interval
+        raise RefusalError(StatusCode.UNAVAILABLE, "the agent is shutting down")
+
+
+async def _send_initial_events(context: Context, subscription: Subscription, snapshot: Snapshot) -> None:
+    for name in select(snapshot, subscription.filter):
+        pod = pod_message(snapshot.pods[name], snapshot.pod_versions[name])
+        event = pb.WatchEvent(action=pb.WatchEvent.ADDED, uid=pod.uid, pod=pod, stale=snapshot.stale)
+        await context.write(event.SerializeToString())
+    await context.write(_bookmark(snapshot, initial_events_end=True))
+
+
+def _bookmark(snapshot: Snapshot, *, initial_events_end: bool = False) -> bytes:
+    return pb.WatchEvent(
+        action=pb.WatchEvent.BOOKMARK,
+        resource_version=snapshot.version,
+        stale=snapshot.stale,
+        initial_events_end=initial_events_end,
+    ).SerializeToString()

@@ -1,0 +1,1 @@
+"""The one loop that reads the node and writes the store."""

@@ -1,0 +1,48 @@
+"""The store as its readers see it: not there before the first read, and something to wait on."""
+
+import asyncio
+import secrets
+from collections.abc import Mapping
+
+from podresources_agent.core.events import Action, Event
+from podresources_agent.core.model import Allocatable, Pod, PodName
+from podresources_agent.core.store import Snapshot, Store
+from podresources_agent.logs import log
+
+
+class Feed:
+    def __init__(self, history_size: int) -> None:
+        # A random base makes another run's versions fall outside this run's, and JSON numbers hold them all.
+        self.store = Store(2**40 + secrets.randbelow(2**50), history_size)
+        self.ready = False
+        self._changed = asyncio.Event()
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.store.snapshot
+
+    def publish(self, pods: Mapping[PodName, Pod], *, stale: bool, allocatable: Allocatable | None) -> None:
+        events = self.store.commit(pods, stale=stale, allocatable=allocatable)
+        for event in events:
+            _log_event(event)
+        if events or not self.ready:
+            self.ready = True
+            self.wake_all()
+
+    def wake_all(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def changed(self) -> None:
+        await self._changed.wait()
+
+
+def _log_event(event: Event) -> None:
+    if event.pod is None:
+        return
+    reason = f" ({event.reason.name})" if event.reason else ""
+    log.debug("%d %s %s uid=%s%s", event.version, event.action.name, event.pod.key, event.pod.uid, reason)
+    if event.action is Action.ADDED and not event.pod.uid:
+        log.warning("%s is published without a UID: nothing on the node proves one", event.pod.key)
+    if event.action is Action.ADDED and event.pod.conflict:
+        log.warning("kubelet lists %s with CPUs or devices that it also lists for another pod", event.pod.key)
