@@ -1,0 +1,59 @@
+import itertools
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from podresources_agent.simulator.node import SimulatedNode  # noqa: E402
+from tests.support.agent import Agent  # noqa: E402
+
+
+@pytest.fixture
+def root():
+    """Not tmp_path, which is too long for a socket."""
+    with tempfile.TemporaryDirectory(prefix="pra", dir="/tmp") as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def make_node(root):
+    with ExitStack() as stack:
+
+        def make(*args, **kwargs):
+            node = SimulatedNode(root, *args, **kwargs)
+            node.kubelet.calls = []
+            node.kubelet.start()
+            stack.callback(node.kubelet.stop)
+            return node
+
+        yield make
+
+
+@pytest.fixture
+def node(make_node):
+    return make_node()
+
+
+@pytest.fixture
+def start(root, tmp_path):
+    """Starts a daemon on `root`. Keyword arguments are its settings."""
+    numbers = itertools.count()
+    with ExitStack() as stack:
+
+        def start_agent(ready=True, **settings):
+            agent = Agent(root, tmp_path / f"agent-{next(numbers)}.log", **settings)
+            stack.callback(agent.close)
+            agent.wait_until_listening()
+            if ready:
+                agent.wait_until_ready()
+            return agent
+
+        yield start_agent
+
+
+@pytest.fixture
+def agent(node, start):
+    return start()

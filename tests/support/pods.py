@@ -1,0 +1,29 @@
+"""Short ways to write pods."""
+
+import uuid
+
+from podresources_agent.core.model import Container, Device, Pod
+
+GPU = "example.com/gpu"
+
+
+def gpu(number, *nodes):
+    return Device(GPU, f"GPU-{number}", nodes or (number // 2,))
+
+
+def container(name="main", cpus=(), gpus=(), devices=(), memory=(), claims=()):
+    return Container(name, tuple(cpus), (*map(gpu, gpus), *devices), tuple(memory), tuple(claims))
+
+
+def pod(name, *containers, namespace="default", uid=None, unlisted=(), **holds):
+    """`holds` describes the only container, unless containers are given."""
+    uid = uid or str(uuid.uuid4())
+    return Pod(namespace, name, containers or (container(**holds),), uid=uid, unlisted_containers=tuple(unlisted))
+
+
+def static_pod(name, **holds):
+    return pod(f"{name}-node-a", uid=uuid.uuid4().hex, **holds)
+
+
+def uids(*pods):
+    return {str(pod.key): pod.uid for pod in pods}

@@ -1,0 +1,65 @@
+"""Plays a recording of a real node (see tests/traces/README.md): its files, and kubelet's very bytes."""
+
+import base64
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+from podresources_agent.core.methods import GET_ALLOCATABLE, LIST
+from podresources_agent.simulator.files import put
+from podresources_agent.simulator.kubelet import SimulatedKubelet
+
+TRACES = Path(__file__).parents[1] / "traces"
+NAMES = sorted(path.name.removesuffix(".jsonl.gz") for path in TRACES.glob("*.jsonl.gz"))
+
+
+def frames(name):
+    with gzip.open(TRACES / f"{name}.jsonl.gz", "rt") as lines:
+        return [json.loads(line) for line in lines]
+
+
+class RecordedNode:
+    def __init__(self, root):
+        self.root = root
+        self.kubelet = SimulatedKubelet(root / "var/lib/kubelet/pod-resources/kubelet.sock")
+        self.kubelet.calls = []
+        self.replies = {"list": None, "allocatable": None}
+        self.kubelet.answers[LIST] = lambda request: self.replies["list"] or b""
+        self.kubelet.answers[GET_ALLOCATABLE] = lambda request: self.replies["allocatable"] or b""
+        for folder in ("var/log/pods", "var/log/containers"):
+            (root / folder).mkdir(parents=True, exist_ok=True)
+
+    @property
+    def is_up(self):
+        return self.replies["list"] is not None
+
+    def play(self, frame):
+        if "list" in frame and frame["list"] is None:
+            self.kubelet.stop()
+        self.apply(frame)
+        if self.is_up:
+            self.kubelet.start()
+
+    def apply(self, frame):
+        """Everything but the socket."""
+        for key in self.replies.keys() & frame.keys():
+            self.replies[key] = None if frame[key] is None else base64.b64decode(frame[key])
+        for name, content in frame.get("put", {}).items():
+            self._put(self.root / name, content)
+        for path in (self.root / name for name in frame.get("remove", ())):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+
+    @staticmethod
+    def _put(path, content):
+        if content is None:
+            path.mkdir(parents=True, exist_ok=True)
+        elif isinstance(content, dict):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
+            path.symlink_to(content["link"])
+        else:
+            put(path, content)
