@@ -23,7 +23,7 @@ lint: .venv/ready ## Check style, types and imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 format: .venv/ready ## Format the code
 	$(BIN)/ruff check --fix-only --quiet .
