@@ -1,0 +1,64 @@
+import json
+import signal
+import subprocess
+
+import pytest
+
+from podresources_agent.core.model import Device, Memory
+from tests.support.agent import COMMAND, run_command
+from tests.support.pods import pod
+from tests.support.waiting import TIMEOUT
+
+TRAINER = pod("trainer", cpus=[2, 3, 6], gpus=[0], memory=[Memory("memory", 1536 << 20, (0,))], namespace="ml")
+
+
+@pytest.fixture
+def node(node):
+    node.run(TRAINER)
+    node.run(pod("web"))
+    return node
+
+
+def test_list_prints_a_table(agent):
+    lines = run_command("list", "--socket", agent.socket, "-n", "ml").stdout.splitlines()
+    assert [line.split() for line in lines] == [
+        ["NAMESPACE", "NAME", "UID", "CPUS", "MEMORY", "DEVICES"],
+        ["ml", "trainer", TRAINER.uid, "2-3,6", "1536Mi", "GPU-0"],
+    ]
+
+
+def test_list_prints_json_and_says_when_it_is_stale(node, agent):
+    node.kubelet.stop()
+    agent.wait_until_stale()
+    result = run_command("list", "--socket", agent.socket, "--exclusive", "-o", "json")
+    reply = json.loads(result.stdout)
+    assert ([each["uid"] for each in reply["pods"]], reply["stale"]) == ([TRAINER.uid], True)
+    assert "stale" in result.stderr
+
+
+def test_a_device_id_cannot_steer_the_terminal(node, agent):
+    node.run(pod("evil", devices=[Device("example.com/x", "\x1b[2J\u202e")]))
+    assert r"\x1b[2J\u202e" in run_command("list", "--consistent", "--socket", agent.socket).stdout
+
+
+def test_an_unreachable_daemon_and_the_wrong_socket(root, node):
+    for path, cause in [(root / "none.sock", "no such file"), (node.kubelet.socket, "not the socket of")]:
+        result = run_command("list", "--socket", path)
+        assert (result.returncode, result.stderr.count("\n"), cause in result.stderr) == (3, 1, True)
+
+
+@pytest.mark.parametrize("ending", ["ctrl-c", "closed pipe"])
+def test_watch_prints_one_event_a_line_and_ends_quietly(node, agent, ending):
+    command = [*COMMAND, "watch", "--socket", agent.socket, "-n", "ml", "-o", "json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as watch:
+        events = [json.loads(watch.stdout.readline()) for _ in range(2)]
+        node.delete(TRAINER)
+        events.append(json.loads(watch.stdout.readline()))
+        if ending == "ctrl-c":
+            watch.send_signal(signal.SIGINT)
+        else:
+            watch.stdout.close()
+            node.run(pod("next", namespace="ml"))
+        watch.wait(TIMEOUT)
+        assert watch.stderr.read().strip() == ""
+    assert [event["action"] for event in events] == ["ADDED", "BOOKMARK", "DELETED"]
