@@ -1,13 +1,10 @@
 """Whether kubelet's reply has every pod. A restarted kubelet lists nothing, then static pods, and never says so."""
 
-import re
 from collections.abc import Collection, Mapping
 
 from podresources_agent.core.model import PodName
 from podresources_agent.core.sightings import Sighting, Sightings
 from podresources_agent.core.waits import Waits
-
-_STATIC_UID = re.compile(r"[0-9a-f]{32}")
 
 
 class Completeness:
@@ -52,10 +49,8 @@ class Completeness:
         return waits.has_lasted((self, "start"), self._admission_timeout)
 
     def _is_static(self, name: PodName, sightings: Sightings) -> bool:
-        """Kubelet ends a static pod's name with the node's, and gives it a UID without dashes."""
-        return name.name.endswith(self._static_suffix) or any(
-            _STATIC_UID.fullmatch(sighting.uid) for sighting in sightings.named(name)
-        )
+        """Kubelet ends a static pod's name with the node's."""
+        return name.name.endswith(self._static_suffix) or any(s.is_static for s in sightings.named(name))
 
 
 def unexplained(listed: Mapping[PodName, str], sightings: Sightings) -> list[Sighting]:

@@ -9,6 +9,9 @@ from podresources_agent.core.identity import Identity
 from podresources_agent.core.model import Item, Pod, PodName
 from podresources_agent.core.sightings import Sightings
 
+# Kubelet's default cpuManagerReconcilePeriod, after which a finished pod has lost its CPUs.
+CPU_RELEASE_SECONDS = 10.0
+
 
 class FinishedPods:
     def __init__(self, sightings: Sightings) -> None:
@@ -30,16 +33,31 @@ class FinishedPods:
         if last := self.seen.get(pod.key):
             same = pod.container_names == last.container_names and pod.items <= last.items
             return same and not identity.successor(pod, last.uid)
-        evidence = self._sightings.evidence
-        namesakes = self._sightings.named(pod.key)
-        if evidence.cgroups is None or not namesakes or any(sighting.cgroup for sighting in namesakes):
-            return False
-        if pod.items:
-            # Kubelet takes a finished pod's CPUs and devices back, at the latest when another pod needs them.
-            return any(item in held_by_living for item in pod.items)
-        return pod.key in self._inherited and any(
-            sighting.uid in evidence.ran_since_boot
-            and (evidence.pod_folders is None or sighting.uid in evidence.pod_folders)
-            and not identity.is_succeeded(pod, sighting.uid)
-            for sighting in namesakes
+        if not pod.items:
+            return bool(self._past_lives(pod, identity))
+        # Kubelet takes a finished pod's CPUs and devices back, at the latest when another pod needs them.
+        return bool(self._namesakes_without_cgroup(pod)) and any(item in held_by_living for item in pod.items)
+
+    def may_be_releasing_cpus(self, pod: Pod, identity: Identity) -> bool:
+        """Whether only its CPUs speak against its having finished. Its devices would be gone already."""
+        checkpoints = self._sightings.evidence.checkpoints
+        return any(
+            all(isinstance(item, int) and checkpoints.confirms(uid, item) for item in pod.items)
+            for uid in self._past_lives(pod, identity)
         )
+
+    def _past_lives(self, pod: Pod, identity: Identity) -> list[str]:
+        """The UIDs that ran under this name since boot, that kubelet still knows, and that nothing has succeeded."""
+        evidence = self._sightings.evidence
+        return [
+            uid
+            for uid in (self._namesakes_without_cgroup(pod) if pod.key in self._inherited else ())
+            if uid in evidence.ran_since_boot
+            and (evidence.pod_folders is None or uid in evidence.pod_folders)
+            and not identity.is_succeeded(pod, uid)
+        ]
+
+    def _namesakes_without_cgroup(self, pod: Pod) -> list[str]:
+        """All the UIDs with this name, provided that none of them has a cgroup."""
+        uids = [sighting.uid for sighting in self._sightings.named(pod.key)]
+        return uids if all(map(self._sightings.cgroup_is_gone, uids)) else []

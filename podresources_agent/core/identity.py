@@ -86,7 +86,7 @@ class Identity:
 
     def _is_alive(self, sighting: Sighting, current: str, fresh_after: float) -> bool:
         if self._evidence.cgroups is not None:
-            return sighting.cgroup is not None
+            return not self._sightings.cgroup_is_gone(sighting.uid)
         # Without cgroups: kubelet makes the log folder after admission, so a new one says as much.
         made_at = sighting.log_folder_made_at
         return sighting.uid == current or (made_at is not None and made_at >= fresh_after)
@@ -125,9 +125,14 @@ class Identity:
         return best[0] if len(best) == 1 else ""
 
     def _by_elimination(self, pod: Pod, unidentified: Collection[Pod]) -> str:
-        """For a pod with no log folder, CPU or device: the only UID that resembles it and no other pod."""
+        """The only nameless UID that resembles this pod, if it resembles no other."""
         alike = [s for s in self._nameless.values() if self._resembles(pod, s.uid)]
-        if len(alike) != 1 or alike[0].uid not in (self._evidence.cgroups or ()):
+        if len(alike) != 1:
+            return ""
+        # When a static pod's manifest is edited, kubelet admits the new pod at once but makes its cgroup only
+        # some ten seconds after the old one has ended.
+        is_edit = alike[0].is_static and any(namesake.is_static for namesake in self._sightings.named(pod.key))
+        if self._evidence.cgroups is None or not (alike[0].cgroup or is_edit):
             return ""
         uid = alike[0].uid
         return "" if any(other is not pod and self._resembles(other, uid) for other in unidentified) else uid

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from podresources_agent.core.completeness import Completeness, unexplained
 from podresources_agent.core.conflicts import contested, settle
 from podresources_agent.core.evidence import Evidence
-from podresources_agent.core.finished import FinishedPods
+from podresources_agent.core.finished import CPU_RELEASE_SECONDS, FinishedPods
 from podresources_agent.core.identity import Identity
 from podresources_agent.core.model import Item, Pod, PodName
 from podresources_agent.core.sightings import Sightings
@@ -135,7 +135,8 @@ class Reconciler:
         for pod in unidentified:
             if self._finished.includes(pod, identity, held):
                 continue
-            if self._wait(pod.key, "admission", self._admission_timeout):
+            extra = CPU_RELEASE_SECONDS if self._finished.may_be_releasing_cpus(pod, identity) else 0
+            if self._wait(pod.key, "admission", self._admission_timeout + extra):
                 # A pod that is published without a UID has done its waiting, whatever happened to kubelet since.
                 wanted[pod.key] = pod if pod.key in self._believed and not self._uid_of(pod.key) else None
             else:

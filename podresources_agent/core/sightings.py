@@ -1,10 +1,13 @@
 """What has been seen of each pod UID over time. One read cannot say which of two pods came first; this can."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from podresources_agent.core.evidence import Evidence, PodCgroup
 from podresources_agent.core.model import PodName
+
+_STATIC_UID = re.compile(r"[0-9a-f]{32}")
 
 
 @dataclass(slots=True)
@@ -17,6 +20,8 @@ class Sighting:
     cgroup: PodCgroup | None = None
     cgroup_read: int = 0
     had_processes: bool = False
+    # It was identified before kubelet made its cgroup.
+    awaits_cgroup: bool = False
     name: PodName | None = None
     name_read: int = 0
     # When its log folder appeared, if that happened under our eyes, so that it is no leftover.
@@ -29,6 +34,11 @@ class Sighting:
     @property
     def ended(self) -> bool:
         return self.replaced or self.left_read is not None
+
+    @property
+    def is_static(self) -> bool:
+        """Kubelet gives a static pod a hash for a UID, unless the manifest has one."""
+        return _STATIC_UID.fullmatch(self.uid) is not None
 
 
 class Sightings:
@@ -51,7 +61,7 @@ class Sightings:
         return [sighting for sighting in self if sighting.name is None]
 
     def cgroup_is_gone(self, uid: str) -> bool:
-        return self.evidence.cgroups is not None and uid not in self.evidence.cgroups
+        return self.evidence.cgroups is not None and not (self[uid].cgroup or self[uid].awaits_cgroup)
 
     def update(self, now: float, evidence: Evidence, in_use: set[str]) -> None:
         """Take in one read. A UID is forgotten once no source has it, unless it is `in_use`."""
@@ -77,7 +87,7 @@ class Sightings:
             # A new life, even under an old UID: static pods come back that way.
             sighting.cgroup_read = self._read
             sighting.left_read = None
-            sighting.had_processes = sighting.replaced = False
+            sighting.had_processes = sighting.awaits_cgroup = sighting.replaced = False
         sighting.cgroup = cgroup
         if cgroup and cgroup.has_processes:
             sighting.had_processes = True
@@ -88,6 +98,7 @@ class Sightings:
             namesake.replaced = True
         sighting = self[uid]
         sighting.replaced, sighting.left_read = False, None
+        sighting.awaits_cgroup = self.evidence.cgroups is not None and sighting.cgroup is None
         if sighting.name is None:
             sighting.name, sighting.name_read = name, self._read
 
