@@ -1,0 +1,147 @@
+"""A machine's sysfs, laid out as the kernel does."""
+
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from podresources_agent.core.cpulist import format_cpu_list
+from podresources_agent.core.topology import CpuGroup, Hugepages, NumaNode, Topology
+from podresources_agent.simulator.files import put
+
+_NO_HUGEPAGES = (Hugepages(2 << 20, 0), Hugepages(1 << 30, 0))
+
+
+def two_socket_machine(
+    cores_per_socket: int = 2,
+    threads: int = 2,
+    memory_bytes: int = 8 << 30,
+    hugepages: tuple[Hugepages, ...] = _NO_HUGEPAGES,
+) -> Topology:
+    """Each socket is a NUMA node with this much memory and one last-level cache. Sibling threads are adjacent."""
+    size = cores_per_socket * threads
+    cpus = tuple(range(2 * size))
+    sockets = (CpuGroup(0, cpus[:size]), CpuGroup(1, cpus[size:]))
+    distances = (((0, 10), (1, 21)), ((0, 21), (1, 10)))
+    return Topology(
+        numa_nodes=tuple(
+            NumaNode(n, sockets[n].cpu_ids, memory_bytes, tuple(sorted(hugepages)), distances[n]) for n in (0, 1)
+        ),
+        sockets=sockets,
+        cores=tuple(CpuGroup(first % size // threads, cpus[first : first + threads]) for first in cpus[::threads]),
+        last_level_caches=sockets,
+        online_cpu_ids=cpus,
+        offline_cpu_ids=(),
+        isolated_cpu_ids=(),
+    )
+
+
+def write_sysfs(root: Path, topology: Topology, pci: Mapping[str, int]) -> None:
+    """`pci` has each address's node, or -1. What is unknown gets no file. Write again to simulate hot-plug."""
+    sys = root / "sys"
+    cpus, nodes = sys / "devices/system/cpu", sys / "devices/system/node"
+    online, offline = topology.online_cpu_ids or (), topology.offline_cpu_ids or ()
+    present = sorted((*online, *offline))
+    bits = max(present, default=0) + 1
+    for cpu in present:
+        _write_cpu(cpus / f"cpu{cpu}", cpu, topology, bits)
+    for node in topology.numa_nodes:
+        _write_node(nodes / f"node{node.id}", node, bits)
+    _write_hugepages(sys / "kernel/mm", [pool for node in topology.numa_nodes for pool in node.hugepages or ()])
+    for address, numa_node in pci.items():
+        device = f"devices/pci{address.rpartition(':')[0]}/{address}"
+        put(sys / device / "numa_node", f"{numa_node}\n")
+        _link(sys / "bus/pci/devices" / address, f"../../../{device}")
+
+    # These come last, so that a reader who sees them change finds the rest in place.
+    node_ids = [node.id for node in topology.numa_nodes]
+    for path, ids in {
+        cpus / "isolated": topology.isolated_cpu_ids,
+        cpus / "offline": topology.offline_cpu_ids,
+        cpus / "possible": present or None,
+        cpus / "present": present or None,
+        nodes / "online": node_ids or None,
+        cpus / "online": topology.online_cpu_ids,
+    }.items():
+        if ids is not None:
+            put(path, f"{format_cpu_list(ids)}\n")
+    _keep_only(cpus, "cpu[0-9]*", {f"cpu{cpu}" for cpu in present})
+    _keep_only(nodes, "node[0-9]*", {f"node{node}" for node in node_ids})
+    _keep_only(sys / "bus/pci/devices", "*", set(pci))
+
+
+def _write_cpu(folder: Path, cpu: int, topology: Topology, bits: int) -> None:
+    if cpu in (topology.offline_cpu_ids or ()):
+        put(folder / "online", "0\n")
+        for name in ("topology", "cache"):
+            shutil.rmtree(folder / name, ignore_errors=True)
+        return
+    put(folder / "online", "1\n")
+    if (node := topology.node_of_cpu.get(cpu)) is not None:
+        _link(folder / f"node{node}", f"../../node/node{node}")
+    socket = next((group for group in topology.sockets if cpu in group.cpu_ids), None)
+    core = topology.core_of_cpu.get(cpu)
+    for group, id_name, names in (
+        (socket, "physical_package_id", ("package_cpus", "core_siblings")),
+        (core, "core_id", ("core_cpus", "thread_siblings")),
+    ):
+        if group:
+            put(folder / "topology" / id_name, f"{-1 if group.id is None else group.id}\n")
+            for name in names:
+                _write_cpus(folder / "topology", f"{name}_list", name, group.cpu_ids, bits)
+    if last := topology.cache_of_cpu.get(cpu):
+        inner = core or CpuGroup(None, (cpu,))
+        caches = ((1, "Data", inner), (1, "Instruction", inner), (2, "Unified", inner), (3, "Unified", last))
+        for index, (level, cache_type, group) in enumerate(caches):
+            cache = folder / f"cache/index{index}"
+            put(cache / "level", f"{level}\n")
+            put(cache / "type", f"{cache_type}\n")
+            _write_cpus(cache, "shared_cpu_list", "shared_cpu_map", group.cpu_ids, bits)
+        if last.id is not None:
+            put(folder / "cache/index3/id", f"{last.id}\n")
+
+
+def _write_node(folder: Path, node: NumaNode, bits: int) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if node.cpu_ids is not None:
+        _write_cpus(folder, "cpulist", "cpumap", node.cpu_ids, bits)
+    if node.memory_bytes is not None:
+        lines = (f"Node {node.id} {name:15} {node.memory_bytes >> 10:8} kB\n" for name in ("MemTotal:", "MemFree:"))
+        put(folder / "meminfo", "".join(lines))
+    if node.distances:
+        put(folder / "distance", " ".join(str(distance) for _, distance in node.distances) + "\n")
+    if node.hugepages is not None:
+        _write_hugepages(folder, node.hugepages)
+
+
+def _write_hugepages(parent: Path, pools: Iterable[Hugepages]) -> None:
+    counts: dict[str, int] = {}
+    for pool in pools:
+        name = f"hugepages-{pool.page_size_bytes >> 10}kB"
+        counts[name] = counts.get(name, 0) + pool.count
+    (parent / "hugepages").mkdir(parents=True, exist_ok=True)
+    for name, count in counts.items():
+        put(parent / "hugepages" / name / "nr_hugepages", f"{count}\n")
+    _keep_only(parent / "hugepages", "*", set(counts))
+
+
+def _write_cpus(folder: Path, list_name: str, mask_name: str, cpus: tuple[int, ...], bits: int) -> None:
+    put(folder / list_name, f"{format_cpu_list(cpus)}\n")
+    digits = f"{sum(1 << cpu for cpu in cpus):0{(bits + 3) // 4}x}"
+    words = (digits[max(end - 8, 0) : end] for end in reversed(range(len(digits), 0, -8)))
+    put(folder / mask_name, ",".join(words) + "\n")
+
+
+def _link(path: Path, target: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.is_symlink():
+        path.symlink_to(target)
+
+
+def _keep_only(folder: Path, pattern: str, names: set[str]) -> None:
+    for path in list(folder.glob(pattern)):
+        if path.name in names:
+            continue
+        if path.is_symlink():
+            path.unlink()
+        else:
+            shutil.rmtree(path)
