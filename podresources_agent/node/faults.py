@@ -1,0 +1,22 @@
+"""One problem for a source that is spread over many files."""
+
+from collections.abc import Mapping
+from itertools import islice
+
+from podresources_agent.logs import Problems, Source
+
+_NAMED = 3
+
+
+def reason(error: OSError | ValueError) -> str:
+    return error.strerror.lower() if isinstance(error, OSError) and error.strerror else str(error)
+
+
+def report_faults(problems: Problems, source: Source, faults: Mapping[str, str]) -> None:
+    """`faults` has a reason for each bad file. Without any, the source is in order."""
+    if not faults:
+        problems.clear(source)
+        return
+    named = "; ".join(f"{path}: {faults[path]}" for path in islice(faults, _NAMED))
+    rest = f"; and {len(faults) - _NAMED} more" if len(faults) > _NAMED else ""
+    problems.report(source, f"cannot read {named}{rest}")
