@@ -1,0 +1,143 @@
+"""YAML or JSON from other programs' files, within bounds. Errors never quote a file, since it may hold credentials."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+import yaml
+
+from podresources_agent.node.files import read_bytes
+
+# Scalars other than null stay as they were typed, so that 010, 1.10 and `on` are not turned into something else.
+Value: TypeAlias = "dict[str, Value] | list[Value] | str | None"
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 64
+# In a whole file, with each alias counted as all that it stands for.
+MAX_VALUES = 100_000
+MAX_CHARACTERS = 4 * MAX_BYTES
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+# An escape can spell half a character, which could not be encoded again.
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+# Go's parser is a port of libyaml. The one written in Python is slower, and refuses tabs that they accept.
+_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+
+
+def read_documents(path: Path | str) -> Iterator[Value]:
+    """Parses each document when it is asked for. Raises OSError or ValueError."""
+    text = _decode(read_bytes(path, MAX_BYTES))
+    try:
+        # JSON is almost YAML, but for details such as surrogate pairs.
+        document = json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
+    except (ValueError, RecursionError):
+        pass
+    else:
+        yield _Builder(_json_events(document)).document()
+        return
+    try:
+        events = yaml.parse(text, _LOADER)
+        builder = _Builder(events)
+        yield from (builder.document() for event in events if isinstance(event, yaml.DocumentStartEvent))
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        raise ValueError(f"not valid YAML or JSON{f' at line {mark.line + 1}' if mark else ''}") from None
+
+
+def _decode(data: bytes) -> str:
+    try:
+        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("not text in UTF-8, or in UTF-16 with a byte-order mark") from None
+
+
+def _json_events(value: object) -> Iterator[yaml.Event]:
+    if isinstance(value, dict):
+        yield yaml.MappingStartEvent(None, None, True)
+        for pair in value.items():
+            for item in pair:
+                yield from _json_events(item)
+        yield yaml.MappingEndEvent()
+    elif isinstance(value, list):
+        yield yaml.SequenceStartEvent(None, None, True)
+        for item in value:
+            yield from _json_events(item)
+        yield yaml.SequenceEndEvent()
+    elif isinstance(value, str):
+        yield yaml.ScalarEvent(None, None, (False, True), value)
+    else:
+        yield yaml.ScalarEvent(None, None, (True, False), json.dumps(value))
+
+
+class _Builder:
+    """Works on the parser's events, so that a bound stops the work before it is done."""
+
+    def __init__(self, events: Iterator[yaml.Event]) -> None:
+        self._events = events
+        self._anchors: dict[str | None, Value] = {}
+        self._values = 0
+        self._characters = 0
+
+    def document(self) -> Value:
+        self._anchors = {}
+        return self._build(next(self._events), 1)
+
+    def _build(self, event: yaml.Event, depth: int) -> Value:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise ValueError("has an alias that is undefined or contains itself")
+            return self._copy(self._anchors[event.anchor], depth)
+        self._count(depth, getattr(event, "value", ""))
+        value: Value
+        if isinstance(event, yaml.ScalarEvent):
+            is_null = event.tag == "tag:yaml.org,2002:null" or (event.implicit[0] and event.value in _NULLS)
+            value = None if is_null else _SURROGATE.sub("\ufffd", event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = self._children(depth)
+        else:
+            value = _mapping(self._children(depth))
+        if anchor := getattr(event, "anchor", None):
+            self._anchors[anchor] = value
+        return value
+
+    def _children(self, depth: int) -> list[Value]:
+        children = []
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            children.append(self._build(event, depth + 1))
+        return children
+
+    def _copy(self, value: Value, depth: int) -> Value:
+        self._count(depth, value if isinstance(value, str) else "")
+        if isinstance(value, dict):
+            self._characters += sum(map(len, value))
+            return {key: self._copy(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._copy(item, depth + 1) for item in value]
+        return value
+
+    def _count(self, depth: int, text: str) -> None:
+        self._values += 1
+        self._characters += len(text)
+        if depth > MAX_DEPTH:
+            raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
+        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
+            raise ValueError(f"expands to more than {MAX_VALUES} values or {MAX_CHARACTERS} characters")
+
+
+def _mapping(children: list[Value]) -> dict[str, Value]:
+    """As in Kubernetes' parser, the last to set a key wins, even if that is a `<<` merge."""
+    mapping: dict[str, Value] = {}
+    for key, value in zip(children[::2], children[1::2], strict=True):
+        if not isinstance(key, str):
+            raise ValueError("has a key that is not text")
+        if key != "<<":
+            mapping[key] = value
+            continue
+        for merged in reversed(value) if isinstance(value, list) else [value]:
+            if not isinstance(merged, dict):
+                raise ValueError("merges something that is not a map")
+            mapping |= merged
+    return mapping
