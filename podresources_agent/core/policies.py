@@ -1,0 +1,18 @@
+"""How kubelet places containers. Values are in kubelet's spelling, and None means unknown."""
+
+from dataclasses import dataclass
+
+# (name, value), sorted.
+Options = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Policies:
+    topology_manager_policy: str | None = None
+    topology_manager_scope: str | None = None
+    topology_manager_options: Options | None = None
+    cpu_manager_policy: str | None = None
+    cpu_manager_options: Options | None = None
+    memory_manager_policy: str | None = None
+    # Also None when no list is configured, since kubelet may then pick CPUs by quantity.
+    reserved_cpu_ids: tuple[int, ...] | None = None
