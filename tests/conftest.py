@@ -9,6 +9,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from podresources_agent.simulator.node import SimulatedNode  # noqa: E402
 from tests.support.agent import Agent  # noqa: E402
+from tests.support.recording import RecordedNode  # noqa: E402
 
 
 @pytest.fixture
@@ -35,6 +36,13 @@ def make_node(root):
 @pytest.fixture
 def node(make_node):
     return make_node()
+
+
+@pytest.fixture
+def recorded(root):
+    node = RecordedNode(root)
+    yield node
+    node.kubelet.stop()
 
 
 @pytest.fixture

@@ -23,6 +23,44 @@ else:
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
+class _Management:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _ManagementEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Management.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    MANAGEMENT_UNKNOWN: _Management.ValueType  # 0
+    MANAGED: _Management.ValueType  # 1
+    NOT_MANAGED: _Management.ValueType  # 2
+
+class Management(_Management, metaclass=_ManagementEnumTypeWrapper): ...
+
+MANAGEMENT_UNKNOWN: Management.ValueType  # 0
+MANAGED: Management.ValueType  # 1
+NOT_MANAGED: Management.ValueType  # 2
+global___Management = Management
+
+class _NumaSource:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _NumaSourceEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_NumaSource.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    NUMA_SOURCE_UNKNOWN: _NumaSource.ValueType  # 0
+    DEVICE_PLUGIN: _NumaSource.ValueType  # 1
+    """The device plugin told kubelet, so the Topology Manager takes it into account."""
+    SYSFS: _NumaSource.ValueType  # 2
+    """The device's ID is a PCI address, which we looked up. Kubelet does not know where it sits."""
+
+class NumaSource(_NumaSource, metaclass=_NumaSourceEnumTypeWrapper): ...
+
+NUMA_SOURCE_UNKNOWN: NumaSource.ValueType  # 0
+DEVICE_PLUGIN: NumaSource.ValueType  # 1
+"""The device plugin told kubelet, so the Topology Manager takes it into account."""
+SYSFS: NumaSource.ValueType  # 2
+"""The device's ID is a PCI address, which we looked up. Kubelet does not know where it sits."""
+global___NumaSource = NumaSource
+
 @typing.final
 class ListRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -253,7 +291,9 @@ class WatchEvent(google.protobuf.message.Message):
     initial_events_end: builtins.bool
     """The initial events are all sent."""
     allocatable_changed: builtins.bool
-    """On a BOOKMARK: the allocatable resources changed at this version."""
+    """On a BOOKMARK: what GetAllocatableResources or GetTopology says changed at this version, other than
+    by an ADDED or DELETED.
+    """
     @property
     def pod(self) -> global___Pod:
         """The whole pod, never a delta. Absent on BOOKMARK."""
@@ -294,9 +334,24 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
     MEMORY_FIELD_NUMBER: builtins.int
     RESOURCE_VERSION_FIELD_NUMBER: builtins.int
     STALE_FIELD_NUMBER: builtins.int
+    FREE_CPU_IDS_FIELD_NUMBER: builtins.int
+    FREE_DEVICES_FIELD_NUMBER: builtins.int
+    SHARED_CPU_IDS_FIELD_NUMBER: builtins.int
+    CPU_MANAGEMENT_FIELD_NUMBER: builtins.int
+    MEMORY_MANAGEMENT_FIELD_NUMBER: builtins.int
+    NUMA_NODES_FIELD_NUMBER: builtins.int
+    TOTAL_FIELD_NUMBER: builtins.int
+    UNLISTED_HOLDERS_FIELD_NUMBER: builtins.int
+    FREE_IS_UPPER_BOUND_FIELD_NUMBER: builtins.int
     resource_version: builtins.int
     stale: builtins.bool
     """Kubelet is down or incomplete, or its last answer to this question was an error."""
+    cpu_management: global___Management.ValueType
+    """Whether kubelet hands out exclusive CPUs. If not, amounts have a capacity and nothing else."""
+    memory_management: global___Management.ValueType
+    """Whether kubelet pins memory and hugepages, likewise."""
+    free_is_upper_bound: builtins.bool
+    """A checkpoint that would show such holders is unreadable, so less may be free than is said here."""
     @property
     def cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """CPUs that can be held exclusively. Empty unless the CPU manager's policy is static."""
@@ -309,6 +364,32 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
     def memory(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Memory]:
         """One entry for each type and NUMA node. Empty unless the memory manager's policy is Static."""
 
+    @property
+    def free_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The allocatable CPUs that no pod holds. Pods that are still being admitted count as holders."""
+
+    @property
+    def free_devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Device]:
+        """The allocatable devices that no pod holds."""
+
+    @property
+    def shared_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Where containers without exclusive CPUs run: the free CPUs and, unless reservation is strict, the
+        reserved ones. Empty when unknown.
+        """
+
+    @property
+    def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Capacity]:
+        """A device on several NUMA nodes counts on each, and one whose node is unknown on none."""
+
+    @property
+    def total(self) -> global___Capacity:
+        """The whole node, with everything counted once."""
+
+    @property
+    def unlisted_holders(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___UnlistedHolder]:
+        """Who holds what kubelet does not list."""
+
     def __init__(
         self,
         *,
@@ -317,10 +398,371 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
         memory: collections.abc.Iterable[global___Memory] | None = ...,
         resource_version: builtins.int = ...,
         stale: builtins.bool = ...,
+        free_cpu_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        free_devices: collections.abc.Iterable[global___Device] | None = ...,
+        shared_cpu_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        cpu_management: global___Management.ValueType = ...,
+        memory_management: global___Management.ValueType = ...,
+        numa_nodes: collections.abc.Iterable[global___Capacity] | None = ...,
+        total: global___Capacity | None = ...,
+        unlisted_holders: collections.abc.Iterable[global___UnlistedHolder] | None = ...,
+        free_is_upper_bound: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cpu_ids", b"cpu_ids", "devices", b"devices", "memory", b"memory", "resource_version", b"resource_version", "stale", b"stale"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["total", b"total"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cpu_ids", b"cpu_ids", "cpu_management", b"cpu_management", "devices", b"devices", "free_cpu_ids", b"free_cpu_ids", "free_devices", b"free_devices", "free_is_upper_bound", b"free_is_upper_bound", "memory", b"memory", "memory_management", b"memory_management", "numa_nodes", b"numa_nodes", "resource_version", b"resource_version", "shared_cpu_ids", b"shared_cpu_ids", "stale", b"stale", "total", b"total", "unlisted_holders", b"unlisted_holders"]) -> None: ...
 
 global___GetAllocatableResourcesResponse = GetAllocatableResourcesResponse
+
+@typing.final
+class Capacity(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    CPUS_FIELD_NUMBER: builtins.int
+    FREE_CPU_IDS_FIELD_NUMBER: builtins.int
+    FREE_CORES_FIELD_NUMBER: builtins.int
+    MEMORY_FIELD_NUMBER: builtins.int
+    DEVICES_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    """The NUMA node. Unset in `total`."""
+    free_cores: builtins.int
+    """Cores of which every thread is free. Unset when unknown or not managed."""
+    @property
+    def cpus(self) -> global___Amounts:
+        """In CPUs, which are hardware threads."""
+
+    @property
+    def free_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def memory(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Amounts]:
+        """In bytes: "memory", which leaves out hugepages, and each hugepage size."""
+
+    @property
+    def devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Amounts]:
+        """In devices, by resource. Kubelet hides an unhealthy device unless a pod holds it, and so does `capacity`."""
+
+    def __init__(
+        self,
+        *,
+        id: builtins.int | None = ...,
+        cpus: global___Amounts | None = ...,
+        free_cpu_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        free_cores: builtins.int | None = ...,
+        memory: collections.abc.Iterable[global___Amounts] | None = ...,
+        devices: collections.abc.Iterable[global___Amounts] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_free_cores", b"_free_cores", "_id", b"_id", "cpus", b"cpus", "free_cores", b"free_cores", "id", b"id"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_free_cores", b"_free_cores", "_id", b"_id", "cpus", b"cpus", "devices", b"devices", "free_cores", b"free_cores", "free_cpu_ids", b"free_cpu_ids", "id", b"id", "memory", b"memory"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_free_cores", b"_free_cores"]) -> typing.Literal["free_cores"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_id", b"_id"]) -> typing.Literal["id"] | None: ...
+
+global___Capacity = Capacity
+
+@typing.final
+class Amounts(google.protobuf.message.Message):
+    """An amount is unset when it is unknown or not managed, never zero."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RESOURCE_NAME_FIELD_NUMBER: builtins.int
+    CAPACITY_FIELD_NUMBER: builtins.int
+    ALLOCATABLE_FIELD_NUMBER: builtins.int
+    HELD_FIELD_NUMBER: builtins.int
+    FREE_FIELD_NUMBER: builtins.int
+    resource_name: builtins.str
+    capacity: builtins.int
+    allocatable: builtins.int
+    """What kubelet can hand out: the capacity without what is reserved or unhealthy."""
+    held: builtins.int
+    """It can exceed `allocatable`, since a device stays held when it turns unhealthy."""
+    free: builtins.int
+    def __init__(
+        self,
+        *,
+        resource_name: builtins.str = ...,
+        capacity: builtins.int | None = ...,
+        allocatable: builtins.int | None = ...,
+        held: builtins.int | None = ...,
+        free: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_allocatable", b"_allocatable", "_capacity", b"_capacity", "_free", b"_free", "_held", b"_held", "allocatable", b"allocatable", "capacity", b"capacity", "free", b"free", "held", b"held"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_allocatable", b"_allocatable", "_capacity", b"_capacity", "_free", b"_free", "_held", b"_held", "allocatable", b"allocatable", "capacity", b"capacity", "free", b"free", "held", b"held", "resource_name", b"resource_name"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_allocatable", b"_allocatable"]) -> typing.Literal["allocatable"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_capacity", b"_capacity"]) -> typing.Literal["capacity"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_free", b"_free"]) -> typing.Literal["free"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_held", b"_held"]) -> typing.Literal["held"] | None: ...
+
+global___Amounts = Amounts
+
+@typing.final
+class UnlistedHolder(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAMESPACE_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    UID_FIELD_NUMBER: builtins.int
+    CONTAINER_FIELD_NUMBER: builtins.int
+    namespace: builtins.str
+    name: builtins.str
+    uid: builtins.str
+    @property
+    def container(self) -> global___Container:
+        """One of the pod's `unlisted_containers`."""
+
+    def __init__(
+        self,
+        *,
+        namespace: builtins.str = ...,
+        name: builtins.str = ...,
+        uid: builtins.str = ...,
+        container: global___Container | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["container", b"container"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["container", b"container", "name", b"name", "namespace", b"namespace", "uid", b"uid"]) -> None: ...
+
+global___UnlistedHolder = UnlistedHolder
+
+@typing.final
+class GetTopologyRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___GetTopologyRequest = GetTopologyRequest
+
+@typing.final
+class GetTopologyResponse(google.protobuf.message.Message):
+    """What cannot be read is unset or empty, never a default. GetStatus names the files at fault."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NUMA_NODES_FIELD_NUMBER: builtins.int
+    CORE_COUNT_FIELD_NUMBER: builtins.int
+    SOCKET_COUNT_FIELD_NUMBER: builtins.int
+    SOCKETS_FIELD_NUMBER: builtins.int
+    CORES_FIELD_NUMBER: builtins.int
+    LAST_LEVEL_CACHES_FIELD_NUMBER: builtins.int
+    ONLINE_CPU_IDS_FIELD_NUMBER: builtins.int
+    OFFLINE_CPU_IDS_FIELD_NUMBER: builtins.int
+    ISOLATED_CPU_IDS_FIELD_NUMBER: builtins.int
+    RESERVED_CPU_IDS_FIELD_NUMBER: builtins.int
+    TOPOLOGY_MANAGER_POLICY_FIELD_NUMBER: builtins.int
+    TOPOLOGY_MANAGER_SCOPE_FIELD_NUMBER: builtins.int
+    TOPOLOGY_MANAGER_OPTIONS_FIELD_NUMBER: builtins.int
+    CPU_MANAGER_POLICY_FIELD_NUMBER: builtins.int
+    CPU_MANAGER_OPTIONS_FIELD_NUMBER: builtins.int
+    MEMORY_MANAGER_POLICY_FIELD_NUMBER: builtins.int
+    RESOURCE_VERSION_FIELD_NUMBER: builtins.int
+    STALE_FIELD_NUMBER: builtins.int
+    core_count: builtins.int
+    socket_count: builtins.int
+    topology_manager_policy: builtins.str
+    """"none", "best-effort", "restricted" or "single-numa-node"."""
+    topology_manager_scope: builtins.str
+    """"container" or "pod"."""
+    cpu_manager_policy: builtins.str
+    """"none" or "static"."""
+    memory_manager_policy: builtins.str
+    """"None" or "Static"."""
+    resource_version: builtins.int
+    stale: builtins.bool
+    @property
+    def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___NumaNode]:
+        """IDs can have gaps, and node 0 need not exist. A kernel without NUMA has the one node 0."""
+
+    @property
+    def sockets(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CpuGroup]:
+        """Groups have online CPUs only, and are in the order of their first CPUs."""
+
+    @property
+    def cores(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CpuGroup]: ...
+    @property
+    def last_level_caches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CpuGroup]: ...
+    @property
+    def online_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def offline_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def isolated_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Taken from the kernel's scheduler by isolcpus."""
+
+    @property
+    def reserved_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Kept from exclusive use by kubelet."""
+
+    @property
+    def topology_manager_options(self) -> global___PolicyOptions: ...
+    @property
+    def cpu_manager_options(self) -> global___PolicyOptions: ...
+    def __init__(
+        self,
+        *,
+        numa_nodes: collections.abc.Iterable[global___NumaNode] | None = ...,
+        core_count: builtins.int | None = ...,
+        socket_count: builtins.int | None = ...,
+        sockets: collections.abc.Iterable[global___CpuGroup] | None = ...,
+        cores: collections.abc.Iterable[global___CpuGroup] | None = ...,
+        last_level_caches: collections.abc.Iterable[global___CpuGroup] | None = ...,
+        online_cpu_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        offline_cpu_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        isolated_cpu_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        reserved_cpu_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        topology_manager_policy: builtins.str = ...,
+        topology_manager_scope: builtins.str = ...,
+        topology_manager_options: global___PolicyOptions | None = ...,
+        cpu_manager_policy: builtins.str = ...,
+        cpu_manager_options: global___PolicyOptions | None = ...,
+        memory_manager_policy: builtins.str = ...,
+        resource_version: builtins.int = ...,
+        stale: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_core_count", b"_core_count", "_socket_count", b"_socket_count", "core_count", b"core_count", "cpu_manager_options", b"cpu_manager_options", "socket_count", b"socket_count", "topology_manager_options", b"topology_manager_options"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_core_count", b"_core_count", "_socket_count", b"_socket_count", "core_count", b"core_count", "cores", b"cores", "cpu_manager_options", b"cpu_manager_options", "cpu_manager_policy", b"cpu_manager_policy", "isolated_cpu_ids", b"isolated_cpu_ids", "last_level_caches", b"last_level_caches", "memory_manager_policy", b"memory_manager_policy", "numa_nodes", b"numa_nodes", "offline_cpu_ids", b"offline_cpu_ids", "online_cpu_ids", b"online_cpu_ids", "reserved_cpu_ids", b"reserved_cpu_ids", "resource_version", b"resource_version", "socket_count", b"socket_count", "sockets", b"sockets", "stale", b"stale", "topology_manager_options", b"topology_manager_options", "topology_manager_policy", b"topology_manager_policy", "topology_manager_scope", b"topology_manager_scope"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_core_count", b"_core_count"]) -> typing.Literal["core_count"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_socket_count", b"_socket_count"]) -> typing.Literal["socket_count"] | None: ...
+
+global___GetTopologyResponse = GetTopologyResponse
+
+@typing.final
+class PolicyOptions(google.protobuf.message.Message):
+    """Absent when unknown, and empty when there are none."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class ValuesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    VALUES_FIELD_NUMBER: builtins.int
+    @property
+    def values(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        values: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["values", b"values"]) -> None: ...
+
+global___PolicyOptions = PolicyOptions
+
+@typing.final
+class NumaNode(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class DistancesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.int
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.int = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    ID_FIELD_NUMBER: builtins.int
+    CPU_IDS_FIELD_NUMBER: builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: builtins.int
+    HUGEPAGES_FIELD_NUMBER: builtins.int
+    DISTANCES_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    """Always set. It is optional so that tools print node 0."""
+    memory_bytes: builtins.int
+    """Hugepages included."""
+    @property
+    def cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Online CPUs."""
+
+    @property
+    def hugepages(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Hugepages]: ...
+    @property
+    def distances(self) -> google.protobuf.internal.containers.ScalarMap[builtins.int, builtins.int]:
+        """To every NUMA node, by its ID. The distance to itself is 10."""
+
+    def __init__(
+        self,
+        *,
+        id: builtins.int | None = ...,
+        cpu_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        memory_bytes: builtins.int | None = ...,
+        hugepages: collections.abc.Iterable[global___Hugepages] | None = ...,
+        distances: collections.abc.Mapping[builtins.int, builtins.int] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_id", b"_id", "_memory_bytes", b"_memory_bytes", "id", b"id", "memory_bytes", b"memory_bytes"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_id", b"_id", "_memory_bytes", b"_memory_bytes", "cpu_ids", b"cpu_ids", "distances", b"distances", "hugepages", b"hugepages", "id", b"id", "memory_bytes", b"memory_bytes"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_id", b"_id"]) -> typing.Literal["id"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_memory_bytes", b"_memory_bytes"]) -> typing.Literal["memory_bytes"] | None: ...
+
+global___NumaNode = NumaNode
+
+@typing.final
+class Hugepages(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PAGE_SIZE_BYTES_FIELD_NUMBER: builtins.int
+    COUNT_FIELD_NUMBER: builtins.int
+    page_size_bytes: builtins.int
+    count: builtins.int
+    def __init__(
+        self,
+        *,
+        page_size_bytes: builtins.int = ...,
+        count: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count", "page_size_bytes", b"page_size_bytes"]) -> None: ...
+
+global___Hugepages = Hugepages
+
+@typing.final
+class CpuGroup(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    CPU_IDS_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    """The kernel's label, if it has one. Core IDs repeat, even within a socket."""
+    @property
+    def cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        id: builtins.int | None = ...,
+        cpu_ids: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_id", b"_id", "id", b"id"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_id", b"_id", "cpu_ids", b"cpu_ids", "id", b"id"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_id", b"_id"]) -> typing.Literal["id"] | None: ...
+
+global___CpuGroup = CpuGroup
 
 @typing.final
 class GetStatusRequest(google.protobuf.message.Message):
@@ -405,6 +847,8 @@ class Pod(google.protobuf.message.Message):
     MEMORY_FIELD_NUMBER: builtins.int
     CONFLICT_FIELD_NUMBER: builtins.int
     UNLISTED_CONTAINERS_FIELD_NUMBER: builtins.int
+    CPU_NUMA_NODES_FIELD_NUMBER: builtins.int
+    ALIGNMENT_FIELD_NUMBER: builtins.int
     uid: builtins.str
     """Empty when the node's files do not prove it. For a static pod it is the UID used on the node, which
     the mirror pod has in its annotation kubernetes.io/config.hash.
@@ -438,6 +882,17 @@ class Pod(google.protobuf.message.Message):
         repeated here.
         """
 
+    @property
+    def cpu_numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The NUMA nodes of `cpu_ids`."""
+
+    @property
+    def alignment(self) -> global___Alignment:
+        """By the Topology Manager's scope: under container scope each container may have a node of its own,
+        under pod scope all must share one. UNKNOWN if the scope is unknown and would matter.
+        `unlisted_containers` play no part.
+        """
+
     def __init__(
         self,
         *,
@@ -450,9 +905,11 @@ class Pod(google.protobuf.message.Message):
         memory: collections.abc.Iterable[global___Memory] | None = ...,
         conflict: global___Conflict | None = ...,
         unlisted_containers: collections.abc.Iterable[global___Container] | None = ...,
+        cpu_numa_nodes: collections.abc.Iterable[builtins.int] | None = ...,
+        alignment: global___Alignment | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["conflict", b"conflict"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["conflict", b"conflict", "containers", b"containers", "cpu_ids", b"cpu_ids", "memory", b"memory", "name", b"name", "namespace", b"namespace", "resource_version", b"resource_version", "uid", b"uid", "unlisted_containers", b"unlisted_containers"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["alignment", b"alignment", "conflict", b"conflict"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["alignment", b"alignment", "conflict", b"conflict", "containers", b"containers", "cpu_ids", b"cpu_ids", "cpu_numa_nodes", b"cpu_numa_nodes", "memory", b"memory", "name", b"name", "namespace", b"namespace", "resource_version", b"resource_version", "uid", b"uid", "unlisted_containers", b"unlisted_containers"]) -> None: ...
 
 global___Pod = Pod
 
@@ -485,6 +942,10 @@ class Container(google.protobuf.message.Message):
     DEVICES_FIELD_NUMBER: builtins.int
     MEMORY_FIELD_NUMBER: builtins.int
     CLAIMS_FIELD_NUMBER: builtins.int
+    CPU_NUMA_NODES_FIELD_NUMBER: builtins.int
+    ALIGNMENT_FIELD_NUMBER: builtins.int
+    ENFORCED_FIELD_NUMBER: builtins.int
+    DRIFT_FIELD_NUMBER: builtins.int
     name: builtins.str
     @property
     def cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
@@ -502,6 +963,20 @@ class Container(google.protobuf.message.Message):
     def claims(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Claim]:
         """DRA claims. They appear once kubelet prepares them, which can be long after admission."""
 
+    @property
+    def cpu_numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The NUMA nodes of `cpu_ids`. Empty when any CPU's is unknown."""
+
+    @property
+    def alignment(self) -> global___Alignment: ...
+    @property
+    def enforced(self) -> global___Enforced:
+        """Absent when the container is not running, or its cgroup cannot be found or read."""
+
+    @property
+    def drift(self) -> global___Drift:
+        """Set when `enforced` has contradicted the assignments for longer than kubelet takes to apply them."""
+
     def __init__(
         self,
         *,
@@ -510,10 +985,197 @@ class Container(google.protobuf.message.Message):
         devices: collections.abc.Iterable[global___Device] | None = ...,
         memory: collections.abc.Iterable[global___Memory] | None = ...,
         claims: collections.abc.Iterable[global___Claim] | None = ...,
+        cpu_numa_nodes: collections.abc.Iterable[builtins.int] | None = ...,
+        alignment: global___Alignment | None = ...,
+        enforced: global___Enforced | None = ...,
+        drift: global___Drift | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["claims", b"claims", "cpu_ids", b"cpu_ids", "devices", b"devices", "memory", b"memory", "name", b"name"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["alignment", b"alignment", "drift", b"drift", "enforced", b"enforced"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["alignment", b"alignment", "claims", b"claims", "cpu_ids", b"cpu_ids", "cpu_numa_nodes", b"cpu_numa_nodes", "devices", b"devices", "drift", b"drift", "enforced", b"enforced", "memory", b"memory", "name", b"name"]) -> None: ...
 
 global___Container = Container
+
+@typing.final
+class Alignment(google.protobuf.message.Message):
+    """Whether one NUMA node is local to everything that is pinned."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _Verdict:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _VerdictEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[Alignment._Verdict.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        VERDICT_UNSPECIFIED: Alignment._Verdict.ValueType  # 0
+        ALIGNED: Alignment._Verdict.ValueType  # 1
+        MISALIGNED: Alignment._Verdict.ValueType  # 2
+        NOTHING_PINNED: Alignment._Verdict.ValueType  # 3
+        """No exclusive CPU, device, pinned memory or claim."""
+        UNKNOWN: Alignment._Verdict.ValueType  # 4
+        """Nothing known is out of place, but something is not known."""
+
+    class Verdict(_Verdict, metaclass=_VerdictEnumTypeWrapper): ...
+    VERDICT_UNSPECIFIED: Alignment.Verdict.ValueType  # 0
+    ALIGNED: Alignment.Verdict.ValueType  # 1
+    MISALIGNED: Alignment.Verdict.ValueType  # 2
+    NOTHING_PINNED: Alignment.Verdict.ValueType  # 3
+    """No exclusive CPU, device, pinned memory or claim."""
+    UNKNOWN: Alignment.Verdict.ValueType  # 4
+    """Nothing known is out of place, but something is not known."""
+
+    VERDICT_FIELD_NUMBER: builtins.int
+    NUMA_NODES_FIELD_NUMBER: builtins.int
+    MISALIGNED_FIELD_NUMBER: builtins.int
+    UNKNOWN_FIELD_NUMBER: builtins.int
+    WHOLE_CORES_FIELD_NUMBER: builtins.int
+    ONE_LAST_LEVEL_CACHE_FIELD_NUMBER: builtins.int
+    verdict: global___Alignment.Verdict.ValueType
+    whole_cores: builtins.bool
+    """The exclusive CPUs leave no core shared with others. Unset without such CPUs, or when unknown."""
+    one_last_level_cache: builtins.bool
+    """The exclusive CPUs share one last-level cache. Unset likewise."""
+    @property
+    def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The nodes that it is aligned on. Otherwise the node that fits best: where most of its CPUs are,
+        then its memory, then most of its devices.
+        """
+
+    @property
+    def misaligned(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Placement]:
+        """What is not local to that node. Memory that spans nodes is local to none."""
+
+    @property
+    def unknown(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Placement]:
+        """What has no known locality. Kubelet gives none for DRA claims."""
+
+    def __init__(
+        self,
+        *,
+        verdict: global___Alignment.Verdict.ValueType = ...,
+        numa_nodes: collections.abc.Iterable[builtins.int] | None = ...,
+        misaligned: collections.abc.Iterable[global___Placement] | None = ...,
+        unknown: collections.abc.Iterable[global___Placement] | None = ...,
+        whole_cores: builtins.bool | None = ...,
+        one_last_level_cache: builtins.bool | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_one_last_level_cache", b"_one_last_level_cache", "_whole_cores", b"_whole_cores", "one_last_level_cache", b"one_last_level_cache", "whole_cores", b"whole_cores"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_one_last_level_cache", b"_one_last_level_cache", "_whole_cores", b"_whole_cores", "misaligned", b"misaligned", "numa_nodes", b"numa_nodes", "one_last_level_cache", b"one_last_level_cache", "unknown", b"unknown", "verdict", b"verdict", "whole_cores", b"whole_cores"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_one_last_level_cache", b"_one_last_level_cache"]) -> typing.Literal["one_last_level_cache"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_whole_cores", b"_whole_cores"]) -> typing.Literal["whole_cores"] | None: ...
+
+global___Alignment = Alignment
+
+@typing.final
+class Placement(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CONTAINER_FIELD_NUMBER: builtins.int
+    RESOURCE_NAME_FIELD_NUMBER: builtins.int
+    ID_FIELD_NUMBER: builtins.int
+    NUMA_NODES_FIELD_NUMBER: builtins.int
+    container: builtins.str
+    """Empty for what the pod holds as a whole."""
+    resource_name: builtins.str
+    """"cpu", a memory type, a device's resource, or "claim"."""
+    id: builtins.str
+    """A list of CPUs such as "2-3", a device's ID or a claim's name. Empty for memory."""
+    @property
+    def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        container: builtins.str = ...,
+        resource_name: builtins.str = ...,
+        id: builtins.str = ...,
+        numa_nodes: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["container", b"container", "id", b"id", "numa_nodes", b"numa_nodes", "resource_name", b"resource_name"]) -> None: ...
+
+global___Placement = Placement
+
+@typing.final
+class Enforced(google.protobuf.message.Message):
+    """What the container's cgroup says."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CPU_IDS_FIELD_NUMBER: builtins.int
+    SHARED_POOL_FIELD_NUMBER: builtins.int
+    MEMORY_NODES_FIELD_NUMBER: builtins.int
+    CPU_LIMIT_MILLIS_FIELD_NUMBER: builtins.int
+    MEMORY_LIMIT_BYTES_FIELD_NUMBER: builtins.int
+    UNKNOWN_FIELDS_FIELD_NUMBER: builtins.int
+    shared_pool: builtins.bool
+    """It follows the shared pool, whose CPUs are in GetAllocatableResources. So a change of the pool is
+    no event.
+    """
+    cpu_limit_millis: builtins.int
+    """Unset when there is none. From kubelet 1.33 on, containers with exclusive CPUs have none."""
+    memory_limit_bytes: builtins.int
+    """Unset when there is none. The kernel rounds it down to whole pages."""
+    @property
+    def cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The CPUs that it can run on. Empty while `shared_pool` is set."""
+
+    @property
+    def memory_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The NUMA nodes that it can take memory from."""
+
+    @property
+    def unknown_fields(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Fields of this message that are unset because their file is missing or malformed, and so say
+        "unknown" rather than "none".
+        """
+
+    def __init__(
+        self,
+        *,
+        cpu_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        shared_pool: builtins.bool = ...,
+        memory_nodes: collections.abc.Iterable[builtins.int] | None = ...,
+        cpu_limit_millis: builtins.int | None = ...,
+        memory_limit_bytes: builtins.int | None = ...,
+        unknown_fields: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_cpu_limit_millis", b"_cpu_limit_millis", "_memory_limit_bytes", b"_memory_limit_bytes", "cpu_limit_millis", b"cpu_limit_millis", "memory_limit_bytes", b"memory_limit_bytes"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_cpu_limit_millis", b"_cpu_limit_millis", "_memory_limit_bytes", b"_memory_limit_bytes", "cpu_ids", b"cpu_ids", "cpu_limit_millis", b"cpu_limit_millis", "memory_limit_bytes", b"memory_limit_bytes", "memory_nodes", b"memory_nodes", "shared_pool", b"shared_pool", "unknown_fields", b"unknown_fields"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_cpu_limit_millis", b"_cpu_limit_millis"]) -> typing.Literal["cpu_limit_millis"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_memory_limit_bytes", b"_memory_limit_bytes"]) -> typing.Literal["memory_limit_bytes"] | None: ...
+
+global___Enforced = Enforced
+
+@typing.final
+class Drift(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    EXTRA_CPU_IDS_FIELD_NUMBER: builtins.int
+    MISSING_CPU_IDS_FIELD_NUMBER: builtins.int
+    MEMORY_NODES_DIFFER_FIELD_NUMBER: builtins.int
+    memory_nodes_differ: builtins.bool
+    """Its memory nodes are not those of its pinned memory."""
+    @property
+    def extra_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """CPUs that it can run on but should not. For a container in the shared pool: other pods' exclusive CPUs."""
+
+    @property
+    def missing_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Its exclusive CPUs that it cannot run on."""
+
+    def __init__(
+        self,
+        *,
+        extra_cpu_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        missing_cpu_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        memory_nodes_differ: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["extra_cpu_ids", b"extra_cpu_ids", "memory_nodes_differ", b"memory_nodes_differ", "missing_cpu_ids", b"missing_cpu_ids"]) -> None: ...
+
+global___Drift = Drift
 
 @typing.final
 class Device(google.protobuf.message.Message):
@@ -522,10 +1184,15 @@ class Device(google.protobuf.message.Message):
     RESOURCE_NAME_FIELD_NUMBER: builtins.int
     ID_FIELD_NUMBER: builtins.int
     NUMA_NODES_FIELD_NUMBER: builtins.int
+    NUMA_SOURCE_FIELD_NUMBER: builtins.int
+    UNALLOCATABLE_FIELD_NUMBER: builtins.int
     resource_name: builtins.str
     """Such as "nvidia.com/gpu"."""
     id: builtins.str
     """As the device plugin spells it."""
+    numa_source: global___NumaSource.ValueType
+    unallocatable: builtins.bool
+    """It is held, but kubelet would not hand it out again: it is unhealthy, or its plugin is gone."""
     @property
     def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Empty when unknown. A device on several nodes is local to each."""
@@ -536,8 +1203,10 @@ class Device(google.protobuf.message.Message):
         resource_name: builtins.str = ...,
         id: builtins.str = ...,
         numa_nodes: collections.abc.Iterable[builtins.int] | None = ...,
+        numa_source: global___NumaSource.ValueType = ...,
+        unallocatable: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id", "numa_nodes", b"numa_nodes", "resource_name", b"resource_name"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["id", b"id", "numa_nodes", b"numa_nodes", "numa_source", b"numa_source", "resource_name", b"resource_name", "unallocatable", b"unallocatable"]) -> None: ...
 
 global___Device = Device
 

@@ -56,6 +56,11 @@ class PodResourcesStub(object):
                 request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetAllocatableResourcesRequest.SerializeToString,
                 response_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetAllocatableResourcesResponse.FromString,
                 _registered_method=True)
+        self.GetTopology = channel.unary_unary(
+                '/podresources.agent.v1.PodResources/GetTopology',
+                request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetTopologyRequest.SerializeToString,
+                response_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetTopologyResponse.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/podresources.agent.v1.PodResources/GetStatus',
                 request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetStatusRequest.SerializeToString,
@@ -95,7 +100,14 @@ class PodResourcesServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetAllocatableResources(self, request, context):
-        """What kubelet can hand out.
+        """What kubelet can hand out, and how much of it is free on each NUMA node.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTopology(self, request, context):
+        """The machine's layout, and the policies by which kubelet places containers on it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -130,6 +142,11 @@ def add_PodResourcesServicer_to_server(servicer, server):
                     servicer.GetAllocatableResources,
                     request_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetAllocatableResourcesRequest.FromString,
                     response_serializer=podresources__agent_dot_api_dot_agent__pb2.GetAllocatableResourcesResponse.SerializeToString,
+            ),
+            'GetTopology': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTopology,
+                    request_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetTopologyRequest.FromString,
+                    response_serializer=podresources__agent_dot_api_dot_agent__pb2.GetTopologyResponse.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -247,6 +264,33 @@ class PodResources(object):
             '/podresources.agent.v1.PodResources/GetAllocatableResources',
             podresources__agent_dot_api_dot_agent__pb2.GetAllocatableResourcesRequest.SerializeToString,
             podresources__agent_dot_api_dot_agent__pb2.GetAllocatableResourcesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTopology(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/podresources.agent.v1.PodResources/GetTopology',
+            podresources__agent_dot_api_dot_agent__pb2.GetTopologyRequest.SerializeToString,
+            podresources__agent_dot_api_dot_agent__pb2.GetTopologyResponse.FromString,
             options,
             channel_credentials,
             insecure,

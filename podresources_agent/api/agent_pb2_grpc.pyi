@@ -56,7 +56,13 @@ class PodResourcesStub:
         podresources_agent.api.agent_pb2.GetAllocatableResourcesRequest,
         podresources_agent.api.agent_pb2.GetAllocatableResourcesResponse,
     ]
-    """What kubelet can hand out."""
+    """What kubelet can hand out, and how much of it is free on each NUMA node."""
+
+    GetTopology: grpc.UnaryUnaryMultiCallable[
+        podresources_agent.api.agent_pb2.GetTopologyRequest,
+        podresources_agent.api.agent_pb2.GetTopologyResponse,
+    ]
+    """The machine's layout, and the policies by which kubelet places containers on it."""
 
     GetStatus: grpc.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetStatusRequest,
@@ -98,7 +104,13 @@ class PodResourcesAsyncStub:
         podresources_agent.api.agent_pb2.GetAllocatableResourcesRequest,
         podresources_agent.api.agent_pb2.GetAllocatableResourcesResponse,
     ]
-    """What kubelet can hand out."""
+    """What kubelet can hand out, and how much of it is free on each NUMA node."""
+
+    GetTopology: grpc.aio.UnaryUnaryMultiCallable[
+        podresources_agent.api.agent_pb2.GetTopologyRequest,
+        podresources_agent.api.agent_pb2.GetTopologyResponse,
+    ]
+    """The machine's layout, and the policies by which kubelet places containers on it."""
 
     GetStatus: grpc.aio.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetStatusRequest,
@@ -148,7 +160,15 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         request: podresources_agent.api.agent_pb2.GetAllocatableResourcesRequest,
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.GetAllocatableResourcesResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetAllocatableResourcesResponse]]:
-        """What kubelet can hand out."""
+        """What kubelet can hand out, and how much of it is free on each NUMA node."""
+
+    @abc.abstractmethod
+    def GetTopology(
+        self,
+        request: podresources_agent.api.agent_pb2.GetTopologyRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[podresources_agent.api.agent_pb2.GetTopologyResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetTopologyResponse]]:
+        """The machine's layout, and the policies by which kubelet places containers on it."""
 
     @abc.abstractmethod
     def GetStatus(

@@ -89,7 +89,7 @@ def _play(
     click.echo("Lines with # say what happens on the node; the others are Watch events. Ctrl-C stops.\n")
     end = time.monotonic() + (duration or float("inf"))
     with connect(socket) as agent:
-        events = agent.Watch(pb.WatchRequest(send_initial_events=True, allow_modified=True, allow_bookmarks=True))
+        events = agent.Watch(pb.WatchRequest(send_initial_events=True, allow_bookmarks=True))
         printer = threading.Thread(target=_print_events, args=[events])
         printer.start()
         try:

@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.core.cpulist import format_cpu_list
 from podresources_agent.core.text import printable
+from podresources_agent.core.units import format_size
 
 
 def as_json(message: Message, *, indent: int | None = None) -> str:
@@ -20,14 +21,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, *([printable(cell) or "-" for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-
-
-def size(size_bytes: int) -> str:
-    """In the largest unit that loses nothing."""
-    for unit, shift in (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)):
-        if size_bytes and size_bytes % (1 << shift) == 0:
-            return f"{size_bytes >> shift}{unit}"
-    return str(size_bytes)
 
 
 def pod_table(pods: Iterable[pb.Pod]) -> str:
@@ -70,8 +63,8 @@ def memory(pod: pb.Pod) -> str:
     # Pod-level memory includes the containers'.
     for block in pod.memory or (block for container in pod.containers for block in container.memory):
         totals[block.type] = totals.get(block.type, 0) + block.size_bytes
-    ordinary = [size(totals.pop("memory"))] if "memory" in totals else []
-    return ",".join([*ordinary, *(f"{kind}:{size(total)}" for kind, total in sorted(totals.items()))])
+    ordinary = [format_size(totals.pop("memory"))] if "memory" in totals else []
+    return ",".join([*ordinary, *(f"{kind}:{format_size(total)}" for kind, total in sorted(totals.items()))])
 
 
 def devices(pod: pb.Pod) -> str:

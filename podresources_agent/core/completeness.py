@@ -10,33 +10,46 @@ from podresources_agent.core.waits import Waits
 class Completeness:
     """Follows one connection to kubelet, from its first reply on."""
 
-    def __init__(self, published: Collection[PodName], grace: float, admission_timeout: float, node_name: str) -> None:
+    def __init__(
+        self,
+        published: Collection[PodName],
+        is_reconnection: bool,
+        grace: float,
+        admission_timeout: float,
+        node_name: str,
+    ) -> None:
         self.complete = False
         # Pods that were published before this connection, and that it has not listed yet.
         self.awaited = set(published)
         self.grace_is_over = False
         self._is_first = not published
+        self._has_restarted = is_reconnection
         self._grace = grace
         self._admission_timeout = admission_timeout
         self._static_suffix = f"-{node_name.lower()}"
         self._has_api_pods = False
 
+    @property
+    def recovering(self) -> bool:
+        """Whether kubelet may still be adding the pods that completeness says nothing about: those with no process."""
+        return not self.complete or (self._has_restarted and not self.grace_is_over)
+
     def update(self, listed: Mapping[PodName, str], sightings: Sightings, waits: Waits) -> None:
         """`listed` maps each listed pod to its UID, or to "" where that is unknown."""
         self.awaited.difference_update(listed)
-        if self.complete and not self.awaited:
+        if not self.recovering:
             return
-        self._has_api_pods = self._has_api_pods or not all(self._is_static(name, sightings) for name in listed)
         has_cgroups = sightings.evidence.cgroups is not None
+        running = [s for s in unexplained(listed, sightings) if s.cgroup and s.cgroup.has_processes]
+        self._has_api_pods = self._has_api_pods or not all(self._is_static(name, sightings) for name in listed)
         # With the API server away, static pods are all that kubelet lists, for however long that takes.
-        if self._has_api_pods or not has_cgroups:
+        only_static = bool(listed and running) and all(sighting.is_static for sighting in running)
+        if self._has_api_pods or only_static or not has_cgroups:
             self.grace_is_over = waits.has_lasted((self, "grace"), self._grace)
-        if self.complete or self.grace_is_over:
-            self.complete = True
-        elif has_cgroups:
-            self.complete = not any(s.cgroup and s.cgroup.has_processes for s in unexplained(listed, sightings))
-        else:
-            self.complete = self._seems_complete(listed, sightings, waits)
+        if not self.complete:
+            is_whole = not running if has_cgroups else self._seems_complete(listed, sightings, waits)
+            self.complete = is_whole or self.grace_is_over
+            self._has_restarted = self._has_restarted or not self.complete
 
     def _seems_complete(self, listed: Mapping[PodName, str], sightings: Sightings, waits: Waits) -> bool:
         """The best that can be said without pod cgroups."""

@@ -22,6 +22,14 @@ class Checkpoints:
     holdings: Mapping[str, Pod] = field(default_factory=dict)
     # The container names of each admitted pod. Kubelets before 1.33 keep none by default.
     admitted: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    cpu_policy: str | None = None
+    shared_cpu_ids: tuple[int, ...] | None = None
+    memory_policy: str | None = None
+    # Bytes given out, by type and NUMA node. Nothing else tells how memory that spans nodes is split.
+    reserved_memory: Mapping[tuple[str, int], int] = field(default_factory=dict)
+    # Whether the file that shows them could be read just now.
+    has_cpus: bool = False
+    has_devices: bool = False
 
     def owners(self, container: str, item: Item) -> list[str]:
         return self._owners.get((container, item), [])

@@ -3,7 +3,7 @@
 Like a pod that has not started yet, a finished one is listed and has no cgroup.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from podresources_agent.core.identity import Identity
 from podresources_agent.core.model import Item, Pod, PodName
@@ -21,27 +21,45 @@ class FinishedPods:
         # Names listed since before we could tell what kubelet had just added.
         self._inherited: set[PodName] = set()
 
-    def update(self, listed: Collection[PodName], was_complete: bool) -> None:
-        if was_complete:
+    def update(self, listed: Collection[PodName], recovering: bool) -> None:
+        """While kubelet is `recovering`, a pod's coming and going says nothing about it."""
+        if recovering:
+            self._inherited.update(listed)
+        else:
             self.seen = {name: pod for name, pod in self.seen.items() if name in listed}
             self._inherited.intersection_update(listed)
-        else:
-            self._inherited.update(listed)
 
-    def includes(self, pod: Pod, identity: Identity, held_by_living: Collection[Item]) -> bool:
-        """Whether this pod, for which no cgroup was found, has finished."""
+    def among(self, listed: Mapping[PodName, Pod], uids: Mapping[PodName, str], identity: Identity) -> set[PodName]:
+        """The finished ones among the pods for which no UID was found."""
+        held = {item for name, uid in uids.items() if uid for item in listed[name].items}
+        unidentified = [pod for name, pod in listed.items() if not uids[name]]
+        finished = {pod.key for pod in unidentified if self._has_finished(pod, identity, held)}
+        # A cgroup that no other pod can account for means that a namesake has taken the place of one of these.
+        claimed = set(uids.values())
+        spare = [s for s in self._sightings.nameless() if s.cgroup and s.uid not in claimed]
+        if len(spare) > len(unidentified) - len(finished):
+            newest = max(sighting.cgroup_read for sighting in spare)
+            finished.difference_update(self._possibly_replaced(before_read=newest))
+        return finished
+
+    def _possibly_replaced(self, before_read: int) -> list[PodName]:
+        older = {name: pod.uid for name, pod in self.seen.items() if self._sightings[pod.uid].cgroup_read < before_read}
+        known = self._sightings.evidence.pod_folders
+        return list(older)[-1:] if known is None else [name for name, uid in older.items() if uid not in known]
+
+    def _has_finished(self, pod: Pod, identity: Identity, held_by_living: Collection[Item]) -> bool:
         if last := self.seen.get(pod.key):
             same = pod.container_names == last.container_names and pod.items <= last.items
             return same and not identity.successor(pod, last.uid)
         if not pod.items:
             return bool(self._past_lives(pod, identity))
         # Kubelet takes a finished pod's CPUs and devices back, at the latest when another pod needs them.
-        return bool(self._namesakes_without_cgroup(pod)) and any(item in held_by_living for item in pod.items)
+        return self._sightings.all_gone(pod.key) and any(item in held_by_living for item in pod.items)
 
     def may_be_releasing_cpus(self, pod: Pod, identity: Identity) -> bool:
         """Whether only its CPUs speak against its having finished. Its devices would be gone already."""
         checkpoints = self._sightings.evidence.checkpoints
-        return any(
+        return bool(pod.items) and any(
             all(isinstance(item, int) and checkpoints.confirms(uid, item) for item in pod.items)
             for uid in self._past_lives(pod, identity)
         )
@@ -49,15 +67,13 @@ class FinishedPods:
     def _past_lives(self, pod: Pod, identity: Identity) -> list[str]:
         """The UIDs that ran under this name since boot, that kubelet still knows, and that nothing has succeeded."""
         evidence = self._sightings.evidence
+        # Where no pod at all has a cgroup, kubelet may simply not be making any.
+        if not evidence.cgroups or pod.key not in self._inherited or not self._sightings.all_gone(pod.key):
+            return []
         return [
             uid
-            for uid in (self._namesakes_without_cgroup(pod) if pod.key in self._inherited else ())
+            for uid in (sighting.uid for sighting in self._sightings.named(pod.key))
             if uid in evidence.ran_since_boot
             and (evidence.pod_folders is None or uid in evidence.pod_folders)
             and not identity.is_succeeded(pod, uid)
         ]
-
-    def _namesakes_without_cgroup(self, pod: Pod) -> list[str]:
-        """All the UIDs with this name, provided that none of them has a cgroup."""
-        uids = [sighting.uid for sighting in self._sightings.named(pod.key)]
-        return uids if all(map(self._sightings.cgroup_is_gone, uids)) else []

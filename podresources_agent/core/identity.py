@@ -30,14 +30,29 @@ class Identity:
         uid = self._newest(pod, candidates, current)
         return "" if uid and uid != current and self.successor(pod, uid) else uid
 
-    def after_waiting(self, pod: Pod, unidentified: Collection[Pod]) -> str:
+    def after_waiting(self, pod: Pod) -> str:
         """The UID by evidence that holds only once a pod has been listed for long enough to be admitted, or ""."""
         candidates = [
             sighting
             for sighting in self._sightings.named(pod.key)
             if not sighting.replaced and self._has_lasted(pod, sighting) and not self.is_succeeded(pod, sighting.uid)
         ]
-        return self._newest(pod, candidates, "") if candidates else self._by_elimination(pod, unidentified)
+        return self._newest(pod, candidates, "")
+
+    def by_elimination(self, pod: Pod, listed: Mapping[PodName, Pod], uids: Mapping[PodName, str]) -> str:
+        """The only nameless UID that resembles this pod, if no other pod could have it. The weakest evidence."""
+        alike = [s for s in self._nameless.values() if self._resembles(pod, s.uid)]
+        # Kubelet lists a pod before it writes anything about it.
+        if len(alike) != 1 or alike[0].first_read < self._sightings.listed_since[pod.key]:
+            return ""
+        match = alike[0]
+        # When a static pod's manifest is edited, kubelet admits the new pod at once but makes its cgroup only
+        # some ten seconds after the old one has ended.
+        is_edit = match.is_static and any(namesake.is_static for namesake in self._sightings.named(pod.key))
+        if self._evidence.cgroups is None or not (match.cgroup or is_edit):
+            return ""
+        rivals = (other for other in listed.values() if other is not pod and self._resembles(other, match.uid))
+        return "" if any(not uids[r.key] or self.successor(r, uids[r.key]) for r in rivals) else match.uid
 
     def successor(self, pod: Pod, uid: str) -> Sighting | None:
         """A pod that is not older than `uid`, and that the checkpoints fit better. It has no log folder yet."""
@@ -79,7 +94,8 @@ class Identity:
                         claimants.setdefault(uid, set()).add(pod.key)
         matches: dict[PodName, list[Sighting]] = {}
         for uid, names in claimants.items():
-            names = names.difference(finished) or names
+            # An older kubelet can still list a finished pod with what this one has now.
+            names = {name for name in names if name not in finished and not self._sightings.all_gone(name)} or names
             if len(names) == 1:
                 matches.setdefault(names.pop(), []).append(self._nameless[uid])
         return matches
@@ -123,19 +139,6 @@ class Identity:
         if current in best:
             return current
         return best[0] if len(best) == 1 else ""
-
-    def _by_elimination(self, pod: Pod, unidentified: Collection[Pod]) -> str:
-        """The only nameless UID that resembles this pod, if it resembles no other."""
-        alike = [s for s in self._nameless.values() if self._resembles(pod, s.uid)]
-        if len(alike) != 1:
-            return ""
-        # When a static pod's manifest is edited, kubelet admits the new pod at once but makes its cgroup only
-        # some ten seconds after the old one has ended.
-        is_edit = alike[0].is_static and any(namesake.is_static for namesake in self._sightings.named(pod.key))
-        if self._evidence.cgroups is None or not (alike[0].cgroup or is_edit):
-            return ""
-        uid = alike[0].uid
-        return "" if any(other is not pod and self._resembles(other, uid) for other in unidentified) else uid
 
     def _was_admitted_as(self, pod: Pod, uid: str) -> bool:
         names = self._checkpoints.admitted.get(uid)

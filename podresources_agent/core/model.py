@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from podresources_agent.core.details import Alignment, Drift, Enforced
+
 
 class PodName(NamedTuple):
     namespace: str
@@ -28,6 +30,9 @@ class Device:
     resource_name: str
     id: str
     numa_nodes: tuple[int, ...] = ()
+    # Kubelet does not know where it sits: `numa_nodes` is from sysfs.
+    looked_up: bool = False
+    unallocatable: bool = False
 
     @property
     def key(self) -> DeviceKey:
@@ -64,6 +69,11 @@ class Container:
     devices: tuple[Device, ...] = ()
     memory: tuple[Memory, ...] = ()
     claims: tuple[Claim, ...] = ()
+    # The rest is no part of the assignment.
+    cpu_numa_nodes: tuple[int, ...] = ()
+    alignment: Alignment | None = None
+    enforced: Enforced | None = None
+    drift: Drift | None = None
 
     @property
     def items(self) -> tuple[Item, ...]:
@@ -99,7 +109,10 @@ class Pod:
     memory: tuple[Memory, ...] = ()
     uid: str = ""
     unlisted_containers: tuple[Container, ...] = ()
+    # The rest is no part of the assignment.
     conflict: Conflict | None = None
+    cpu_numa_nodes: tuple[int, ...] = ()
+    alignment: Alignment | None = None
 
     @cached_property
     def key(self) -> PodName:
@@ -108,6 +121,11 @@ class Pod:
     @property
     def all_containers(self) -> tuple[Container, ...]:
         return self.containers + self.unlisted_containers
+
+    @property
+    def pinned_memory(self) -> tuple[Memory, ...]:
+        """Pod-level memory includes the containers'."""
+        return self.memory or tuple(block for container in self.containers for block in container.memory)
 
     @property
     def container_names(self) -> frozenset[str]:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+TOPOLOGY_POLICIES = ("none", "best-effort", "restricted", "single-numa-node")
+
 # (name, value), sorted.
 Options = tuple[tuple[str, str], ...]
 

@@ -11,6 +11,7 @@ from podresources_agent.core.completeness import Completeness, unexplained
 from podresources_agent.core.conflicts import contested, settle
 from podresources_agent.core.evidence import Evidence
 from podresources_agent.core.finished import CPU_RELEASE_SECONDS, FinishedPods
+from podresources_agent.core.held import Held, held_by
 from podresources_agent.core.identity import Identity
 from podresources_agent.core.model import Item, Pod, PodName
 from podresources_agent.core.sightings import Sightings
@@ -36,6 +37,8 @@ class Verdict:
     complete: bool
     # Pods of which kubelet says something that is not believed yet.
     pending: frozenset[PodName]
+    # Everything that is not free, whether its holder is published or not.
+    held: Held
     # When a wait ends, so that another read is due even if nothing else happens.
     read_again_at: float | None
 
@@ -53,7 +56,9 @@ class Reconciler:
         # What is believed of each pod, before conflicts between pods are settled.
         self._believed: dict[PodName, Pod] = {}
         self._pending: set[PodName] = set()
-        self._verdict = Verdict({}, complete=False, pending=frozenset(), read_again_at=None)
+        # The pods in kubelet's last reply that have not finished, as it lists them.
+        self._unfinished: dict[PodName, Pod] = {}
+        self._verdict = Verdict({}, complete=False, pending=frozenset(), held=Held(), read_again_at=None)
         self._last_read: tuple[Evidence, Listing | None] | None = None
 
     def step(self, now: float, evidence: Evidence, listing: Listing | None) -> Verdict:
@@ -65,7 +70,10 @@ class Reconciler:
         in_use = {pod.uid for pod in (*self._believed.values(), *self._finished.seen.values()) if pod.uid}
         self._sightings.update(now, evidence, in_use)
         if listing is None:
-            self._believed = {name: pod for name, pod in self._believed.items() if not self._has_lost_cgroup(pod)}
+            self._waits.skip_read()
+            for name in [name for name, pod in self._believed.items() if self._has_lost_cgroup(pod)]:
+                del self._believed[name]
+                self._unfinished.pop(name, None)
         else:
             self._believed = self._believe(now, listing)
         previous, self._verdict = (
@@ -74,6 +82,7 @@ class Reconciler:
                 pods=settle(self._believed, self._verdict.pods, evidence),
                 complete=listing is not None and self._completeness.complete,
                 pending=frozenset(self._pending),
+                held=held_by(self._believed, self._unfinished, self._sightings, self._completeness.complete),
                 read_again_at=self._waits.next_end,
             ),
         )
@@ -82,22 +91,30 @@ class Reconciler:
         return self._verdict
 
     def _start_over(self, believed: Mapping[PodName, Pod]) -> Completeness:
-        return Completeness(believed, self._restart_grace, self._admission_timeout, self._node_name)
+        return Completeness(
+            believed, self._connection is not None, self._restart_grace, self._admission_timeout, self._node_name
+        )
 
     def _believe(self, now: float, listing: Listing) -> dict[PodName, Pod]:
         if listing.connection != self._connection:
             self._connection, self._completeness = listing.connection, self._start_over(self._believed)
+            # A kubelet that has restarted admits its pods anew.
+            self._waits = Waits()
+            self._waits.begin_read(now)
         identity = Identity(self._sightings, listing.pods, self._finished.seen)
         listed = self._one_per_name(listing.pods, identity)
-        self._finished.update(listed, self._completeness.complete)
+        self._sightings.see_listed(listed)
+        self._finished.update(listed, self._completeness.recovering)
 
         fresh_after = now - self._admission_timeout
         uids = {name: identity.proven(pod, self._uid_of(name), fresh_after) for name, pod in listed.items()}
         wanted = self._identify_the_rest(listed, uids, identity)
         pods = {name: pod for name in listed if (pod := self._judge(name, wanted.get(name), listed[name], identity))}
 
+        self._unfinished = {name: listed[name] for name in wanted}
         self._completeness.update(uids, self._sightings, self._waits)
-        pods.update(self._keep_unlisted(uids, {item for name in wanted for item in listed[name].items}))
+        pods.update(self._keep_unlisted(uids, {item for pod in self._unfinished.values() for item in pod.items}))
+        self._write_off_leftovers(uids)
         self._defer_acquisitions(pods)
         for name, pod in pods.items():
             if pod.uid and pod.uid != self._uid_of(name):
@@ -130,17 +147,18 @@ class Reconciler:
     ) -> dict[PodName, Pod | None]:
         """Each pod that has not finished, with its UID; None if it is too early to say. Adds to `uids`."""
         wanted: dict[PodName, Pod | None] = {}
-        held = {item for name, uid in uids.items() if uid for item in listed[name].items}
-        unidentified = [pod for name, pod in listed.items() if not uids[name]]
-        for pod in unidentified:
-            if self._finished.includes(pod, identity, held):
-                continue
+        proven, finished = dict(uids), self._finished.among(listed, uids, identity)
+        for pod in (pod for name, pod in listed.items() if not proven[name] and name not in finished):
+            is_without_uid = pod.key in self._believed and not self._uid_of(pod.key)
             extra = CPU_RELEASE_SECONDS if self._finished.may_be_releasing_cpus(pod, identity) else 0
             if self._wait(pod.key, "admission", self._admission_timeout + extra):
                 # A pod that is published without a UID has done its waiting, whatever happened to kubelet since.
-                wanted[pod.key] = pod if pod.key in self._believed and not self._uid_of(pod.key) else None
+                wanted[pod.key] = pod if is_without_uid else None
             else:
-                uids[pod.key] = identity.after_waiting(pod, unidentified)
+                uids[pod.key] = identity.after_waiting(pod)
+                # Only now: a UID that turns up later, or is left over when another pod goes, is some other pod's.
+                if not uids[pod.key] and not is_without_uid:
+                    uids[pod.key] = identity.by_elimination(pod, listed, proven)
                 wanted[pod.key] = pod
         wanted.update({name: self._with_uid(listed[name], uid) for name, uid in uids.items() if uid})
         return wanted
@@ -216,10 +234,18 @@ class Reconciler:
             return True
         if self._completeness.grace_is_over:
             return False
-        # Completeness says nothing of a pod that has yet to start a process, such as one that waits for a volume.
-        if pod.uid:
-            return not self._sightings[pod.uid].had_processes
-        return any(sighting.cgroup for sighting in unexplained(uids, self._sightings))
+        # Completeness says nothing of a pod without processes: one that waits for a volume, or is between two runs.
+        if not pod.uid:
+            return any(sighting.cgroup for sighting in unexplained(uids, self._sightings))
+        has_stopped = self._sightings[pod.uid].had_processes
+        return not (has_stopped and self._waits.has_lasted((pod.key, "relisting"), self._admission_timeout))
+
+    def _write_off_leftovers(self, uids: Mapping[PodName, str]) -> None:
+        """A cgroup whose pod a complete kubelet goes on omitting must not lend its UID to a namesake."""
+        for sighting in unexplained(uids, self._sightings) if self._completeness.complete else ():
+            is_leftover = sighting.cgroup and sighting.name and sighting.name not in self._completeness.awaited
+            if is_leftover and self._waits.has_lasted((sighting.uid, "leftover"), self._admission_timeout):
+                self._sightings.mark_left(sighting.uid)
 
     def _has_lost_cgroup(self, pod: Pod) -> bool:
         return bool(pod.uid) and self._sightings.cgroup_is_gone(pod.uid) and not self._wait(pod.key, "no cgroup")

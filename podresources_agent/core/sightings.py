@@ -1,7 +1,7 @@
 """What has been seen of each pod UID over time. One read cannot say which of two pods came first; this can."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from podresources_agent.core.evidence import Evidence, PodCgroup
@@ -47,6 +47,8 @@ class Sightings:
         self._read = 0
         self._by_uid: dict[str, Sighting] = {}
         self._by_name: dict[PodName, list[Sighting]] = {}
+        # The read since which each name has been listed.
+        self.listed_since: dict[PodName, int] = {}
 
     def __getitem__(self, uid: str) -> Sighting:
         return self._by_uid[uid]
@@ -62,6 +64,10 @@ class Sightings:
 
     def cgroup_is_gone(self, uid: str) -> bool:
         return self.evidence.cgroups is not None and not (self[uid].cgroup or self[uid].awaits_cgroup)
+
+    def all_gone(self, name: PodName) -> bool:
+        """Whether there are UIDs with this name, and none of them has a cgroup."""
+        return name in self._by_name and all(self.cgroup_is_gone(sighting.uid) for sighting in self._by_name[name])
 
     def update(self, now: float, evidence: Evidence, in_use: set[str]) -> None:
         """Take in one read. A UID is forgotten once no source has it, unless it is `in_use`."""
@@ -91,6 +97,9 @@ class Sightings:
         sighting.cgroup = cgroup
         if cgroup and cgroup.has_processes:
             sighting.had_processes = True
+
+    def see_listed(self, names: Iterable[PodName]) -> None:
+        self.listed_since = {name: self.listed_since.get(name, self._read) for name in names}
 
     def bind(self, name: PodName, uid: str) -> None:
         """Record that the pod listed as `name` is `uid`, and so none of its namesakes."""

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from podresources_agent.core.events import Action, Event, diff
-from podresources_agent.core.model import Allocatable, Pod, PodName
+from podresources_agent.core.model import Pod, PodName
+from podresources_agent.core.node_state import NodeState
 
 
 class VersionOutOfRangeError(Exception):
@@ -26,8 +27,7 @@ class Snapshot:
     # The version of each pod's latest change.
     pod_versions: Mapping[PodName, int] = field(default_factory=dict)
     stale: bool = True
-    # None until kubelet has told us.
-    allocatable: Allocatable | None = None
+    node: NodeState = field(default_factory=NodeState)
 
 
 class Store:
@@ -36,14 +36,15 @@ class Store:
         self._history_size = history_size
         self._history: deque[Event] = deque()
 
-    def commit(self, pods: Mapping[PodName, Pod], *, stale: bool, allocatable: Allocatable | None) -> list[Event]:
+    def commit(self, pods: Mapping[PodName, Pod], node: NodeState, *, stale: bool) -> list[Event]:
         """Make this the published state, and return the events that lead to it."""
         before = self.snapshot
         # Staleness is announced before the changes that it covers, and lifted after them.
         changes = [Event(Action.BOOKMARK)] if stale and not before.stale else []
         if pods is not before.pods:
             changes += diff(before.pods, pods)
-        if allocatable != before.allocatable:
+        explained = any(change.action in (Action.ADDED, Action.DELETED) for change in changes)
+        if node != before.node and not (explained and node.differs_only_in_use(before.node)):
             changes.append(Event(Action.BOOKMARK, allocatable_changed=True))
         changes = [replace(change, stale=stale or before.stale) for change in changes]
         if before.stale and not stale:
@@ -53,7 +54,7 @@ class Store:
 
         events = [replace(change, version=version) for version, change in enumerate(changes, before.version + 1)]
         versions = {**before.pod_versions, **{event.pod.key: event.version for event in events if event.pod}}
-        self.snapshot = Snapshot(events[-1].version, pods, {name: versions[name] for name in pods}, stale, allocatable)
+        self.snapshot = Snapshot(events[-1].version, pods, {name: versions[name] for name in pods}, stale, node)
         self._history.extend(events)
         # The latest commit stays whole, or a large one would cut off even the watchers that keep up.
         while len(self._history) > max(self._history_size, len(events)):

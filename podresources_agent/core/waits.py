@@ -17,6 +17,10 @@ class Waits:
         self._now, self.next_end = now, None
         self._previous, self._current = self._current, {}
 
+    def skip_read(self) -> None:
+        """This read says nothing new, so every wait goes on."""
+        self._current = dict(self._previous)
+
     def has_lasted(self, condition: Hashable, seconds: float) -> bool:
         since = self._current[condition] = self._previous.get(condition, self._now)
         end = since + seconds

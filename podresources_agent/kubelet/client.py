@@ -29,6 +29,9 @@ class KubeletError(Exception):
         super().__init__(details)
         self.code = code
 
+    def describe(self) -> str:
+        return str(self) if self.code is StatusCode.UNAVAILABLE else f"{self.code.name}: {self}"
+
 
 class KubeletUnavailableError(KubeletError):
     """Kubelet gave no answer that can be used."""
@@ -112,7 +115,8 @@ class KubeletClient:
         except grpc.aio.AioRpcError as rpc_error:
             self.calls[method, rpc_error.code().name] += 1
             error = self._interpret(rpc_error, method, connection.path)
-            if isinstance(error, KubeletUnavailableError):
+            # List decides whether the connection is sound: another method can hang by itself.
+            if isinstance(error, KubeletUnavailableError) and method == LIST:
                 self._drop(connection)
             raise error from None
         self.calls[method, StatusCode.OK.name] += 1

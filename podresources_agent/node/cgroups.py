@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from podresources_agent.core.evidence import PodCgroup
 from podresources_agent.logs import Problems, Source
@@ -22,6 +23,24 @@ _POD = re.compile(r"pod(?P<plain>[\w.-]+)|.*kubepods(-burstable|-besteffort)?-po
 # Services and containers, which may hold another cluster's pods.
 _FOREIGN = re.compile(r".*\.(scope|service|mount|socket)|user\.slice|docker|lxc.*|[0-9a-f]{64}")
 _MAX_ROOT_DEPTH = 4
+# The folders in which each v1 controller may be mounted.
+_V1_CONTROLLERS = {"cpuset": ("cpuset",), "cpu": ("cpu,cpuacct", "cpu"), "memory": ("memory",), "blkio": ("blkio",)}
+
+
+class PodFolders(NamedTuple):
+    path: str
+    inode: int
+    # The hierarchy that `path` is in, and under v1 that of each controller.
+    hierarchy: str
+    v1_hierarchies: tuple[tuple[str, str], ...]
+
+    @property
+    def is_v2(self) -> bool:
+        return not self.v1_hierarchies
+
+    def by_controller(self) -> list[tuple[str, str]]:
+        hierarchies = self.v1_hierarchies or ((controller, self.hierarchy) for controller in _V1_CONTROLLERS)
+        return [(controller, top + self.path.removeprefix(self.hierarchy)) for controller, top in hierarchies]
 
 
 class CgroupReader:
@@ -30,6 +49,9 @@ class CgroupReader:
         self._problems = problems
         self._kubepods: list[str] = []
         self._pods: dict[str, PodCgroup] = {}
+        self._paths: dict[str, str] = {}
+        self._hierarchy = ""
+        self._v1_hierarchies: tuple[tuple[str, str], ...] = ()
         # Where pod cgroups come and go.
         self.folders: list[str] = []
 
@@ -39,13 +61,14 @@ class CgroupReader:
             if thorough or not self._pods or not all(map(os.path.isdir, self._kubepods)):
                 self._kubepods = self._find_kubepods()
             pods: dict[str, PodCgroup] = {}
+            self._paths = {}
             for uid, entry in self._scan():
                 known = self._pods.get(uid)
                 if thorough or not known or not known.has_processes or known.inode != entry.inode():
                     known = PodCgroup(entry.inode(), _has_processes(entry.path))
                 # After a change of cgroup driver, a pod can have an empty leftover too.
                 if uid not in pods or known.has_processes:
-                    pods[uid] = known
+                    pods[uid], self._paths[uid] = known, entry.path
         except (OSError, ValueError) as error:
             self._pods = {}
             self._problems.report_error(CGROUPS, getattr(error, "filename", None) or self._root, error)
@@ -56,6 +79,12 @@ class CgroupReader:
             return None
         self._problems.clear(CGROUPS)
         return pods
+
+    def folders_of(self, uid: str) -> PodFolders | None:
+        """As of the last read."""
+        if uid not in self._pods:
+            return None
+        return PodFolders(self._paths[uid], self._pods[uid].inode, self._hierarchy, self._v1_hierarchies)
 
     def tree_is_bare(self) -> bool:
         """Whether the host's tree has no place for pods, as opposed to our seeing only a container's part of it."""
@@ -70,6 +99,11 @@ class CgroupReader:
         present = {entry.name for entry in subfolders(self._root)}
         for hierarchy in (*(name for name in _V1_HIERARCHIES if name in present), ""):
             if found := list(_search(str(self._root / hierarchy), _MAX_ROOT_DEPTH)):
+                self._hierarchy = str(self._root / hierarchy)
+                self._v1_hierarchies = tuple(
+                    (controller, str(self._root / next((name for name in names if name in present), names[0])))
+                    for controller, names in (_V1_CONTROLLERS.items() if hierarchy else ())
+                )
                 return sorted(found)
         return []
 

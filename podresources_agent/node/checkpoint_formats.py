@@ -21,10 +21,12 @@ POD_LEVEL = ""
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """What one file says, by pod UID."""
+    """What one file says."""
 
+    # By pod UID.
     holdings: list[tuple[str, Container]] = field(default_factory=list)
-    admitted: dict[str, frozenset[str]] = field(default_factory=dict)
+    # Other fields of `Checkpoints`, by name.
+    facts: dict[str, Any] = field(default_factory=dict)
 
 
 def parse_cpu_manager_state(data: bytes) -> Checkpoint:
@@ -35,7 +37,8 @@ def parse_cpu_manager_state(data: bytes) -> Checkpoint:
     ]
     for uid, entry in _pairs(state, "podEntries"):
         holdings.append((uid, Container(POD_LEVEL, cpu_ids=parse_cpu_list(_get(entry, "cpuSet", str)))))
-    return Checkpoint(holdings)
+    shared = parse_cpu_list(_get(state, "defaultCpuSet", str)) or None
+    return Checkpoint(holdings, {"cpu_policy": _get(state, "policyName", str) or None, "shared_cpu_ids": shared})
 
 
 def parse_memory_manager_state(data: bytes) -> Checkpoint:
@@ -43,7 +46,12 @@ def parse_memory_manager_state(data: bytes) -> Checkpoint:
     holdings = [(uid, Container(name, memory=_memory(blocks))) for uid, name, blocks in _by_container(state)]
     for uid, entry in _pairs(state, "podEntries"):
         holdings.append((uid, Container(POD_LEVEL, memory=_memory(_get(entry, "memoryBlocks", list)))))
-    return Checkpoint(holdings)
+    reserved = {
+        (memory_type, _node_number(node)): _get(table, "reserved", int)
+        for node, node_state in _pairs(state, "machineState")
+        for memory_type, table in _pairs(node_state, "memoryMap")
+    }
+    return Checkpoint(holdings, {"memory_policy": _get(state, "policyName", str) or None, "reserved_memory": reserved})
 
 
 def parse_device_checkpoint(data: bytes) -> Checkpoint:
@@ -76,7 +84,8 @@ def parse_dra_manager_state(data: bytes) -> Checkpoint:
 
 def parse_allocated_pods_state(data: bytes) -> Checkpoint:
     entries = _pairs(_document(data, "checksum"), "entries")
-    return Checkpoint(admitted={uid: frozenset(_get(entry, "ContainerResources", dict)) for uid, entry in entries})
+    admitted = {uid: frozenset(_get(entry, "ContainerResources", dict)) for uid, entry in entries}
+    return Checkpoint(facts={"admitted": admitted})
 
 
 def _document(data: bytes, required: str | None = None) -> dict[str, Any]:
@@ -111,7 +120,8 @@ def _expect(value: object, kind: type[T], what: str) -> T:
     """Go writes an empty map or slice as null, or leaves it out."""
     if value is None:
         return kind()
-    if not isinstance(value, kind) or (isinstance(value, str) and not value.isprintable()):
+    unfit = (isinstance(value, str) and not value.isprintable()) or (isinstance(value, int) and not 0 <= value < 2**63)
+    if unfit or not isinstance(value, kind):
         raise ValueError(f"{what} has an unexpected form")
     return value
 
@@ -140,5 +150,5 @@ def _memory(blocks: object) -> tuple[Memory, ...]:
 
 def _node_number(text: str) -> int:
     if not (text.isascii() and text.removeprefix("-").isdigit() and len(text) < 6):
-        raise ValueError("DeviceIDs has a key that is no NUMA node")
+        raise ValueError("a key that should be a NUMA node is not")
     return int(text)

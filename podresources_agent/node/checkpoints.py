@@ -1,8 +1,8 @@
 """Reads kubelet's checkpoints when they change, and joins them by pod UID."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from podresources_agent.core.evidence import Checkpoints
 from podresources_agent.core.model import Container, Pod
@@ -11,74 +11,66 @@ from podresources_agent.node import checkpoint_formats as formats
 from podresources_agent.node.checkpoint_formats import POD_LEVEL, Checkpoint
 from podresources_agent.node.files import file_stamp, read_bytes
 
-_DEVICE_CHECKPOINT = "kubelet_internal_checkpoint"
-
-
-@dataclass
-class _File:
-    source: Source
-    parse: Callable[[bytes], Checkpoint]
-    stamp: tuple[int, ...] | None = None
-    # The last good content: a file that turns unreadable erases nothing.
-    content: Checkpoint = field(default_factory=Checkpoint)
+_NO_UID = "until it has a log folder, a pod's UID cannot be told by its"
+_CPUS = Source("cpu_manager_state", f"init containers' CPUs may count as free, and {_NO_UID} CPUs")
+_DEVICES = Source(
+    "kubelet_internal_checkpoint", f"init containers' devices may count as free, and {_NO_UID} devices", optional=True
+)
+_PARSERS: dict[Source, Callable[[bytes], Checkpoint]] = {
+    _CPUS: formats.parse_cpu_manager_state,
+    _DEVICES: formats.parse_device_checkpoint,
+    Source("memory_manager_state", f"{_NO_UID} memory", optional=True): formats.parse_memory_manager_state,
+    Source("dra_manager_state", f"{_NO_UID} claims", optional=True): formats.parse_dra_manager_state,
+    Source("allocated_pods_state", f"{_NO_UID} containers", optional=True): formats.parse_allocated_pods_state,
+}
 
 
 class CheckpointReader:
     def __init__(self, device_plugins: Path, problems: Problems) -> None:
         self._device_plugins = device_plugins
         self._problems = problems
+        self._stamps: dict[Source, tuple[int, ...]] = {}
+        # The last good content of each: a file that turns unreadable erases nothing.
+        self._contents: dict[Source, Checkpoint] = {}
         self._joined = Checkpoints()
-        no_uid = "until it has a log folder, a pod's UID cannot be told by its"
-        self._files = [
-            _File(
-                Source("cpu_manager_state", f"init containers' CPUs are not seen, and {no_uid} CPUs"),
-                formats.parse_cpu_manager_state,
-            ),
-            _File(
-                Source(_DEVICE_CHECKPOINT, f"init containers' devices are not seen, and {no_uid} devices", True),
-                formats.parse_device_checkpoint,
-            ),
-            _File(Source("memory_manager_state", f"{no_uid} memory", True), formats.parse_memory_manager_state),
-            _File(Source("dra_manager_state", f"{no_uid} claims", True), formats.parse_dra_manager_state),
-            _File(Source("allocated_pods_state", f"{no_uid} containers", True), formats.parse_allocated_pods_state),
-        ]
 
     def read(self, kubelet_root: Path) -> Checkpoints:
-        """Returns the same object for as long as no file is written."""
+        """Returns the same object for as long as no file changes."""
         changed = False
-        for file in self._files:
-            name = file.source.name
+        for source in _PARSERS:
             changed |= self._refresh(
-                file, f"{self._device_plugins if name == _DEVICE_CHECKPOINT else kubelet_root}/{name}"
+                source, f"{self._device_plugins if source is _DEVICES else kubelet_root}/{source.name}"
             )
-        if changed:
-            self._joined = join(file.content for file in self._files)
+        readable = _CPUS not in self._problems.current, _DEVICES not in self._problems.current
+        if changed or readable != (self._joined.has_cpus, self._joined.has_devices):
+            self._joined = _join(self._contents.values(), *readable)
         return self._joined
 
-    def _refresh(self, file: _File, path: str) -> bool:
+    def _refresh(self, source: Source, path: str) -> bool:
         try:
             stamp = file_stamp(path)
-            if stamp == file.stamp:
+            if stamp == self._stamps.get(source):
                 return False
-            file.stamp = stamp
-            file.content = file.parse(read_bytes(path))
+            self._stamps[source] = stamp
+            self._contents[source] = _PARSERS[source](read_bytes(path))
         except (OSError, ValueError) as error:
             if isinstance(error, OSError):
-                file.stamp = None  # Unlike bad content, this can pass while the file stays as it is.
-            self._problems.report_error(file.source, path, error)
+                self._stamps.pop(source, None)  # Unlike bad content, this can pass while the file stays as it is.
+            self._problems.report_error(source, path, error)
             return False
-        self._problems.clear(file.source)
+        self._problems.clear(source)
         return True
 
 
-def join(checkpoints: Iterable[Checkpoint]) -> Checkpoints:
+def _join(checkpoints: Iterable[Checkpoint], has_cpus: bool, has_devices: bool) -> Checkpoints:
     parts: dict[str, dict[str, list[Container]]] = {}
-    admitted: dict[str, frozenset[str]] = {}
+    facts: dict[str, Any] = {}
     for checkpoint in checkpoints:
-        admitted |= checkpoint.admitted
+        facts |= checkpoint.facts
         for uid, part in checkpoint.holdings:
             parts.setdefault(uid, {}).setdefault(part.name, []).append(part)
-    return Checkpoints({uid: _pod(by_name) for uid, by_name in parts.items()}, admitted)
+    holdings = {uid: _pod(by_name) for uid, by_name in parts.items()}
+    return Checkpoints(holdings, has_cpus=has_cpus, has_devices=has_devices, **facts)
 
 
 def _pod(parts: dict[str, list[Container]]) -> Pod:

@@ -14,18 +14,18 @@ class EvidenceReader:
     def __init__(self, settings: Settings, problems: Problems) -> None:
         self._settings = settings
         self._problems = problems
-        self._cgroups = CgroupReader(settings.cgroups, problems)
+        self.cgroups = CgroupReader(settings.cgroups, problems)
         self._checkpoints = CheckpointReader(settings.device_plugins, problems)
 
     def read(self, kubelet_root: Path, *, thorough: bool) -> Evidence:
         # Cgroups come first: kubelet writes a pod's checkpoints before it makes the cgroup, so whatever is read
         # afterwards has all of each pod seen here.
-        cgroups = self._cgroups.read(thorough=thorough)
+        cgroups = self.cgroups.read(thorough=thorough)
         log_folders = read_log_folders(self._settings.pod_logs, self._problems)
         without_cgroup = [pod for pod in (log_folders or {}).items() if cgroups is not None and pod[0] not in cgroups]
         return Evidence(
             cgroups=cgroups,
-            cgroup_tree_is_bare=self._cgroups.tree_is_bare(),
+            cgroup_tree_is_bare=self.cgroups.tree_is_bare(),
             log_folders=log_folders,
             ran_since_boot=ran_since_boot(self._settings.pod_logs, without_cgroup),
             pod_folders=read_pod_folders(kubelet_root),
@@ -35,4 +35,4 @@ class EvidenceReader:
     def folders(self, kubelet_root: Path) -> set[str]:
         """Where a file event hints that the next read will differ."""
         fixed = (kubelet_root, self._settings.device_plugins, self._settings.pod_logs)
-        return {*map(str, fixed), *self._cgroups.folders}
+        return {*map(str, fixed), *self.cgroups.folders}

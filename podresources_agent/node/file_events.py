@@ -11,6 +11,8 @@ from podresources_agent.logs import Problems, Source
 FILE_EVENTS = Source("file-events", "changes are noticed only by polling")
 
 _MASK = Mask.CREATE | Mask.DELETE | Mask.MOVE | Mask.CLOSE_WRITE | Mask.MOVE_SELF | Mask.ONLYDIR
+# Every exec probe writes these. Names with a leading dot are noise too: kubelet stages its checkpoints under them.
+_NOISE = ("cgroup.procs", "cgroup.threads", "tasks")
 
 
 class FileEvents:
@@ -20,6 +22,17 @@ class FileEvents:
         self._inotify: Inotify | None = None
         self._opened = asyncio.Event()
         self._watches: dict[str, Watch] = {}
+        self._changed: set[str] | None = None
+
+    def take_changed(self) -> set[str] | None:
+        """The folders that may have changed since the last call. None if any may have."""
+        is_reliable = self._inotify is not None and FILE_EVENTS not in self._problems.current
+        changed, self._changed = self._changed, set() if is_reliable else None
+        return changed
+
+    def _note(self, folder: str) -> None:
+        if self._changed is not None:
+            self._changed.add(folder)
 
     def watch(self, folders: set[str]) -> None:
         """Watch just these. Call it again and again: that is how a folder that was missing gets its watch."""
@@ -33,6 +46,7 @@ class FileEvents:
                 # Its reader reports a folder that is missing or closed to us.
                 with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                     self._watches[folder] = self._inotify.add_watch(folder, _MASK)
+                    self._note(folder)  # It could have changed between its read and its watch.
         except OSError as error:
             self._problems.report(FILE_EVENTS, f"inotify refused ({error.strerror}): see the fs.inotify sysctls")
         else:
@@ -49,12 +63,15 @@ class FileEvents:
         if event.mask & Mask.Q_OVERFLOW:
             # The news that a watch has ended may be among what was lost.
             self._watches.clear()
+            self._changed = None
         elif event.mask & (Mask.IGNORED | Mask.MOVE_SELF) and event.watch:
             folder = str(event.watch.path)
             if self._watches.get(folder) is event.watch:
                 self._drop(folder)
-        # Kubelet stages each checkpoint under a name with a leading dot.
-        if not (event.name and event.name.name.startswith(".")):
+        name = event.name.name if event.name else ""
+        if not name.startswith(".") and name not in _NOISE:
+            if event.watch:
+                self._note(str(event.watch.path))
             self._on_change()
 
     def _drop(self, folder: str) -> None:

@@ -14,7 +14,7 @@ from podresources_agent.node.kubelet_settings import Layer, our_settings, resolv
 from podresources_agent.node.yaml_documents import read_documents
 
 # Optional, since a kubelet can be configured by flags alone.
-KUBELET_CONFIG = Source("kubelet_config", "the policies that depend on it are unknown", optional=True)
+KUBELET_CONFIG = Source("kubelet-config", "the policies that depend on it are unknown", optional=True)
 
 _API_VERSION = "kubelet.config.k8s.io/v1beta1"
 # Either can turn a whole file into one long, valid string.

@@ -1,9 +1,13 @@
-"""The core's values as messages of our API."""
+"""Pods and events as messages of our API."""
+
+from dataclasses import asdict
+from enum import Enum
+from typing import Any
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.core.details import Alignment
 from podresources_agent.core.events import Event
-from podresources_agent.core.model import Allocatable, Claim, Container, Device, Memory, Pod
-from podresources_agent.logs import Source
+from podresources_agent.core.model import Claim, Container, Device, Memory, Pod
 
 
 def pod_message(pod: Pod, version: int) -> pb.Pod:
@@ -13,11 +17,15 @@ def pod_message(pod: Pod, version: int) -> pb.Pod:
         name=pod.name,
         namespace=pod.namespace,
         resource_version=version,
-        containers=map(_container, pod.containers),
-        unlisted_containers=map(_container, pod.unlisted_containers),
+        containers=map(container_message, pod.containers),
+        unlisted_containers=map(container_message, pod.unlisted_containers),
         cpu_ids=pod.cpu_ids,
-        memory=map(_memory, pod.memory),
-        conflict=pb.Conflict(cpu_ids=conflict.cpu_ids, devices=map(_device, conflict.devices)) if conflict else None,
+        memory=map(memory_message, pod.memory),
+        conflict=pb.Conflict(cpu_ids=conflict.cpu_ids, devices=map(device_message, conflict.devices))
+        if conflict
+        else None,
+        cpu_numa_nodes=pod.cpu_numa_nodes,
+        alignment=_alignment(pod.alignment),
     )
 
 
@@ -33,38 +41,44 @@ def event_message(event: Event) -> pb.WatchEvent:
     )
 
 
-def allocatable_message(allocatable: Allocatable, version: int, stale: bool) -> pb.GetAllocatableResourcesResponse:
-    return pb.GetAllocatableResourcesResponse(
-        cpu_ids=allocatable.cpu_ids,
-        devices=map(_device, allocatable.devices),
-        memory=map(_memory, allocatable.memory),
-        resource_version=version,
-        stale=stale,
-    )
-
-
-def problem_message(source: Source, cause: str) -> pb.Problem:
-    return pb.Problem(source=source.name, cause=cause, consequence=source.consequence)
-
-
-def _container(container: Container) -> pb.Container:
+def container_message(container: Container) -> pb.Container:
     return pb.Container(
         name=container.name,
         cpu_ids=container.cpu_ids,
-        devices=map(_device, container.devices),
-        memory=map(_memory, container.memory),
+        devices=map(device_message, container.devices),
+        memory=map(memory_message, container.memory),
         claims=map(_claim, container.claims),
+        cpu_numa_nodes=container.cpu_numa_nodes,
+        alignment=_alignment(container.alignment),
+        enforced=pb.Enforced(**fields_of(container.enforced)) if container.enforced else None,
+        drift=pb.Drift(**fields_of(container.drift)) if container.drift else None,
     )
 
 
-def _device(device: Device) -> pb.Device:
-    return pb.Device(resource_name=device.resource_name, id=device.id, numa_nodes=device.numa_nodes)
+def device_message(device: Device) -> pb.Device:
+    source = pb.SYSFS if device.looked_up else pb.DEVICE_PLUGIN if device.numa_nodes else pb.NUMA_SOURCE_UNKNOWN
+    return pb.Device(
+        resource_name=device.resource_name,
+        id=device.id,
+        numa_nodes=device.numa_nodes,
+        numa_source=source,
+        unallocatable=device.unallocatable,
+    )
 
 
-def _memory(memory: Memory) -> pb.Memory:
+def memory_message(memory: Memory) -> pb.Memory:
     return pb.Memory(type=memory.type, size_bytes=memory.size_bytes, numa_nodes=memory.numa_nodes)
 
 
 def _claim(claim: Claim) -> pb.Claim:
     devices = (pb.ClaimDevice(driver=d.driver, pool=d.pool, name=d.name, share_id=d.share_id) for d in claim.devices)
     return pb.Claim(name=claim.name, namespace=claim.namespace, devices=devices, cdi_devices=claim.cdi_devices)
+
+
+def _alignment(alignment: Alignment | None) -> pb.Alignment | None:
+    return pb.Alignment(**fields_of(alignment)) if alignment else None
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """For a dataclass whose fields and enum members have the names that its message has."""
+    return asdict(value, dict_factory=lambda pairs: {k: v.name if isinstance(v, Enum) else v for k, v in pairs})

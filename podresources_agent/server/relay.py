@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from functools import partial
 
 import grpc
@@ -11,7 +12,7 @@ from podresources_agent.kubelet.client import KubeletClient, KubeletError, Kubel
 from podresources_agent.logs import Problems
 from podresources_agent.server.handlers import Context, Handler, stale_header, unary
 from podresources_agent.settings.schema import Settings
-from podresources_agent.sync.loop import SyncLoop, describe
+from podresources_agent.sync.loop import SyncLoop
 
 # A method, and the request's bytes.
 Question = tuple[str, bytes]
@@ -28,7 +29,7 @@ class Relay:
         self._problems = problems
         # Calls that have not begun, and that a new caller may therefore share.
         self._queued: dict[Question, asyncio.Task[Reply]] = {}
-        self._running: set[asyncio.Task[Reply]] = set()
+        self._callers: Counter[asyncio.Task[Reply]] = Counter()
         # However many questions wait here, the sync loop queues behind only a few of them.
         self._turns = asyncio.Semaphore(2)
         self._replies: dict[Question, Reply] = {}
@@ -53,8 +54,11 @@ class Relay:
         return reply.data
 
     def _recall(self, question: Question, max_age: float) -> Reply | None:
-        method, request = question
-        known = (self._replies.get(question), None if request else self._loop.complete_replies.get(method))
+        polled = {
+            (LIST, b""): self._loop.last_complete_reply,
+            (GET_ALLOCATABLE, b""): self._loop.allocatable.last_complete_reply,
+        }
+        known = (self._replies.get(question), polled.get(question))
         reply = max(filter(None, known), key=lambda reply: reply.asked_at, default=None)
         return reply if reply and time.monotonic() - reply.asked_at < max_age else None
 
@@ -69,15 +73,19 @@ class Relay:
 
     async def _share(self, question: Question) -> Reply:
         if question not in self._queued:
-            task = self._queued[question] = asyncio.create_task(self._ask(question))
-            self._running.add(task)
-            task.add_done_callback(self._forget)
-        return await asyncio.shield(self._queued[question])
-
-    def _forget(self, task: asyncio.Task[Reply]) -> None:
-        self._running.discard(task)
-        if not task.cancelled():
-            task.exception()  # Every caller may have hung up, and asyncio logs an error that nobody took.
+            self._queued[question] = asyncio.create_task(self._ask(question))
+        call = self._queued[question]
+        self._callers[call] += 1
+        try:
+            return await asyncio.shield(call)
+        finally:
+            self._callers[call] -= 1
+            if not self._callers[call]:
+                # Callers who have hung up must not keep the others waiting.
+                del self._callers[call]
+                call.cancel()
+                if self._queued.get(question) is call:
+                    del self._queued[question]
 
     async def _ask(self, question: Question) -> Reply:
         async with self._turns:
@@ -98,5 +106,5 @@ class Relay:
         if isinstance(outcome, KubeletError) or outcome.connection != self._kubelet.connection:
             outcome = (await self._loop.read_now()).outcome
         if isinstance(outcome, KubeletError):
-            raise KubeletUnavailableError(describe(outcome))
+            raise KubeletUnavailableError(outcome.describe())
         return outcome.connection

@@ -17,11 +17,13 @@ from podresources_agent.kubelet.client import KubeletError
 from podresources_agent.logs import Problems
 from podresources_agent.server.encoding import ListEncoder
 from podresources_agent.server.handlers import Context, RefusalError, decode, stale_header, streaming, unary
-from podresources_agent.server.messages import allocatable_message, pod_message, problem_message
+from podresources_agent.server.messages import pod_message
+from podresources_agent.server.node_messages import allocatable_message, problem_message, topology_message
 from podresources_agent.server.watch import Watches
 from podresources_agent.settings.schema import Settings
+from podresources_agent.sync.allocatable import KUBELET_ALLOCATABLE
 from podresources_agent.sync.feed import Feed
-from podresources_agent.sync.loop import KUBELET_ALLOCATABLE, SyncLoop, describe
+from podresources_agent.sync.loop import SyncLoop
 
 SERVICE = "podresources.agent.v1.PodResources"
 
@@ -40,6 +42,7 @@ class AgentService:
             "List": self._list,
             "Get": self._get,
             "GetAllocatableResources": self._get_allocatable,
+            "GetTopology": self._get_topology,
             "GetStatus": self._get_status,
         }
         handlers = {name: unary(f"/{SERVICE}/{name}", method, self._problems) for name, method in methods.items()}
@@ -83,10 +86,14 @@ class AgentService:
         decode(pb.GetAllocatableResourcesRequest, data)
         snapshot = self._snapshot()
         problem = self._problems.current.get(KUBELET_ALLOCATABLE)
-        if snapshot.allocatable is None:
+        message = allocatable_message(snapshot, stale=snapshot.stale or problem is not None)
+        if message is None:
             raise RefusalError(StatusCode.UNAVAILABLE, f"kubelet has not said what is allocatable: {problem}")
-        stale = snapshot.stale or problem is not None
-        return allocatable_message(snapshot.allocatable, snapshot.version, stale).SerializeToString()
+        return message.SerializeToString()
+
+    async def _get_topology(self, data: bytes, context: Context) -> bytes:
+        decode(pb.GetTopologyRequest, data)
+        return topology_message(self._snapshot()).SerializeToString()
 
     async def _get_status(self, data: bytes, context: Context) -> bytes:
         decode(pb.GetStatusRequest, data)
@@ -103,7 +110,7 @@ class AgentService:
         snapshot = self._feed.snapshot
         if not self._feed.ready or (refuse_stale and snapshot.stale):
             outcome = self._loop.last_read.outcome
-            cause = f": {describe(outcome)}" if isinstance(outcome, KubeletError) else ""
+            cause = f": {outcome.describe()}" if isinstance(outcome, KubeletError) else ""
             lack = "no consistent answer" if self._feed.ready else "kubelet has not answered yet"
             raise RefusalError(StatusCode.UNAVAILABLE, f"{lack}{cause}")
         return snapshot

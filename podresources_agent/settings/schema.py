@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from podresources_agent.core.cpulist import parse_cpu_list
+from podresources_agent.core.policies import TOPOLOGY_POLICIES, Options, Policies
 from podresources_agent.settings import values
 
 DEFAULT_SOCKET = "/run/podresources-agent/kubelet.sock"
@@ -16,6 +18,20 @@ _KUBELET_ROOTS = (
     "var/lib/k0s/kubelet",
     "var/snap/microk8s/common/var/lib/kubelet",
     "var/lib/rancher/k3s/agent/kubelet",
+)
+# Besides config.yaml in kubelet's root, which is kubeadm's: those of OpenShift, EKS, GKE and k0s.
+_KUBELET_CONFIGS = (
+    "etc/kubernetes/kubelet.conf",
+    "etc/kubernetes/kubelet/config.json",
+    "home/kubernetes/kubelet-config.yaml",
+    "run/k0s/kubelet/config.yaml",
+)
+# Upstream's example, and those of OpenShift, EKS and k3s.
+_KUBELET_CONFIG_DIRS = (
+    "etc/kubernetes/kubelet.conf.d",
+    "etc/openshift/kubelet.conf.d",
+    "etc/kubernetes/kubelet/config.json.d",
+    "var/lib/rancher/k3s/agent/etc/kubelet.conf.d",
 )
 
 
@@ -35,6 +51,10 @@ def _setting(parse: Callable[[str], object], metavar: str, default: str | None, 
 
 def _path(text: str) -> Any:
     return _setting(values.path, "PATH", None, text)
+
+
+def _override(parse: Callable[[str], object], metavar: str) -> Any:
+    return _setting(parse, metavar, None, "The value of kubelet's flag of this name, if it has one.")
 
 
 def _duration(default: str, text: str) -> Any:
@@ -58,14 +78,27 @@ class Settings:
     )
     device_plugins_dir: Path | None = _path("The device checkpoint's folder. Else var/lib/kubelet/device-plugins.")
     pod_logs_dir: Path | None = _path("The folder of the pods' log folders. Else var/log/pods.")
+    container_logs_dir: Path | None = _path("The folder of the links to containers' logs. Else var/log/containers.")
+    proc_root: Path | None = _path("Where procfs is. Else proc.")
     sys_root: Path | None = _path("Where sysfs is. Else sys.")
     cgroup_root: Path | None = _path("Where the cgroup file systems are. Else fs/cgroup in sysfs.")
+    kubelet_config: Path | None = _path("Kubelet's configuration file. Else the first usual one that exists.")
+    kubelet_config_dir: Path | None = _path("Kubelet's drop-in folder. Else the first usual one that exists.")
+
+    topology_manager_policy: str | None = _override(values.one_of(*TOPOLOGY_POLICIES), "POLICY")
+    topology_manager_scope: str | None = _override(values.one_of("container", "pod"), "SCOPE")
+    topology_manager_policy_options: Options | None = _override(values.options, "NAME=VALUE,...")
+    cpu_manager_policy: str | None = _override(values.one_of("none", "static"), "POLICY")
+    cpu_manager_policy_options: Options | None = _override(values.options, "NAME=VALUE,...")
+    memory_manager_policy: str | None = _override(values.one_of("None", "Static"), "POLICY")
+    reserved_cpus: tuple[int, ...] | None = _override(parse_cpu_list, "LIST")
 
     poll_interval: float = _duration("1s", "How often to read kubelet when no file event comes.")
     file_events: bool = _setting(values.boolean, "BOOL", "true", "Read kubelet as soon as inotify hints at a change.")
     kubelet_timeout: float = _duration("5s", "How long to wait for kubelet's reply.")
     admission_timeout: float = _duration("5s", "How long a listed pod waits for its UID before it goes without.")
     restart_grace: float = _duration("20s", "How long a restarted kubelet may take from its first pod to its last.")
+    drift_grace: float = _duration("30s", "How long a cpuset may lag behind the assignments before that is drift.")
 
     history_size: int = _setting(values.positive_integer, "N", "10000", "How many events a watcher may fall behind.")
     bookmark_interval: float = _duration("10s", "How often watchers that allow bookmarks get one.")
@@ -106,3 +139,32 @@ class Settings:
     @property
     def cgroups(self) -> Path:
         return self.cgroup_root or self.sysfs / "fs/cgroup"
+
+    @property
+    def container_logs(self) -> Path:
+        return self.container_logs_dir or self.host_root / "var/log/containers"
+
+    @property
+    def procfs(self) -> Path:
+        return self.proc_root or self.host_root / "proc"
+
+    def kubelet_configs(self, kubelet_root: Path) -> list[Path]:
+        usual = [kubelet_root / "config.yaml", *(self.host_root / path for path in _KUBELET_CONFIGS)]
+        return [self.kubelet_config] if self.kubelet_config else usual
+
+    @property
+    def kubelet_config_dirs(self) -> list[Path]:
+        usual = [self.host_root / path for path in _KUBELET_CONFIG_DIRS]
+        return [self.kubelet_config_dir] if self.kubelet_config_dir else usual
+
+    @property
+    def policy_overrides(self) -> Policies:
+        return Policies(
+            topology_manager_policy=self.topology_manager_policy,
+            topology_manager_scope=self.topology_manager_scope,
+            topology_manager_options=self.topology_manager_policy_options,
+            cpu_manager_policy=self.cpu_manager_policy,
+            cpu_manager_options=self.cpu_manager_policy_options,
+            memory_manager_policy=self.memory_manager_policy,
+            reserved_cpu_ids=self.reserved_cpus,
+        )

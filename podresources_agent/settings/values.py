@@ -48,11 +48,19 @@ def boolean(text: str) -> bool:
 
 def one_of(*choices: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
-        if text.lower() not in choices:
-            raise ValueError(f"expected {', '.join(choices[:-1])} or {choices[-1]}")
-        return text.lower()
+        for choice in choices:
+            if text.lower() == choice.lower():
+                return choice
+        raise ValueError(f"expected {', '.join(choices[:-1])} or {choices[-1]}")
 
     return parse
+
+
+def options(text: str) -> tuple[tuple[str, str], ...]:
+    pairs = [re.fullmatch(r"\s*([\w.-]+)\s*=\s*([\w.-]+)\s*", pair, re.ASCII) for pair in text.split(",")]
+    if not all(pairs):
+        raise ValueError("expected NAME=VALUE pairs with commas between them")
+    return tuple(sorted({pair[1]: pair[2] for pair in pairs if pair}.items()))
 
 
 def name(text: str) -> str:

@@ -5,6 +5,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from podresources_agent.core.cpulist import format_cpu_list
+from podresources_agent.core.details import Enforced
 from podresources_agent.core.model import Pod
 from podresources_agent.simulator.files import put
 
@@ -36,10 +38,39 @@ class SimulatedCgroups:
 
     def start_containers(self, pod: Pod) -> None:
         for name in ("the sandbox", *pod.container_names):
-            identifier = container_id(pod, name)
-            folder = f"cri-containerd-{identifier}.scope" if self._layout.driver == "systemd" else identifier
-            (self.pod_path(pod) / folder).mkdir(exist_ok=True)
+            self.container_path(pod, name).mkdir(exist_ok=True)
         self._set_populated(pod, True)
+
+    def container_path(self, pod: Pod, name: str, restart_count: int = 0) -> Path:
+        identifier = container_id(pod, name, restart_count)
+        return self.pod_path(pod) / (
+            f"cri-containerd-{identifier}.scope" if self._layout.driver == "systemd" else identifier
+        )
+
+    def enforce(self, folder: Path, enforced: Enforced) -> None:
+        """Write a container's cgroup."""
+        cpus, nodes = format_cpu_list(enforced.cpu_ids), format_cpu_list(enforced.memory_nodes)
+        quota, memory = enforced.cpu_limit_millis and enforced.cpu_limit_millis * 100, enforced.memory_limit_bytes
+        if self._layout.version == 2:
+            files = {
+                folder / "cpuset.cpus.effective": cpus,
+                folder / "cpuset.mems.effective": nodes,
+                folder / "cpu.max": f"{quota or 'max'} 100000",
+                folder / "memory.max": memory or "max",
+            }
+        else:
+            cpu_folder, memory_folder = (
+                self._top.with_name(n) / folder.relative_to(self._top) for n in ("cpu", "memory")
+            )
+            files = {
+                cpu_folder / "cpu.cfs_quota_us": quota or -1,
+                cpu_folder / "cpu.cfs_period_us": 100000,
+                memory_folder / "memory.limit_in_bytes": memory or 9223372036854771712,
+                folder / "cpuset.effective_cpus": cpus,
+                folder / "cpuset.effective_mems": nodes,
+            }
+        for path, value in files.items():
+            put(path, f"{value}\n")
 
     def stop_containers(self, pod: Pod) -> None:
         self._set_populated(pod, False)
@@ -62,5 +93,5 @@ class SimulatedCgroups:
         return self._top.joinpath(*levels)
 
 
-def container_id(pod: Pod, name: str) -> str:
-    return hashlib.sha256(f"{pod.uid}/{name}".encode()).hexdigest()
+def container_id(pod: Pod, name: str, restart_count: int = 0) -> str:
+    return hashlib.sha256(f"{pod.uid}/{name}/{restart_count}".encode()).hexdigest()

@@ -9,7 +9,7 @@ from podresources_agent.core.model import Memory, Pod
 from podresources_agent.simulator.files import put
 
 
-def write_checkpoints(kubelet_root: Path, device_plugins: Path, pods: Collection[Pod]) -> None:
+def write_checkpoints(kubelet_root: Path, device_plugins: Path, pods: Collection[Pod], pool: Collection[int]) -> None:
     cpus = {p.uid: {c.name: format_cpu_list(c.cpu_ids) for c in p.all_containers if c.cpu_ids} for p in pods}
     memory = {p.uid: {c.name: list(map(_block, c.memory)) for c in p.containers if c.memory} for p in pods}
     admitted: dict[str, object] = {p.uid: {"ContainerResources": {c.name: {} for c in p.containers}} for p in pods}
@@ -17,6 +17,7 @@ def write_checkpoints(kubelet_root: Path, device_plugins: Path, pods: Collection
         device_plugins / "kubelet_internal_checkpoint": {"Data": {"PodDeviceEntries": list(_device_entries(pods))}},
         kubelet_root / "cpu_manager_state": {
             "policyName": "static",
+            "defaultCpuSet": format_cpu_list(pool),
             "entries": {uid: entry for uid, entry in cpus.items() if entry},
             "podEntries": {pod.uid: {"cpuSet": format_cpu_list(pod.cpu_ids)} for pod in pods if pod.cpu_ids},
         },

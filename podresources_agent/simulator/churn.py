@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from podresources_agent.core.model import Allocatable, Container, Device, Memory, Pod
+from podresources_agent.core.model import Container, Device, Memory, Pod
 from podresources_agent.simulator.node import SimulatedNode
+from podresources_agent.simulator.sysfs import two_socket_machine
 
 _GIB = 1 << 30
 _NUMA_NODES = (0, 1)
 _CPUS_PER_NODE = 32
-_RESERVED_CPUS = (0, 1)
 _GPUS = tuple(Device("nvidia.com/gpu", f"GPU-{index}", (index // 4,)) for index in range(8))
 
 
@@ -23,14 +23,10 @@ class Churn:
         self._node = node
         self._numbers = itertools.count()
         self._jobs: list[Pod] = []
-        node.kubelet.allocatable = Allocatable(
-            cpu_ids=tuple(cpu for cpu in range(len(_NUMA_NODES) * _CPUS_PER_NODE) if cpu not in _RESERVED_CPUS),
-            devices=_GPUS,
-            memory=tuple(Memory("memory", 120 * _GIB, (numa_node,)) for numa_node in _NUMA_NODES),
-        )
-        node.run(_pod("kube-system", "kube-proxy-x7k2p", Container("kube-proxy")))
+        node.install(two_socket_machine(cores_per_socket=_CPUS_PER_NODE // 2, memory_bytes=128 * _GIB), _GPUS)
+        self._start(_pod("kube-system", "kube-proxy-x7k2p", Container("kube-proxy")))
         self._database = _pod("shop", "db-0", Container("postgres", (2, 3), memory=(Memory("memory", 8 * _GIB, (0,)),)))
-        node.run(self._database)
+        self._start(self._database)
         node.kubelet.start()
 
     def steps(self) -> Iterator[tuple[str, Callable[[], None]]]:
@@ -40,7 +36,7 @@ class Churn:
             for _ in range(3):
                 if job := self._place_job():
                     self._jobs.append(job)
-                    yield f"{job.key} starts", partial(self._node.run, job)
+                    yield f"{job.key} starts", partial(self._start, job)
             while len(self._jobs) > 2:
                 job = self._jobs.pop(random.randrange(len(self._jobs)))
                 yield f"{job.key} ends", partial(self._end, job)
@@ -52,13 +48,21 @@ class Churn:
             yield "kubelet restarts, and lists no pods", self._restart_kubelet
             yield "kubelet lists every pod again", partial(setattr, kubelet, "pods", pods)
 
+    def _start(self, pod: Pod) -> None:
+        self._node.run(pod)
+        for running in self._node.kubelet.pods:
+            self._node.enforce(running)
+
     def _end(self, pod: Pod) -> None:
         self._node.delete(pod)
+        for link in self._node.container_logs.iterdir():
+            if link.readlink().is_relative_to(self._node.log_folder(pod)):
+                link.unlink()
         shutil.rmtree(self._node.log_folder(pod))
 
     def _replace_database(self) -> None:
         old, self._database = self._database, replace(self._database, uid=str(uuid.uuid4()))
-        self._node.run(self._database)
+        self._start(self._database)
         self._end(old)
 
     def _restart_kubelet(self) -> None:

@@ -1,12 +1,23 @@
 """A pod's life on a node, step by step, in the order in which a real kubelet takes the steps."""
 
+import json
 import shutil
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from podresources_agent.core.model import Pod
-from podresources_agent.simulator.cgroups import Layout, SimulatedCgroups
+from podresources_agent.core.cpulist import format_cpu_list
+from podresources_agent.core.details import Enforced
+from podresources_agent.core.model import Allocatable, Device, Memory, Pod
+from podresources_agent.core.topology import Topology
+from podresources_agent.simulator.cgroups import Layout, SimulatedCgroups, container_id
 from podresources_agent.simulator.checkpoints import write_checkpoints
+from podresources_agent.simulator.files import put
 from podresources_agent.simulator.kubelet import SimulatedKubelet
+from podresources_agent.simulator.sysfs import write_sysfs
+
+_RESERVED_BYTES = 1 << 30
 
 
 class SimulatedNode:
@@ -17,11 +28,58 @@ class SimulatedNode:
         self.kubelet_root = root / kubelet_root
         self.device_plugins = root / "var/lib/kubelet/device-plugins"
         self.pod_logs = root / "var/log/pods"
+        self.container_logs = root / "var/log/containers"
         self.kubelet = SimulatedKubelet(self.kubelet_root / "pod-resources/kubelet.sock")
         self.cgroups = SimulatedCgroups(root / "sys/fs/cgroup", layout or Layout())
         self._checkpointed: dict[str, Pod] = {}
         self.pod_logs.mkdir(parents=True, exist_ok=True)
-        write_checkpoints(self.kubelet_root, self.device_plugins, [])
+        self.container_logs.mkdir(exist_ok=True)
+        self.topology = Topology()
+        self._write_checkpoints()
+
+    def install(self, topology: Topology, devices: Sequence[Device] = (), scope: str = "container") -> None:
+        """Give the node hardware, and a kubelet with static policies that reserves the first core."""
+        self.topology = topology
+        write_sysfs(self.root, topology, {})
+        reserved = topology.cores[0].cpu_ids
+        config = {
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "cpuManagerPolicy": "static",
+            "memoryManagerPolicy": "Static",
+            "topologyManagerPolicy": "single-numa-node",
+            "topologyManagerScope": scope,
+            "reservedSystemCPUs": format_cpu_list(reserved),
+        }
+        put(self.kubelet_root / "config.yaml", json.dumps(config))
+        self.kubelet.allocatable = Allocatable(
+            cpu_ids=tuple(cpu for cpu in topology.online_cpu_ids or () if cpu not in reserved),
+            devices=tuple(devices),
+            memory=tuple(
+                Memory("memory", (n.memory_bytes or 0) - _RESERVED_BYTES, (n.id,)) for n in topology.numa_nodes
+            ),
+        )
+        self._write_checkpoints()
+
+    @property
+    def shared_pool(self) -> tuple[int, ...]:
+        held = {item for pod in self._checkpointed.values() for item in pod.items}
+        return tuple(cpu for cpu in self.topology.online_cpu_ids or () if cpu not in held)
+
+    def enforce(self, pod: Pod, restart_count: int = 0, **changes: Any) -> None:
+        """Have the pod's cgroups say what its assignment does, but for `changes` to the fields of Enforced."""
+        for container in pod.containers:
+            nodes = {node for block in container.memory for node in block.numa_nodes}
+            enforced = Enforced(
+                cpu_ids=container.cpu_ids or pod.cpu_ids or self.shared_pool,
+                memory_nodes=tuple(nodes or (node.id for node in self.topology.numa_nodes)),
+            )
+            folder = self.cgroups.container_path(pod, container.name, restart_count)
+            self.cgroups.enforce(folder, replace(enforced, **changes))
+            name = f"{pod.name}_{pod.namespace}_{container.name}-{container_id(pod, container.name, restart_count)}"
+            link = self.container_logs / f"{name[:251]}.log"
+            if not link.is_symlink():
+                link.symlink_to(self.log_folder(pod) / container.name / f"{restart_count}.log")
 
     def run(self, pod: Pod) -> None:
         self.admit(pod)
@@ -57,7 +115,10 @@ class SimulatedNode:
         listed = {other.uid for other in self.kubelet.pods}
         self._checkpointed = {uid: other for uid, other in self._checkpointed.items() if uid in listed}
         self._checkpointed[pod.uid] = pod
-        write_checkpoints(self.kubelet_root, self.device_plugins, self._checkpointed.values())
+        self._write_checkpoints()
+
+    def _write_checkpoints(self) -> None:
+        write_checkpoints(self.kubelet_root, self.device_plugins, self._checkpointed.values(), self.shared_pool)
 
     def make_log_folder(self, pod: Pod) -> None:
         for container in pod.containers:

@@ -5,7 +5,8 @@ import secrets
 from collections.abc import Mapping
 
 from podresources_agent.core.events import Action, Event
-from podresources_agent.core.model import Allocatable, Pod, PodName
+from podresources_agent.core.model import Pod, PodName
+from podresources_agent.core.node_state import NodeState
 from podresources_agent.core.store import Snapshot, Store
 from podresources_agent.logs import log
 
@@ -21,8 +22,8 @@ class Feed:
     def snapshot(self) -> Snapshot:
         return self.store.snapshot
 
-    def publish(self, pods: Mapping[PodName, Pod], *, stale: bool, allocatable: Allocatable | None) -> None:
-        events = self.store.commit(pods, stale=stale, allocatable=allocatable)
+    def publish(self, pods: Mapping[PodName, Pod], node: NodeState, *, stale: bool) -> None:
+        events = self.store.commit(pods, node, stale=stale)
         for event in events:
             _log_event(event)
         if events or not self.ready:

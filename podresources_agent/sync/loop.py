@@ -4,22 +4,24 @@ import asyncio
 import time
 from dataclasses import dataclass
 
+from podresources_agent.core.describe import Describer
 from podresources_agent.core.evidence import Checkpoints
-from podresources_agent.core.methods import GET_ALLOCATABLE, LIST
-from podresources_agent.core.model import Allocatable, PodName
+from podresources_agent.core.methods import LIST
+from podresources_agent.core.model import PodName
 from podresources_agent.core.reconcile import Listing, Reconciler, Verdict
 from podresources_agent.kubelet.client import KubeletClient, KubeletError, KubeletUnavailableError, Reply
-from podresources_agent.kubelet.replies import ListParser, parse_allocatable
+from podresources_agent.kubelet.replies import ListParser
 from podresources_agent.logs import Problems, Source
 from podresources_agent.node.evidence import EvidenceReader
+from podresources_agent.node.facts import FactsReader
 from podresources_agent.node.file_events import FileEvents
 from podresources_agent.settings.schema import Settings
+from podresources_agent.sync.allocatable import AllocatableReader
 from podresources_agent.sync.feed import Feed
 from podresources_agent.sync.schedule import Schedule
 
 KUBELET = Source("kubelet", "answers are stale, or unavailable if kubelet has never answered")
 KUBELET_PODS = Source("kubelet-pods", "answers are stale", optional=True)
-KUBELET_ALLOCATABLE = Source("kubelet-allocatable", "the allocatable resources are stale or unknown")
 
 # Trying a socket on which nothing listens costs kubelet nothing.
 _RECONNECT_SECONDS = 0.25
@@ -49,13 +51,13 @@ class SyncLoop:
         )
         self._roots = settings.kubelet_roots
         self._socket = next(iter(self._roots))
-        self._allocatable: Allocatable | None = None
-        self._allocatable_read: tuple[float, int, Checkpoints] | None = None
+        self._facts = FactsReader(settings, self._files.cgroups, problems)
+        self._describer = Describer(settings.policy_overrides, settings.drift_grace)
+        self.allocatable = AllocatableReader(kubelet, settings.poll_interval, problems, self._schedule.now)
         self._next_read: asyncio.Future[Read] = asyncio.get_running_loop().create_future()
         self.last_read = Read(KubeletUnavailableError("kubelet has not been read yet"))
         self.last_read_at = time.monotonic()
-        # By method, for callers of kubelet's own service who allow an older reply.
-        self.complete_replies: dict[str, Reply] = {}
+        self.last_complete_reply: Reply | None = None
 
     async def next_read(self) -> Read:
         """The next read to begin, whenever that is."""
@@ -69,6 +71,7 @@ class SyncLoop:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._file_events.run())
+            tasks.create_task(self.allocatable.run())
             while True:
                 # Wait for our turn first, so that the files are fresh and every caller until then is served.
                 await asyncio.sleep(self._kubelet.pacer.delay())
@@ -76,77 +79,65 @@ class SyncLoop:
                 waiting, self._next_read = self._next_read, asyncio.get_running_loop().create_future()
                 self.last_read, read_again_at = await self._read()
                 self.last_read_at = time.monotonic()
-                if self._settings.file_events:
-                    self._file_events.watch({*self._files.folders(self._roots[self._socket]), str(self._socket.parent)})
                 waiting.set_result(self.last_read)
+                if self._settings.file_events:
+                    folders = self._files.folders(self._roots[self._socket]) | self._facts.folders()
+                    self._file_events.watch({*folders, str(self._socket.parent)})
                 await self._schedule.wait(read_again_at)
 
     async def _read(self) -> tuple[Read, float]:
         """One read, and when the next is due."""
         began_at = time.monotonic()
+        was_complete = isinstance(self.last_read.outcome, Reply)
         outcome: Reply | KubeletError | None = None
-        interval = self._settings.poll_interval
         try:
             self._socket = self._kubelet.connect()
         except KubeletError as error:
-            outcome, interval = error, min(interval, _RECONNECT_SECONDS)
-        unsettled = bool(self.last_read.pending) or isinstance(self.last_read.outcome, KubeletError)
-        evidence = self._files.read(self._roots[self._socket], thorough=unsettled and outcome is None)
+            outcome = error
+        is_connected = outcome is None
+        thorough = is_connected and (bool(self.last_read.pending) or not was_complete)
+        evidence = self._files.read(self._roots[self._socket], thorough=thorough)
 
-        listing = allocatable = None
+        listing = None
         if outcome is None:
             try:
                 outcome = await self._kubelet.call(LIST)
-                pods = self._parser.parse(outcome.data)
-                allocatable = await self._read_allocatable(outcome.connection, evidence.checkpoints)
-                listing = Listing(pods, outcome.connection)
+                listing = Listing(self._parser.parse(outcome.data), outcome.connection)
             except KubeletError as error:
                 outcome = error
-                if isinstance(self.last_read.outcome, Reply):
-                    interval = min(interval, _RECONNECT_SECONDS)
-
         verdict = self._reconciler.step(time.monotonic(), evidence, listing)
-        read = self._publish(outcome, allocatable, verdict)
-        return read, min(began_at + interval, verdict.read_again_at or float("inf"))
+        if listing:
+            await self.allocatable.refresh(listing.connection, verdict.complete, evidence.checkpoints)
 
-    async def _read_allocatable(self, connection: int, checkpoints: Checkpoints) -> Reply | None:
-        """Ask on every other poll, and whenever there is reason to expect a change."""
-        now = time.monotonic()
-        if self._allocatable_read:
-            read_at, last_connection, last_checkpoints = self._allocatable_read
-            is_recent = now - read_at < 1.5 * self._settings.poll_interval
-            if is_recent and connection == last_connection and checkpoints is last_checkpoints:
-                return None
-        self._allocatable_read = (now, connection, checkpoints)
-        try:
-            reply = await self._kubelet.call(GET_ALLOCATABLE, over=connection)
-            self._allocatable = parse_allocatable(reply.data)
-        except KubeletError as error:
-            self._problems.report(KUBELET_ALLOCATABLE, describe(error))
-            return None
-        self._problems.clear(KUBELET_ALLOCATABLE)
-        return reply
+        due = [began_at + self._settings.poll_interval, verdict.read_again_at]
+        if listing is None and (was_complete or not is_connected):
+            due.append(began_at + _RECONNECT_SECONDS)
+        if listing or self._feed.ready:
+            due.append(self._publish(verdict, evidence.checkpoints, listing))
+        return self._conclude(outcome, verdict), min(filter(None, due))
 
-    def _publish(self, outcome: Reply | KubeletError, allocatable_reply: Reply | None, verdict: Verdict) -> Read:
-        known = self._feed.snapshot.allocatable
+    def _publish(self, verdict: Verdict, checkpoints: Checkpoints, listing: Listing | None) -> float | None:
+        """Returns when one of the waits that began here ends."""
+        facts = self._facts.read(
+            verdict.pods.values(),
+            self.allocatable.value,
+            checkpoints,
+            self._roots[self._socket],
+            self._file_events.take_changed(),
+        )
+        connection = listing.connection if listing and verdict.complete else None
+        description = self._describer.describe(time.monotonic(), verdict, facts, connection)
+        self._feed.publish(description.pods, description.node, stale=not verdict.complete)
+        return description.read_again_at
+
+    def _conclude(self, outcome: Reply | KubeletError, verdict: Verdict) -> Read:
         if isinstance(outcome, KubeletError):
-            self._problems.report(KUBELET, describe(outcome))
-            if self._feed.ready:
-                self._feed.publish(verdict.pods, stale=True, allocatable=known)
+            self._problems.report(KUBELET, outcome.describe())
             return Read(outcome)
         self._problems.clear(KUBELET)
         if not verdict.complete:
             self._problems.report(KUBELET_PODS, _INCOMPLETE, missing=True)
-            # A starting kubelet has nothing allocatable either, so what we knew is closer to the truth.
-            self._feed.publish(verdict.pods, stale=True, allocatable=known or self._allocatable)
             return Read(KubeletUnavailableError(_INCOMPLETE), verdict.pending)
         self._problems.clear(KUBELET_PODS)
-        self._feed.publish(verdict.pods, stale=False, allocatable=self._allocatable)
-        self.complete_replies[LIST] = outcome
-        if allocatable_reply:
-            self.complete_replies[GET_ALLOCATABLE] = allocatable_reply
+        self.last_complete_reply = outcome
         return Read(outcome, verdict.pending)
-
-
-def describe(error: KubeletError) -> str:
-    return str(error) if isinstance(error, KubeletUnavailableError) else f"{error.code.name}: {error}"

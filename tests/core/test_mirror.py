@@ -16,7 +16,8 @@ def event(action, version, name, cpus=(), uid="u"):
     [
         (event(Event.ADDED, 5, "b"), "versions must rise"),
         (event(Event.ADDED, 6, "a"), "added twice"),
-        (event(Event.ADDED, 6, "b", [1]), "two holders of 1"),
+        (event(Event.ADDED, 6, "b"), "one UID"),
+        (event(Event.ADDED, 6, "b", [1], uid="other"), "two holders of 1"),
         (event(Event.DELETED, 6, "b"), "never added"),
         (event(Event.DELETED, 6, "a", [2]), "changed unannounced"),
         (event(Event.MODIFIED, 6, "a", [1], uid="other"), "changed unannounced"),

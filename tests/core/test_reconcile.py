@@ -30,6 +30,9 @@ class Observer:
         self._now, self._pods = 0.0, {}
         self.connection, self.verdict = 0, None
 
+    def fail_once(self):
+        self._reconciler.step(self._now, self._files.read(self._node.kubelet_root, thorough=True), None)
+
     def after(self, seconds):
         """The events of the next so many seconds, as (action, UID)."""
         events = []
@@ -145,6 +148,7 @@ def test_a_finished_pod_stays_deleted_while_listed_and_a_namesake_is_still_seen(
 @pytest.mark.parametrize(("ran", "expected"), [("since boot", []), ("before boot", [("ADDED", "")])])
 def test_a_pod_found_without_a_cgroup_has_finished_only_if_it_ran_since_boot(node, ran, expected):
     job = pod("job")
+    node.cgroups.create(pod("some other pod", uid="other"))
     node.run(job)
     node.cgroups.remove(job)
     if ran == "before boot":
@@ -206,3 +210,89 @@ def test_cgroups_that_return_change_nothing(node):
     assert observer.after(30) == []
     shutil.copytree(node.root / "away", node.root / "sys")
     assert observer.after(30) == []
+
+
+def test_failed_reads_do_not_start_the_time_limit_over(node):
+    observer = observing(node)
+    node.list(pod("a"))
+    assert observer.after(4) == []
+    observer.fail_once()
+    assert observer.after(2) == [("ADDED", "")]
+
+
+@pytest.mark.parametrize("waited", [4, 10])
+def test_a_rejected_pod_does_not_take_the_uid_of_another_pods_namesake(node, waited):
+    observer = observing(node, pod("db"))
+    node.list(pod("rejected"))
+    events = observer.after(waited)
+    node.admit(pod("db"))
+    assert events + observer.after(10) == [("ADDED", "")]
+
+
+def test_a_rejected_pod_does_not_take_the_uid_of_a_pod_that_has_just_left(node):
+    observer, waiting = observing(node), pod("waiting")
+    node.admit(waiting)
+    observer.after(1)
+    node.unlist(waiting)
+    node.list(pod("rejected"))
+    assert observer.after(10) == [("ADDED", "")]
+
+
+@pytest.mark.parametrize("pods_folder", ["readable", "masked"])
+def test_a_namesake_that_only_its_cgroup_shows_is_not_hidden_as_finished(node, pods_folder):
+    old, new = pod("db"), pod("db")
+    observer = observing(node, old)
+    node.cgroups.create(new)
+    node.clean_up(old)
+    if pods_folder == "readable":
+        (node.kubelet_root / "pods" / new.uid).mkdir()
+    assert observer.after(10) == [("DELETED", old.uid), ("ADDED", "")]
+
+
+def test_a_leftover_cgroup_does_not_name_a_later_namesake(node):
+    old, new = pod("db"), pod("db")
+    node.run(old)
+    node.cgroups.stop_containers(old)
+    node.unlist(old)
+    observer = Observer(node)
+    assert observer.after(10) == []
+    node.list(new)
+    assert observer.after(2) == []
+    node.run(new)
+    assert observer.after(1) == [("ADDED", new.uid)]
+
+
+def test_pods_without_processes_that_are_listed_again_last_cause_no_event(node):
+    web, job, crashing = pod("web"), pod("job"), pod("crashing", gpus=[0])
+    observer = observing(node, web, job, crashing)
+    node.cgroups.remove(job)
+    node.cgroups.stop_containers(crashing)
+    assert observer.after(1) == [("DELETED", job.uid)]
+    observer.connection, node.kubelet.pods = 1, (web,)
+    assert (observer.after(2), observer.verdict.complete) == ([], True)
+    node.kubelet.pods = (web, job, crashing)
+    assert observer.after(60) == []
+
+
+def test_where_no_pod_has_a_cgroup_none_is_taken_for_finished(node):
+    a = pod("a")
+    node.list(a)
+    node.make_log_folder(a)
+    assert Observer(node).after(10) == [("ADDED", "")]
+
+
+def test_a_waiting_pod_gets_the_cpus_that_a_finished_one_is_still_listed_with(node):
+    job, b = pod("job", cpus=[2, 3]), pod("b", cpus=[2, 3])
+    node.make_log_folder(job)
+    node.admit(b)
+    node.list(job)
+    assert Observer(node).after(60) == [("ADDED", b.uid)]
+
+
+def test_a_static_pod_that_cannot_be_identified_does_not_keep_answers_stale(node):
+    static = static_pod("etcd")
+    node.list(static)
+    node.cgroups.create(static)
+    node.cgroups.start_containers(static)
+    observer = Observer(node)
+    assert (observer.after(30), observer.verdict.complete) == ([("ADDED", "")], True)

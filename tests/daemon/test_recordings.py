@@ -2,16 +2,11 @@
 
 import pytest
 
+from podresources_agent.kubelet.replies import parse_allocatable
 from tests.support.kubelet import wait_for_reads
 from tests.support.mirror import Event, name_of
-from tests.support.recording import NAMES, RecordedNode, frames
-
-
-@pytest.fixture
-def recorded(root):
-    node = RecordedNode(root)
-    yield node
-    node.kubelet.stop()
+from tests.support.recording import NAMES, frames
+from tests.support.waiting import wait_for
 
 
 @pytest.mark.parametrize("pace", ["every frame is read", "frames rush by"])
@@ -36,11 +31,16 @@ def test_list_and_watch_follow_the_api_server(name, pace, recorded, start):
         agent.settled_story(mirror)
         assert agent.uids() == mirror.uids() == expected, f"at {frame['t']}s"
 
+        allocatable = parse_allocatable(recorded.replies["allocatable"])
+        wait_for(lambda: len(agent.allocatable().devices) == len(allocatable.devices))  # noqa: B023
+        assert tuple(agent.allocatable().cpu_ids) == allocatable.cpu_ids
+
         changes = [event for event in mirror.changes() if event.action != Event.MODIFIED]
         unchanged = dict(expected.items() & (living or {}).items())
         assert not [event for event in changes[seen:] if unchanged.get(name_of(event.pod)) == event.uid]
         living, seen = expected, len(changes)
 
     # The mirror itself checks that nothing ever has two holders.
+    assert not any(container.HasField("drift") for event in mirror.events for container in event.pod.containers)
     assert all(event.uid for event in mirror.events if event.HasField("pod"))
     assert {event.reason for event in mirror.changes() if event.action == Event.DELETED} == {Event.POD_ENDED}

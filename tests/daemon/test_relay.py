@@ -108,3 +108,13 @@ def test_but_only_up_to_its_age(node, start):
     agent = start(relay_stale_age="100ms")
     node.kubelet.stop()
     assert wait_for(lambda: error_of(agent.relay, LIST)).code() is StatusCode.UNAVAILABLE
+
+
+def test_questions_whose_callers_hung_up_are_not_asked(node, agent):
+    rpc = agent.channel.unary_unary(GET)
+    calls = [rpc.future(v1.GetPodResourcesRequest(pod_name=str(number)).SerializeToString()) for number in range(500)]
+    agent.status()
+    for call in calls:
+        call.cancel()
+    agent.relay(GET, GET_A)
+    assert sum(method == GET for method, _ in node.kubelet.calls) < 400

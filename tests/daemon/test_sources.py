@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import pytest
 
-from podresources_agent.core.methods import LIST
-from podresources_agent.core.model import Claim, Memory
+from podresources_agent.core.methods import GET_ALLOCATABLE, LIST
+from podresources_agent.core.model import Allocatable, Claim, Memory
 from podresources_agent.simulator.cgroups import Layout
 from tests.support.kubelet import list_calls, wait_for_reads
 from tests.support.pods import container, pod, static_pod, uids
@@ -141,3 +141,28 @@ def test_secrets_in_a_checkpoint_and_escapes_in_a_name_never_reach_the_log(node,
     agent.list(consistent=True)
     assert "c2VjcmV0" not in agent.log()
     assert r"evil\x1b[2J\nforged" in agent.log()
+
+
+def test_what_a_starting_kubelet_said_is_allocatable_never_goes_out_as_fresh(node, start):
+    a = pod("a")
+    node.run(a)
+    node.unlist(a)
+    agent = start(poll_interval="1h", file_events=False)
+    assert agent.allocatable().stale
+    node.kubelet.allocatable = Allocatable(cpu_ids=(1, 2))
+    node.list(a)
+    agent.list(consistent=True)
+    assert (agent.allocatable().stale, agent.allocatable().cpu_ids) == (False, [1, 2])
+
+
+def test_a_hung_allocatable_call_delays_no_pod(node, start):
+    agent = start(kubelet_timeout="1h")
+    released = threading.Event()
+    node.kubelet.answers[GET_ALLOCATABLE] = lambda request: released.wait(2 * TIMEOUT) and b""
+    try:
+        pods = [pod("a"), pod("b")]
+        for count, each in enumerate(pods, 1):
+            node.run(each)
+            assert agent.uids(consistent=True) == uids(*pods[:count])
+    finally:
+        released.set()

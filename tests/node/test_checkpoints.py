@@ -72,7 +72,7 @@ def test_dra_formats(read, state):
 )
 def test_a_bad_file_is_named_and_erases_nothing(read, problems, content, reason):
     good = read("cpu_manager_state", CPU_V2)
-    assert read("cpu_manager_state", content) == good
+    assert read("cpu_manager_state", content).holdings == good.holdings
     assert "cpu_manager_state: " in cause(problems, "cpu_manager_state")
     assert reason in cause(problems, "cpu_manager_state")
     read("cpu_manager_state", CPU_V2)

@@ -80,6 +80,9 @@ class Agent:
     def allocatable(self):
         return self.stub.GetAllocatableResources(pb.GetAllocatableResourcesRequest(), timeout=TIMEOUT)
 
+    def topology(self):
+        return self.stub.GetTopology(pb.GetTopologyRequest(), timeout=TIMEOUT)
+
     def relay(self, method, request=b""):
         return self.channel.unary_unary(method)(request, timeout=TIMEOUT)
 

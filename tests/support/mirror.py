@@ -55,6 +55,8 @@ class Table:
             del self.pods[name]
         else:
             self.pods[name] = event.pod
+        uids = [pod.uid for pod in self.pods.values() if pod.uid]
+        assert len(uids) == len(set(uids)), "two pods have one UID"
         holders = Counter(item for pod in self.pods.values() for item in held_by(pod))
         assert max(holders.values(), default=1) == 1, f"two holders of {holders.most_common(1)[0][0]}"
 

@@ -1,0 +1,144 @@
+"""From the pods that are believed to all that is published: locality, alignment, drift and free capacity."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from podresources_agent.core.alignment import container_alignment, pod_alignment
+from podresources_agent.core.capacity import Accounts
+from podresources_agent.core.details import Drift, Enforced
+from podresources_agent.core.device_health import DeviceHealth
+from podresources_agent.core.drift import DriftJudge
+from podresources_agent.core.evidence import Checkpoints
+from podresources_agent.core.model import Allocatable, Container, Device, DeviceKey, Pod, PodName
+from podresources_agent.core.node_state import NodeState
+from podresources_agent.core.policies import Policies
+from podresources_agent.core.policies_in_force import policies_in_force
+from podresources_agent.core.reconcile import Verdict
+from podresources_agent.core.topology import Topology
+from podresources_agent.core.waits import Waits
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """What is read once it is clear which pods there are."""
+
+    topology: Topology
+    configured: Policies
+    checkpoints: Checkpoints
+    allocatable: Allocatable | None
+    # By device ID, for PCI devices whose plugin gives no NUMA node.
+    pci_nodes: Mapping[str, tuple[int, ...]]
+    # By pod UID and container name.
+    cgroups: Mapping[str, Mapping[str, Enforced]]
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    pods: Mapping[PodName, Pod]
+    node: NodeState
+    read_again_at: float | None
+
+
+class _Surroundings(NamedTuple):
+    """All that a pod's description depends on, apart from the pod and its cgroups."""
+
+    topology: Topology
+    scope: str | None
+    pci_nodes: Mapping[str, tuple[int, ...]]
+    unallocatable: frozenset[DeviceKey]
+
+
+_Judged = dict[str, tuple[Enforced, Drift | None]]
+
+
+class Describer:
+    def __init__(self, overrides: Policies, drift_grace: float) -> None:
+        self._overrides = overrides
+        self._drift_grace = drift_grace
+        self._waits = Waits()
+        self._health = DeviceHealth()
+        self._inputs: object = None
+        self._description = Description({}, NodeState(), None)
+        # With what each was made from, so that only the pods that changed cost any work.
+        self._described: dict[PodName, tuple[object, Pod]] = {}
+
+    def describe(self, now: float, verdict: Verdict, facts: Facts, connection: int | None) -> Description:
+        """`connection` is None while kubelet is down or incomplete."""
+        inputs = (verdict.pods, verdict.held, facts, connection)
+        due_at = self._description.read_again_at
+        if inputs == self._inputs and (due_at is None or now < due_at):
+            return self._description
+        self._inputs = inputs
+        self._waits.begin_read(now)
+
+        policies = policies_in_force(
+            self._overrides, facts.configured, facts.checkpoints, facts.allocatable, facts.topology
+        )
+        unallocatable = self._health.update(verdict.held.items, facts.allocatable, connection, self._waits)
+        around = _Surroundings(facts.topology, policies.topology_manager_scope, facts.pci_nodes, unallocatable)
+        node = _describe_node(verdict, facts, policies, around)
+
+        judge = DriftJudge(verdict.pods.values(), _pools(node, facts, verdict), self._waits, self._drift_grace)
+        previous, self._described = self._described, {}
+        for name, pod in verdict.pods.items():
+            cgroups = facts.cgroups.get(pod.uid, {})
+            judged = {c.name: judge.judge(pod, c, cgroups[c.name]) for c in pod.all_containers if c.name in cgroups}
+            made_from = (pod, judged, around)
+            is_current = name in previous and previous[name][0] == made_from
+            self._described[name] = previous[name] if is_current else (made_from, _describe_pod(*made_from))
+
+        pods = {name: pod for name, (_, pod) in self._described.items()}
+        self._description = Description(pods, node, self._waits.next_end)
+        return self._description
+
+
+def _describe_node(verdict: Verdict, facts: Facts, policies: Policies, around: _Surroundings) -> NodeState:
+    if facts.allocatable is None:
+        return NodeState(facts.topology, policies)
+    allocatable = replace(facts.allocatable, devices=tuple(_locate(d, around) for d in facts.allocatable.devices))
+    held_devices = (_locate(d, around) for pod in verdict.pods.values() for c in pod.all_containers for d in c.devices)
+    accounts = Accounts(allocatable, verdict.held, held_devices, facts.topology, policies, facts.checkpoints)
+    return NodeState(facts.topology, policies, allocatable, accounts.availability())
+
+
+def _pools(node: NodeState, facts: Facts, verdict: Verdict) -> list[tuple[int, ...]]:
+    """The pool as kubelet has it and as it will be. Failing both, as it is with and without the reserved CPUs."""
+    available = node.availability
+    pools = [facts.checkpoints.shared_cpu_ids, available.shared_cpu_ids if available else None]
+    if not any(pools) and facts.topology.online_cpu_ids:
+        unheld = tuple(cpu for cpu in facts.topology.online_cpu_ids if cpu not in verdict.held.items)
+        pools = [unheld, available.total.free_cpu_ids if available else None]
+    return [pool for pool in pools if pool]
+
+
+def _describe_pod(pod: Pod, judged: _Judged, around: _Surroundings) -> Pod:
+    def describe(container: Container) -> Container:
+        enforced, drift = judged.get(container.name, (None, None))
+        located = replace(container, devices=tuple(_locate(device, around) for device in container.devices))
+        return replace(
+            located,
+            cpu_numa_nodes=_nodes_of(container.cpu_ids, around.topology),
+            alignment=container_alignment(located, pod, around.topology),
+            enforced=enforced,
+            drift=drift,
+        )
+
+    described = replace(
+        pod,
+        containers=tuple(map(describe, pod.containers)),
+        unlisted_containers=tuple(map(describe, pod.unlisted_containers)),
+        cpu_numa_nodes=_nodes_of(pod.cpu_ids, around.topology),
+    )
+    return replace(described, alignment=pod_alignment(described, around.scope, around.topology))
+
+
+def _locate(device: Device, around: _Surroundings) -> Device:
+    if not device.numa_nodes and (nodes := around.pci_nodes.get(device.id)):
+        device = replace(device, numa_nodes=nodes, looked_up=True)
+    return replace(device, unallocatable=True) if device.key in around.unallocatable else device
+
+
+def _nodes_of(cpus: tuple[int, ...], topology: Topology) -> tuple[int, ...]:
+    nodes = topology.node_of_cpu
+    return tuple(sorted({nodes[cpu] for cpu in cpus})) if all(cpu in nodes for cpu in cpus) else ()

@@ -1,0 +1,46 @@
+"""What is said of a pod or a container besides its assignment. agent.proto describes each field."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class AlignmentVerdict(Enum):
+    ALIGNED = auto()
+    MISALIGNED = auto()
+    NOTHING_PINNED = auto()
+    UNKNOWN = auto()
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Placement:
+    container: str
+    resource_name: str
+    id: str
+    numa_nodes: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Alignment:
+    verdict: AlignmentVerdict
+    numa_nodes: tuple[int, ...] = ()
+    misaligned: tuple[Placement, ...] = ()
+    unknown: tuple[Placement, ...] = ()
+    whole_cores: bool | None = None
+    one_last_level_cache: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Enforced:
+    cpu_ids: tuple[int, ...] = ()
+    shared_pool: bool = False
+    memory_nodes: tuple[int, ...] = ()
+    cpu_limit_millis: int | None = None
+    memory_limit_bytes: int | None = None
+    unknown_fields: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Drift:
+    extra_cpu_ids: tuple[int, ...] = ()
+    missing_cpu_ids: tuple[int, ...] = ()
+    memory_nodes_differ: bool = False

@@ -1,0 +1,21 @@
+"""What is published about the node itself."""
+
+from dataclasses import dataclass, field, replace
+
+from podresources_agent.core.capacity import Availability
+from podresources_agent.core.model import Allocatable
+from podresources_agent.core.policies import Policies
+from podresources_agent.core.topology import Topology
+
+
+@dataclass(frozen=True, slots=True)
+class NodeState:
+    topology: Topology = field(default_factory=Topology)
+    policies: Policies = field(default_factory=Policies)
+    # Both are None until kubelet has said what is allocatable.
+    allocatable: Allocatable | None = None
+    availability: Availability | None = None
+
+    def differs_only_in_use(self, other: "NodeState") -> bool:
+        """Whether pods coming and going could account for the difference."""
+        return replace(self, availability=other.availability) == other

@@ -1,0 +1,76 @@
+"""What is known of the node itself, as messages of our API."""
+
+from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.core.policies import Options
+from podresources_agent.core.store import Snapshot
+from podresources_agent.core.topology import CpuGroup, NumaNode
+from podresources_agent.logs import Source
+from podresources_agent.server.messages import container_message, device_message, fields_of, memory_message
+
+
+def allocatable_message(snapshot: Snapshot, *, stale: bool) -> pb.GetAllocatableResourcesResponse | None:
+    allocatable, available = snapshot.node.allocatable, snapshot.node.availability
+    if allocatable is None or available is None:
+        return None
+    return pb.GetAllocatableResourcesResponse(
+        cpu_ids=allocatable.cpu_ids,
+        devices=map(device_message, allocatable.devices),
+        memory=map(memory_message, allocatable.memory),
+        resource_version=snapshot.version,
+        stale=stale,
+        free_cpu_ids=available.total.free_cpu_ids,
+        free_devices=map(device_message, available.free_devices),
+        shared_cpu_ids=available.shared_cpu_ids,
+        cpu_management=pb.Management.Value(available.cpu_management.name),
+        memory_management=pb.Management.Value(available.memory_management.name),
+        numa_nodes=(pb.Capacity(**fields_of(capacity)) for capacity in available.numa_nodes),
+        total=pb.Capacity(**fields_of(available.total)),
+        unlisted_holders=(
+            pb.UnlistedHolder(namespace=pod.namespace, name=pod.name, uid=pod.uid, container=container_message(held))
+            for _, pod in sorted(snapshot.pods.items())
+            for held in pod.unlisted_containers
+        ),
+        free_is_upper_bound=available.free_is_upper_bound,
+    )
+
+
+def topology_message(snapshot: Snapshot) -> pb.GetTopologyResponse:
+    topology, policies = snapshot.node.topology, snapshot.node.policies
+    return pb.GetTopologyResponse(
+        numa_nodes=map(_numa_node, topology.numa_nodes),
+        core_count=topology.core_count,
+        socket_count=topology.socket_count,
+        sockets=map(_group, topology.sockets),
+        cores=map(_group, topology.cores),
+        last_level_caches=map(_group, topology.last_level_caches),
+        online_cpu_ids=topology.online_cpu_ids,
+        offline_cpu_ids=topology.offline_cpu_ids,
+        isolated_cpu_ids=topology.isolated_cpu_ids,
+        reserved_cpu_ids=policies.reserved_cpu_ids,
+        topology_manager_policy=policies.topology_manager_policy or "",
+        topology_manager_scope=policies.topology_manager_scope or "",
+        topology_manager_options=_options(policies.topology_manager_options),
+        cpu_manager_policy=policies.cpu_manager_policy or "",
+        cpu_manager_options=_options(policies.cpu_manager_options),
+        memory_manager_policy=policies.memory_manager_policy or "",
+        resource_version=snapshot.version,
+        stale=snapshot.stale,
+    )
+
+
+def problem_message(source: Source, cause: str) -> pb.Problem:
+    return pb.Problem(source=source.name, cause=cause, consequence=source.consequence)
+
+
+def _numa_node(node: NumaNode) -> pb.NumaNode:
+    fields = fields_of(node)
+    fields["distances"] = dict(node.distances)
+    return pb.NumaNode(**fields)
+
+
+def _group(group: CpuGroup) -> pb.CpuGroup:
+    return pb.CpuGroup(id=group.id, cpu_ids=group.cpu_ids)
+
+
+def _options(options: Options | None) -> pb.PolicyOptions | None:
+    return None if options is None else pb.PolicyOptions(values=dict(options))
