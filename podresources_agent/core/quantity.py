@@ -1,0 +1,47 @@
+"""Kubernetes quantities, such as 500m, 1.5Gi or 2e3.
+
+As in Kubernetes, a fraction is rounded away from zero and a magnitude beyond int64 is capped.
+"""
+
+import math
+import re
+from fractions import Fraction
+
+_MAX_LENGTH = 64
+_MAX_EXPONENT = 100
+_MAX_INT64 = 2**63 - 1
+
+_POWERS_OF_TEN = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_POWERS_OF_TWO = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
+# E alone is exa; followed by digits, it begins an exponent.
+_QUANTITY = re.compile(
+    r"(?P<number>[+-]?(\d+\.?\d*|\.\d+))([eE](?P<exponent>[+-]?\d+)|(?P<suffix>[KMGTPE]i|[numkMGTPE]?))", re.ASCII
+)
+
+
+def parse_millis(text: str) -> int:
+    return _round(_parse(text) * 1000)
+
+
+def parse_bytes(text: str) -> int:
+    return _round(_parse(text))
+
+
+def _parse(text: str) -> Fraction:
+    if len(text) > _MAX_LENGTH:
+        raise ValueError(f"{text[:_MAX_LENGTH]!r}... is too long for a quantity")
+    match = _QUANTITY.fullmatch(text)
+    if not match:
+        raise ValueError(f"{text!r} is not a quantity such as 500m, 2 or 64Mi")
+    number, suffix = Fraction(match["number"]), match["suffix"]
+    if suffix in _POWERS_OF_TWO:
+        return number * (1 << _POWERS_OF_TWO[suffix])
+    exponent = int(match["exponent"]) if suffix is None else _POWERS_OF_TEN[suffix]
+    if abs(exponent) > _MAX_EXPONENT:
+        raise ValueError(f"{text!r} has an exponent outside -{_MAX_EXPONENT} to {_MAX_EXPONENT}")
+    return number * Fraction(10) ** exponent
+
+
+def _round(value: Fraction) -> int:
+    magnitude = min(math.ceil(abs(value)), _MAX_INT64)
+    return -magnitude if value < 0 else magnitude
