@@ -1,0 +1,30 @@
+"""QoS-class resources: those of which a container gets a named class rather than a quantity."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+RDT = "rdt"
+BLOCKIO = "blockio"
+
+# The runtimes' name for resctrl's root group, which holds every task that was put nowhere else.
+RDT_ROOT_CLASS = "system/default"
+
+
+class ClassRequest(NamedTuple):
+    resource: str
+    # An empty name asks for no class, which lets a container opt out of its pod's.
+    name: str
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class RdtClass:
+    name: str
+    # One line for each resource, such as "L3:0=7ff;1=7ff". The keys are cache IDs, not NUMA nodes.
+    schemata: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Rdt:
+    classes: tuple[RdtClass, ...] = ()
+    # The hardware's limit, which counts the root class.
+    max_classes: int | None = None
