@@ -1,0 +1,75 @@
+"""Why a request failed, in words that stay the same from one attempt to the next."""
+
+import json
+import ssl
+from collections.abc import Iterator
+from http import HTTPStatus
+
+_VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
+
+
+class ApiError(Exception):
+    """Its text quotes neither credentials nor what the server sent."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        # None if the server gave no HTTP status to blame.
+        self.status = status
+
+
+class BadReplyError(ApiError):
+    """The request was accepted, but what followed is of no use."""
+
+
+def decode(data: bytes | bytearray) -> dict[str, object]:
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError):
+        document = None
+    if not isinstance(document, dict):
+        raise BadReplyError("the server's reply is not a JSON object")
+    return document
+
+
+def status_error(status: int, method: str, path: str, *, watch: bool) -> ApiError:
+    action = _action(method, path, watch)
+    if status == HTTPStatus.UNAUTHORIZED:
+        return ApiError("the server does not accept our credentials (401 Unauthorized)", status)
+    if status == HTTPStatus.FORBIDDEN:
+        return ApiError(f"the permission to {action} is missing (403 Forbidden)", status)
+    phrase = next((f" {known.phrase}" for known in HTTPStatus if known == status), "")
+    return ApiError(f"the request to {action} failed ({status}{phrase})", status)
+
+
+def transport_error(error: BaseException, server: str) -> ApiError:
+    """urllib3's own texts have object addresses and URLs in them, so go by the root cause."""
+    for cause in _causes(error):
+        if isinstance(cause, TimeoutError):
+            return ApiError(f"no answer from {server} in time")
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return ApiError(f"the certificate of {server} is not trusted: {cause.verify_message}")
+        if isinstance(cause, ssl.SSLError):
+            reason = getattr(cause, "reason", None) or "unusable certificate or key"
+            return ApiError(f"TLS with {server} failed: {reason.lower().replace('_', ' ')}")
+        if isinstance(cause, OSError) and cause.strerror:
+            return ApiError(f"cannot reach {server}: {cause.strerror.lower()}")
+    return ApiError(f"the connection to {server} was lost")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _action(method: str, path: str, watch: bool) -> str:
+    """The verb and the resource as RBAC spells them. We ask only for paths without a namespace."""
+    match path.strip("/").split("/"):
+        case ["api", _, resource, *name]:
+            pass
+        case ["apis", group, _, resource, *name]:
+            resource = f"{resource}.{group}"
+        case _:
+            return f"{method.lower()} {path}"
+    verb = "watch" if watch else "list" if method == "GET" and not name else _VERBS[method]
+    return f"{verb} {resource}"
