@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 
 from podresources_agent import __version__
 from podresources_agent.apiserver.credentials import load_client
-from podresources_agent.apiserver.errors import ApiError, BadReplyError, decode, status_error, transport_error
+from podresources_agent.apiserver.errors import ApiError, BadReplyError, status_error, transport_error
 from podresources_agent.logs import log
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Connection:
         with closing(self._exchange(method, path, query or {}, body, timeout)) as chunks:
             for chunk in chunks:
                 _append(data, chunk)
-        return decode(data)
+        return _decode(data)
 
     def watch(self, path: str, query: Query, timeout: float) -> Generator[dict[str, object], None, None]:
         """The events as they come, until the server ends the watch."""
@@ -55,9 +55,9 @@ class Connection:
                 _append(data, chunk)
                 if b"\n" in chunk:
                     *lines, data = data.split(b"\n")
-                    yield from (decode(line) for line in lines if line)
+                    yield from (_decode(line) for line in lines if line)
         if data:
-            yield decode(data)
+            yield _decode(data)
 
     def close(self) -> None:
         """The next request loads the credentials again."""
@@ -129,3 +129,21 @@ def _append(data: bytearray, chunk: bytes) -> None:
     data += chunk
     if len(data) > MAX_DOCUMENT_BYTES:
         raise BadReplyError(f"the server's reply is larger than {MAX_DOCUMENT_BYTES >> 20} MiB")
+
+
+def _decode(data: bytes | bytearray) -> dict[str, object]:
+    try:
+        document = json.loads(data, object_hook=_without_bulk)
+    except (ValueError, RecursionError):
+        document = None
+    if not isinstance(document, dict):
+        raise BadReplyError("the server's reply is not a JSON object")
+    return document
+
+
+def _without_bulk(fields: dict[str, object]) -> dict[str, object]:
+    """These are most of a pod, and the memory that a parsed list takes is seldom given back."""
+    for key in ("env", "managedFields"):
+        if isinstance(fields.get(key), list):  # As opposed to a label of that name.
+            del fields[key]
+    return fields

@@ -1,6 +1,5 @@
 """Why a request failed, in words that stay the same from one attempt to the next."""
 
-import json
 import ssl
 from collections.abc import Iterator
 from http import HTTPStatus
@@ -19,16 +18,6 @@ class ApiError(Exception):
 
 class BadReplyError(ApiError):
     """The request was accepted, but what followed is of no use."""
-
-
-def decode(data: bytes | bytearray) -> dict[str, object]:
-    try:
-        document = json.loads(data)
-    except (ValueError, RecursionError):
-        document = None
-    if not isinstance(document, dict):
-        raise BadReplyError("the server's reply is not a JSON object")
-    return document
 
 
 def status_error(status: int, method: str, path: str, *, watch: bool) -> ApiError:

@@ -10,7 +10,7 @@ from kubernetes.config import incluster_config
 from podresources_agent.apiserver import connection as connection_module
 from podresources_agent.apiserver.connection import Connection
 from podresources_agent.apiserver.errors import ApiError
-from tests.support.apiserver import FakeApiServer
+from tests.support.apiserver import FakeApiServer, container_json, pod_json
 
 PODS = "/api/v1/pods"
 TOPOLOGIES = "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies"
@@ -126,6 +126,13 @@ def test_skipping_verification_warns_once(tls_server, caplog, recwarn):
         connection.close()
     assert len(caplog.records) == 1
     assert not [warning for warning in recwarn if "Unverified" in str(warning.message)]
+
+
+def test_environment_is_dropped_but_not_a_label_named_env(server):
+    server.put(pod_json("web", labels={"env": "prod"}, containers=[container_json(env=[{"value": "SECRET"}])]))
+    (pod,) = Connection(server.kubeconfig).request("GET", PODS)["items"]
+    assert pod["metadata"]["labels"] == {"env": "prod"}
+    assert "SECRET" not in repr(pod)
 
 
 def test_reply_size_is_bounded(server, monkeypatch):
