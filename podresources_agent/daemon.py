@@ -28,7 +28,7 @@ async def serve(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
 
     problems = Problems()
-    feed = Feed(settings.history_size)
+    feed = Feed(settings.history_size, settings.holder_history_size)
     kubelet = KubeletClient(list(settings.kubelet_roots), settings.kubelet_timeout)
     loop = SyncLoop(settings, kubelet, feed, problems)
     watches = Watches(feed, settings.bookmark_interval)

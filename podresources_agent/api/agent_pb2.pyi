@@ -13,6 +13,7 @@ import google.protobuf.descriptor
 import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import google.protobuf.timestamp_pb2
 import sys
 import typing
 
@@ -39,6 +40,23 @@ MANAGEMENT_UNKNOWN: Management.ValueType  # 0
 MANAGED: Management.ValueType  # 1
 NOT_MANAGED: Management.ValueType  # 2
 global___Management = Management
+
+class _ResizePolicy:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _ResizePolicyEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_ResizePolicy.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    RESIZE_POLICY_UNKNOWN: _ResizePolicy.ValueType  # 0
+    NOT_REQUIRED: _ResizePolicy.ValueType  # 1
+    RESTART_CONTAINER: _ResizePolicy.ValueType  # 2
+
+class ResizePolicy(_ResizePolicy, metaclass=_ResizePolicyEnumTypeWrapper): ...
+
+RESIZE_POLICY_UNKNOWN: ResizePolicy.ValueType  # 0
+NOT_REQUIRED: ResizePolicy.ValueType  # 1
+RESTART_CONTAINER: ResizePolicy.ValueType  # 2
+global___ResizePolicy = ResizePolicy
 
 class _NumaSource:
     ValueType = typing.NewType("ValueType", builtins.int)
@@ -100,10 +118,15 @@ class ListResponse(google.protobuf.message.Message):
     PODS_FIELD_NUMBER: builtins.int
     RESOURCE_VERSION_FIELD_NUMBER: builtins.int
     STALE_FIELD_NUMBER: builtins.int
+    METADATA_PROBLEM_FIELD_NUMBER: builtins.int
     resource_version: builtins.int
     """Watch from here to miss and repeat nothing."""
     stale: builtins.bool
     """This is the last known state. A pod's absence from it does not mean that the pod has ended."""
+    metadata_problem: builtins.str
+    """The API server is out of reach, so the fields that come from it are the last known. It says why.
+    Empty while they are fresh, and when that source is turned off.
+    """
     @property
     def pods(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Pod]:
         """By namespace, then name."""
@@ -114,8 +137,9 @@ class ListResponse(google.protobuf.message.Message):
         pods: collections.abc.Iterable[global___Pod] | None = ...,
         resource_version: builtins.int = ...,
         stale: builtins.bool = ...,
+        metadata_problem: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["pods", b"pods", "resource_version", b"resource_version", "stale", b"stale"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["metadata_problem", b"metadata_problem", "pods", b"pods", "resource_version", b"resource_version", "stale", b"stale"]) -> None: ...
 
 global___ListResponse = ListResponse
 
@@ -153,9 +177,12 @@ class GetResponse(google.protobuf.message.Message):
     POD_FIELD_NUMBER: builtins.int
     RESOURCE_VERSION_FIELD_NUMBER: builtins.int
     STALE_FIELD_NUMBER: builtins.int
+    METADATA_PROBLEM_FIELD_NUMBER: builtins.int
     resource_version: builtins.int
     """The version of the snapshot that the pod was taken from."""
     stale: builtins.bool
+    metadata_problem: builtins.str
+    """As in ListResponse."""
     @property
     def pod(self) -> global___Pod: ...
     def __init__(
@@ -164,9 +191,10 @@ class GetResponse(google.protobuf.message.Message):
         pod: global___Pod | None = ...,
         resource_version: builtins.int = ...,
         stale: builtins.bool = ...,
+        metadata_problem: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["pod", b"pod"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["pod", b"pod", "resource_version", b"resource_version", "stale", b"stale"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["metadata_problem", b"metadata_problem", "pod", b"pod", "resource_version", b"resource_version", "stale", b"stale"]) -> None: ...
 
 global___GetResponse = GetResponse
 
@@ -280,6 +308,7 @@ class WatchEvent(google.protobuf.message.Message):
     STALE_FIELD_NUMBER: builtins.int
     INITIAL_EVENTS_END_FIELD_NUMBER: builtins.int
     ALLOCATABLE_CHANGED_FIELD_NUMBER: builtins.int
+    METADATA_PROBLEM_FIELD_NUMBER: builtins.int
     action: global___WatchEvent.Action.ValueType
     uid: builtins.str
     """The same as `pod.uid`."""
@@ -294,6 +323,8 @@ class WatchEvent(google.protobuf.message.Message):
     """On a BOOKMARK: what GetAllocatableResources or GetTopology says changed at this version, other than
     by an ADDED or DELETED.
     """
+    metadata_problem: builtins.str
+    """As in ListResponse, as of this version. A change of it is sent as a BOOKMARK."""
     @property
     def pod(self) -> global___Pod:
         """The whole pod, never a delta. Absent on BOOKMARK."""
@@ -309,9 +340,10 @@ class WatchEvent(google.protobuf.message.Message):
         stale: builtins.bool = ...,
         initial_events_end: builtins.bool = ...,
         allocatable_changed: builtins.bool = ...,
+        metadata_problem: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["pod", b"pod"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "allocatable_changed", b"allocatable_changed", "initial_events_end", b"initial_events_end", "pod", b"pod", "reason", b"reason", "resource_version", b"resource_version", "stale", b"stale", "uid", b"uid"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "allocatable_changed", b"allocatable_changed", "initial_events_end", b"initial_events_end", "metadata_problem", b"metadata_problem", "pod", b"pod", "reason", b"reason", "resource_version", b"resource_version", "stale", b"stale", "uid", b"uid"]) -> None: ...
 
 global___WatchEvent = WatchEvent
 
@@ -343,6 +375,7 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
     TOTAL_FIELD_NUMBER: builtins.int
     UNLISTED_HOLDERS_FIELD_NUMBER: builtins.int
     FREE_IS_UPPER_BOUND_FIELD_NUMBER: builtins.int
+    CLASS_RESOURCES_FIELD_NUMBER: builtins.int
     resource_version: builtins.int
     stale: builtins.bool
     """Kubelet is down or incomplete, or its last answer to this question was an error."""
@@ -390,6 +423,10 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
     def unlisted_holders(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___UnlistedHolder]:
         """Who holds what kubelet does not list."""
 
+    @property
+    def class_resources(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ClassResource]:
+        """The node's classes. A resource is left out when its classes are unknown."""
+
     def __init__(
         self,
         *,
@@ -407,11 +444,65 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
         total: global___Capacity | None = ...,
         unlisted_holders: collections.abc.Iterable[global___UnlistedHolder] | None = ...,
         free_is_upper_bound: builtins.bool = ...,
+        class_resources: collections.abc.Iterable[global___ClassResource] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["total", b"total"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cpu_ids", b"cpu_ids", "cpu_management", b"cpu_management", "devices", b"devices", "free_cpu_ids", b"free_cpu_ids", "free_devices", b"free_devices", "free_is_upper_bound", b"free_is_upper_bound", "memory", b"memory", "memory_management", b"memory_management", "numa_nodes", b"numa_nodes", "resource_version", b"resource_version", "shared_cpu_ids", b"shared_cpu_ids", "stale", b"stale", "total", b"total", "unlisted_holders", b"unlisted_holders"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["class_resources", b"class_resources", "cpu_ids", b"cpu_ids", "cpu_management", b"cpu_management", "devices", b"devices", "free_cpu_ids", b"free_cpu_ids", "free_devices", b"free_devices", "free_is_upper_bound", b"free_is_upper_bound", "memory", b"memory", "memory_management", b"memory_management", "numa_nodes", b"numa_nodes", "resource_version", b"resource_version", "shared_cpu_ids", b"shared_cpu_ids", "stale", b"stale", "total", b"total", "unlisted_holders", b"unlisted_holders"]) -> None: ...
 
 global___GetAllocatableResourcesResponse = GetAllocatableResourcesResponse
+
+@typing.final
+class ClassResource(google.protobuf.message.Message):
+    """A resource of which a container gets a named class rather than a quantity."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RESOURCE_NAME_FIELD_NUMBER: builtins.int
+    CLASSES_FIELD_NUMBER: builtins.int
+    MAX_CLASSES_FIELD_NUMBER: builtins.int
+    resource_name: builtins.str
+    """"rdt" or "blockio"."""
+    max_classes: builtins.int
+    """The hardware's limit on classes, the default one included."""
+    @property
+    def classes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___NodeClass]: ...
+    def __init__(
+        self,
+        *,
+        resource_name: builtins.str = ...,
+        classes: collections.abc.Iterable[global___NodeClass] | None = ...,
+        max_classes: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_max_classes", b"_max_classes", "max_classes", b"max_classes"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_max_classes", b"_max_classes", "classes", b"classes", "max_classes", b"max_classes", "resource_name", b"resource_name"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_max_classes", b"_max_classes"]) -> typing.Literal["max_classes"] | None: ...
+
+global___ClassResource = ClassResource
+
+@typing.final
+class NodeClass(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    SCHEMATA_FIELD_NUMBER: builtins.int
+    CONTAINER_COUNT_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    container_count: builtins.int
+    """The containers that are in this class or, where that is unknown, that ask for it."""
+    @property
+    def schemata(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """For RDT, lines such as "L3:0=7ff;1=7ff". The keys are cache IDs, not NUMA nodes."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        schemata: collections.abc.Iterable[builtins.str] | None = ...,
+        container_count: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["container_count", b"container_count", "name", b"name", "schemata", b"schemata"]) -> None: ...
+
+global___NodeClass = NodeClass
 
 @typing.final
 class Capacity(google.protobuf.message.Message):
@@ -765,6 +856,144 @@ class CpuGroup(google.protobuf.message.Message):
 global___CpuGroup = CpuGroup
 
 @typing.final
+class GetHoldersRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    THING_FIELD_NUMBER: builtins.int
+    AT_FIELD_NUMBER: builtins.int
+    thing: builtins.str
+    """A device: its ID; the base ID of a shared or partitioned one, such as "GPU-a" for "GPU-a::0" or
+    "nvidia0" for "nvidia0/gi1"; a PCI address in any spelling; a DRA device as "name", "pool/name" or
+    "driver/pool/name"; a claim's name; or a CDI name. Or CPUs: "cpu:2-3", "cpu2" or "2".
+    """
+    @property
+    def at(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """Unset means now."""
+
+    def __init__(
+        self,
+        *,
+        thing: builtins.str = ...,
+        at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["at", b"at"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "thing", b"thing"]) -> None: ...
+
+global___GetHoldersRequest = GetHoldersRequest
+
+@typing.final
+class GetHoldersResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _Answer:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _AnswerEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[GetHoldersResponse._Answer.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        ANSWER_UNSPECIFIED: GetHoldersResponse._Answer.ValueType  # 0
+        HELD: GetHoldersResponse._Answer.ValueType  # 1
+        NOBODY: GetHoldersResponse._Answer.ValueType  # 2
+        NOT_OBSERVING: GetHoldersResponse._Answer.ValueType  # 3
+        """The agent had not started, or kubelet was down or incomplete."""
+        OLDER_THAN_HISTORY: GetHoldersResponse._Answer.ValueType  # 4
+        """The agent was watching, but has since dropped holdings of that time."""
+
+    class Answer(_Answer, metaclass=_AnswerEnumTypeWrapper): ...
+    ANSWER_UNSPECIFIED: GetHoldersResponse.Answer.ValueType  # 0
+    HELD: GetHoldersResponse.Answer.ValueType  # 1
+    NOBODY: GetHoldersResponse.Answer.ValueType  # 2
+    NOT_OBSERVING: GetHoldersResponse.Answer.ValueType  # 3
+    """The agent had not started, or kubelet was down or incomplete."""
+    OLDER_THAN_HISTORY: GetHoldersResponse.Answer.ValueType  # 4
+    """The agent was watching, but has since dropped holdings of that time."""
+
+    ANSWER_FIELD_NUMBER: builtins.int
+    HOLDINGS_FIELD_NUMBER: builtins.int
+    THING_IS_KNOWN_FIELD_NUMBER: builtins.int
+    CAVEAT_FIELD_NUMBER: builtins.int
+    HISTORY_SINCE_FIELD_NUMBER: builtins.int
+    STALE_FIELD_NUMBER: builtins.int
+    answer: global___GetHoldersResponse.Answer.ValueType
+    thing_is_known: builtins.bool
+    """The node has such a thing, or had. If not, NOBODY may well mean a misspelling."""
+    caveat: builtins.str
+    """What limits this answer, in words. Usually empty."""
+    stale: builtins.bool
+    @property
+    def holdings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Holding]:
+        """Oldest first. While `stale`, asking about now gives the last known holders."""
+
+    @property
+    def history_since(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """From when on the history is whole, apart from times when answers were stale."""
+
+    def __init__(
+        self,
+        *,
+        answer: global___GetHoldersResponse.Answer.ValueType = ...,
+        holdings: collections.abc.Iterable[global___Holding] | None = ...,
+        thing_is_known: builtins.bool = ...,
+        caveat: builtins.str = ...,
+        history_since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        stale: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["history_since", b"history_since"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["answer", b"answer", "caveat", b"caveat", "history_since", b"history_since", "holdings", b"holdings", "stale", b"stale", "thing_is_known", b"thing_is_known"]) -> None: ...
+
+global___GetHoldersResponse = GetHoldersResponse
+
+@typing.final
+class Holding(google.protobuf.message.Message):
+    """Times are when the agent published the change, by the node's clock."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAMESPACE_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    UID_FIELD_NUMBER: builtins.int
+    CONTAINER_FIELD_NUMBER: builtins.int
+    RESOURCE_NAME_FIELD_NUMBER: builtins.int
+    ID_FIELD_NUMBER: builtins.int
+    SINCE_FIELD_NUMBER: builtins.int
+    SINCE_EARLIER_FIELD_NUMBER: builtins.int
+    UNTIL_FIELD_NUMBER: builtins.int
+    namespace: builtins.str
+    name: builtins.str
+    uid: builtins.str
+    container: builtins.str
+    """Empty for pod-level CPUs."""
+    resource_name: builtins.str
+    """"cpu", a device's resource, or a DRA driver."""
+    id: builtins.str
+    """The container's CPUs such as "2-3", the device's raw ID, or a DRA device as "pool/name"."""
+    since_earlier: builtins.bool
+    """It was held already when the agent began or resumed observing, at `since`."""
+    @property
+    def since(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @property
+    def until(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """Unset while it lasts."""
+
+    def __init__(
+        self,
+        *,
+        namespace: builtins.str = ...,
+        name: builtins.str = ...,
+        uid: builtins.str = ...,
+        container: builtins.str = ...,
+        resource_name: builtins.str = ...,
+        id: builtins.str = ...,
+        since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        since_earlier: builtins.bool = ...,
+        until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["since", b"since", "until", b"until"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["container", b"container", "id", b"id", "name", b"name", "namespace", b"namespace", "resource_name", b"resource_name", "since", b"since", "since_earlier", b"since_earlier", "uid", b"uid", "until", b"until"]) -> None: ...
+
+global___Holding = Holding
+
+@typing.final
 class GetStatusRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -838,6 +1067,22 @@ class Pod(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     UID_FIELD_NUMBER: builtins.int
     NAME_FIELD_NUMBER: builtins.int
     NAMESPACE_FIELD_NUMBER: builtins.int
@@ -849,6 +1094,13 @@ class Pod(google.protobuf.message.Message):
     UNLISTED_CONTAINERS_FIELD_NUMBER: builtins.int
     CPU_NUMA_NODES_FIELD_NUMBER: builtins.int
     ALIGNMENT_FIELD_NUMBER: builtins.int
+    QOS_CLASS_FIELD_NUMBER: builtins.int
+    ALLOCATED_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    OWNER_FIELD_NUMBER: builtins.int
+    DESIRED_FIELD_NUMBER: builtins.int
+    RESIZE_FIELD_NUMBER: builtins.int
+    CLASSES_FIELD_NUMBER: builtins.int
     uid: builtins.str
     """Empty when the node's files do not prove it. For a static pod it is the UID used on the node, which
     the mirror pod has in its annotation kubernetes.io/config.hash.
@@ -857,6 +1109,8 @@ class Pod(google.protobuf.message.Message):
     namespace: builtins.str
     resource_version: builtins.int
     """The version of this pod's latest change."""
+    qos_class: builtins.str
+    """"Guaranteed", "Burstable" or "BestEffort". Empty when unknown."""
     @property
     def containers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Container]:
         """Sidecars, then app containers."""
@@ -893,6 +1147,33 @@ class Pod(google.protobuf.message.Message):
         `unlisted_containers` play no part.
         """
 
+    @property
+    def allocated(self) -> global___Resources:
+        """Pod-level requests and limits that kubelet has accepted, if it has any."""
+
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """The fields below come from the API server, and are absent without it. See `metadata_problem`.
+
+        Those that the agent's allow-list lets through.
+        """
+
+    @property
+    def owner(self) -> global___Owner:
+        """The pod's controller."""
+
+    @property
+    def desired(self) -> global___Resources:
+        """Pod-level requests and limits in the spec, if it has any."""
+
+    @property
+    def resize(self) -> global___Resize:
+        """Present whenever the API server has told us about this pod."""
+
+    @property
+    def classes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ResourceClass]:
+        """The classes that the pod asks for on behalf of all its containers."""
+
     def __init__(
         self,
         *,
@@ -907,11 +1188,165 @@ class Pod(google.protobuf.message.Message):
         unlisted_containers: collections.abc.Iterable[global___Container] | None = ...,
         cpu_numa_nodes: collections.abc.Iterable[builtins.int] | None = ...,
         alignment: global___Alignment | None = ...,
+        qos_class: builtins.str = ...,
+        allocated: global___Resources | None = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        owner: global___Owner | None = ...,
+        desired: global___Resources | None = ...,
+        resize: global___Resize | None = ...,
+        classes: collections.abc.Iterable[global___ResourceClass] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["alignment", b"alignment", "conflict", b"conflict"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["alignment", b"alignment", "conflict", b"conflict", "containers", b"containers", "cpu_ids", b"cpu_ids", "cpu_numa_nodes", b"cpu_numa_nodes", "memory", b"memory", "name", b"name", "namespace", b"namespace", "resource_version", b"resource_version", "uid", b"uid", "unlisted_containers", b"unlisted_containers"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["alignment", b"alignment", "allocated", b"allocated", "conflict", b"conflict", "desired", b"desired", "owner", b"owner", "resize", b"resize"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["alignment", b"alignment", "allocated", b"allocated", "classes", b"classes", "conflict", b"conflict", "containers", b"containers", "cpu_ids", b"cpu_ids", "cpu_numa_nodes", b"cpu_numa_nodes", "desired", b"desired", "labels", b"labels", "memory", b"memory", "name", b"name", "namespace", b"namespace", "owner", b"owner", "qos_class", b"qos_class", "resize", b"resize", "resource_version", b"resource_version", "uid", b"uid", "unlisted_containers", b"unlisted_containers"]) -> None: ...
 
 global___Pod = Pod
+
+@typing.final
+class Owner(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    API_VERSION_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    UID_FIELD_NUMBER: builtins.int
+    api_version: builtins.str
+    kind: builtins.str
+    name: builtins.str
+    uid: builtins.str
+    def __init__(
+        self,
+        *,
+        api_version: builtins.str = ...,
+        kind: builtins.str = ...,
+        name: builtins.str = ...,
+        uid: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["api_version", b"api_version", "kind", b"kind", "name", b"name", "uid", b"uid"]) -> None: ...
+
+global___Owner = Owner
+
+@typing.final
+class Resources(google.protobuf.message.Message):
+    """A request or limit is unset when there is none."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CPU_REQUEST_MILLIS_FIELD_NUMBER: builtins.int
+    CPU_LIMIT_MILLIS_FIELD_NUMBER: builtins.int
+    MEMORY_REQUEST_BYTES_FIELD_NUMBER: builtins.int
+    MEMORY_LIMIT_BYTES_FIELD_NUMBER: builtins.int
+    LIMITS_UNKNOWN_FIELD_NUMBER: builtins.int
+    cpu_request_millis: builtins.int
+    cpu_limit_millis: builtins.int
+    memory_request_bytes: builtins.int
+    memory_limit_bytes: builtins.int
+    limits_unknown: builtins.bool
+    """The source has requests only, as the checkpoint does before kubelet 1.32."""
+    def __init__(
+        self,
+        *,
+        cpu_request_millis: builtins.int | None = ...,
+        cpu_limit_millis: builtins.int | None = ...,
+        memory_request_bytes: builtins.int | None = ...,
+        memory_limit_bytes: builtins.int | None = ...,
+        limits_unknown: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_cpu_limit_millis", b"_cpu_limit_millis", "_cpu_request_millis", b"_cpu_request_millis", "_memory_limit_bytes", b"_memory_limit_bytes", "_memory_request_bytes", b"_memory_request_bytes", "cpu_limit_millis", b"cpu_limit_millis", "cpu_request_millis", b"cpu_request_millis", "memory_limit_bytes", b"memory_limit_bytes", "memory_request_bytes", b"memory_request_bytes"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_cpu_limit_millis", b"_cpu_limit_millis", "_cpu_request_millis", b"_cpu_request_millis", "_memory_limit_bytes", b"_memory_limit_bytes", "_memory_request_bytes", b"_memory_request_bytes", "cpu_limit_millis", b"cpu_limit_millis", "cpu_request_millis", b"cpu_request_millis", "limits_unknown", b"limits_unknown", "memory_limit_bytes", b"memory_limit_bytes", "memory_request_bytes", b"memory_request_bytes"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_cpu_limit_millis", b"_cpu_limit_millis"]) -> typing.Literal["cpu_limit_millis"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_cpu_request_millis", b"_cpu_request_millis"]) -> typing.Literal["cpu_request_millis"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_memory_limit_bytes", b"_memory_limit_bytes"]) -> typing.Literal["memory_limit_bytes"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_memory_request_bytes", b"_memory_request_bytes"]) -> typing.Literal["memory_request_bytes"] | None: ...
+
+global___Resources = Resources
+
+@typing.final
+class Resize(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _State:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _StateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[Resize._State.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        STATE_UNSPECIFIED: Resize._State.ValueType  # 0
+        NONE: Resize._State.ValueType  # 1
+        DEFERRED: Resize._State.ValueType  # 2
+        """It does not fit now, and kubelet will try again."""
+        INFEASIBLE: Resize._State.ValueType  # 3
+        """It will never fit on this node."""
+        IN_PROGRESS: Resize._State.ValueType  # 4
+        FAILED: Resize._State.ValueType  # 5
+        """Kubelet accepted it, but the runtime could not apply it."""
+
+    class State(_State, metaclass=_StateEnumTypeWrapper): ...
+    STATE_UNSPECIFIED: Resize.State.ValueType  # 0
+    NONE: Resize.State.ValueType  # 1
+    DEFERRED: Resize.State.ValueType  # 2
+    """It does not fit now, and kubelet will try again."""
+    INFEASIBLE: Resize.State.ValueType  # 3
+    """It will never fit on this node."""
+    IN_PROGRESS: Resize.State.ValueType  # 4
+    FAILED: Resize.State.ValueType  # 5
+    """Kubelet accepted it, but the runtime could not apply it."""
+
+    STATE_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    state: global___Resize.State.ValueType
+    """When one resize waits while an earlier one is applied, this is the state of the later."""
+    message: builtins.str
+    """Kubelet's own words."""
+    def __init__(
+        self,
+        *,
+        state: global___Resize.State.ValueType = ...,
+        message: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["message", b"message", "state", b"state"]) -> None: ...
+
+global___Resize = Resize
+
+@typing.final
+class ResourceClass(google.protobuf.message.Message):
+    """A class of a ClassResource. What was asked for is no proof of what is in force."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RESOURCE_NAME_FIELD_NUMBER: builtins.int
+    REQUESTED_FIELD_NUMBER: builtins.int
+    FROM_POD_FIELD_NUMBER: builtins.int
+    MISSING_FIELD_NUMBER: builtins.int
+    IN_FORCE_FIELD_NUMBER: builtins.int
+    resource_name: builtins.str
+    requested: builtins.str
+    """By annotation: the container's, else the pod's. Set but empty, it asks for no class."""
+    from_pod: builtins.bool
+    """The request is the pod's."""
+    missing: builtins.bool
+    """The node has no class of the requested name."""
+    in_force: builtins.str
+    """For RDT, the resctrl group that holds the container's tasks. Empty when unknown, as it always is for
+    block I/O: such a class leaves only weights and throttles, which are in `enforced`.
+    """
+    def __init__(
+        self,
+        *,
+        resource_name: builtins.str = ...,
+        requested: builtins.str | None = ...,
+        from_pod: builtins.bool = ...,
+        missing: builtins.bool = ...,
+        in_force: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_requested", b"_requested", "requested", b"requested"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_requested", b"_requested", "from_pod", b"from_pod", "in_force", b"in_force", "missing", b"missing", "requested", b"requested", "resource_name", b"resource_name"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_requested", b"_requested"]) -> typing.Literal["requested"] | None: ...
+
+global___ResourceClass = ResourceClass
 
 @typing.final
 class Conflict(google.protobuf.message.Message):
@@ -946,7 +1381,15 @@ class Container(google.protobuf.message.Message):
     ALIGNMENT_FIELD_NUMBER: builtins.int
     ENFORCED_FIELD_NUMBER: builtins.int
     DRIFT_FIELD_NUMBER: builtins.int
+    DESIRED_FIELD_NUMBER: builtins.int
+    ALLOCATED_FIELD_NUMBER: builtins.int
+    CPU_RESIZE_POLICY_FIELD_NUMBER: builtins.int
+    MEMORY_RESIZE_POLICY_FIELD_NUMBER: builtins.int
+    CLASSES_FIELD_NUMBER: builtins.int
     name: builtins.str
+    cpu_resize_policy: global___ResizePolicy.ValueType
+    """Whether a resize restarts the container. Unknown without the API server."""
+    memory_resize_policy: global___ResizePolicy.ValueType
     @property
     def cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Exclusive CPUs."""
@@ -977,6 +1420,16 @@ class Container(google.protobuf.message.Message):
     def drift(self) -> global___Drift:
         """Set when `enforced` has contradicted the assignments for longer than kubelet takes to apply them."""
 
+    @property
+    def desired(self) -> global___Resources:
+        """What the spec asks for. Absent without the API server."""
+
+    @property
+    def allocated(self) -> global___Resources:
+        """What kubelet has accepted, from its checkpoint or else the pod's status. Absent when unknown."""
+
+    @property
+    def classes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ResourceClass]: ...
     def __init__(
         self,
         *,
@@ -989,9 +1442,14 @@ class Container(google.protobuf.message.Message):
         alignment: global___Alignment | None = ...,
         enforced: global___Enforced | None = ...,
         drift: global___Drift | None = ...,
+        desired: global___Resources | None = ...,
+        allocated: global___Resources | None = ...,
+        cpu_resize_policy: global___ResizePolicy.ValueType = ...,
+        memory_resize_policy: global___ResizePolicy.ValueType = ...,
+        classes: collections.abc.Iterable[global___ResourceClass] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["alignment", b"alignment", "drift", b"drift", "enforced", b"enforced"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["alignment", b"alignment", "claims", b"claims", "cpu_ids", b"cpu_ids", "cpu_numa_nodes", b"cpu_numa_nodes", "devices", b"devices", "drift", b"drift", "enforced", b"enforced", "memory", b"memory", "name", b"name"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["alignment", b"alignment", "allocated", b"allocated", "desired", b"desired", "drift", b"drift", "enforced", b"enforced"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["alignment", b"alignment", "allocated", b"allocated", "claims", b"claims", "classes", b"classes", "cpu_ids", b"cpu_ids", "cpu_numa_nodes", b"cpu_numa_nodes", "cpu_resize_policy", b"cpu_resize_policy", "desired", b"desired", "devices", b"devices", "drift", b"drift", "enforced", b"enforced", "memory", b"memory", "memory_resize_policy", b"memory_resize_policy", "name", b"name"]) -> None: ...
 
 global___Container = Container
 
@@ -1108,6 +1566,12 @@ class Enforced(google.protobuf.message.Message):
     CPU_LIMIT_MILLIS_FIELD_NUMBER: builtins.int
     MEMORY_LIMIT_BYTES_FIELD_NUMBER: builtins.int
     UNKNOWN_FIELDS_FIELD_NUMBER: builtins.int
+    CPU_WEIGHT_FIELD_NUMBER: builtins.int
+    CPU_SHARES_FIELD_NUMBER: builtins.int
+    OOM_GROUP_FIELD_NUMBER: builtins.int
+    SWAP_LIMIT_BYTES_FIELD_NUMBER: builtins.int
+    IO_WEIGHT_FIELD_NUMBER: builtins.int
+    IO_LIMITS_FIELD_NUMBER: builtins.int
     shared_pool: builtins.bool
     """It follows the shared pool, whose CPUs are in GetAllocatableResources. So a change of the pool is
     no event.
@@ -1116,6 +1580,17 @@ class Enforced(google.protobuf.message.Message):
     """Unset when there is none. From kubelet 1.33 on, containers with exclusive CPUs have none."""
     memory_limit_bytes: builtins.int
     """Unset when there is none. The kernel rounds it down to whole pages."""
+    cpu_weight: builtins.int
+    """The CPU request as the kernel has it: a weight under cgroup v2, shares under v1. Runtimes convert in
+    different ways and lose precision, so take the request itself from `allocated`.
+    """
+    cpu_shares: builtins.int
+    oom_group: builtins.bool
+    """Whether running out of memory kills all of its processes rather than one. Never, under cgroup v1."""
+    swap_limit_bytes: builtins.int
+    """Unset when there is none. Zero means no swap."""
+    io_weight: builtins.int
+    """The default weight for block I/O: the BFQ scheduler's, where the kernel has that."""
     @property
     def cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The CPUs that it can run on. Empty while `shared_pool` is set."""
@@ -1130,6 +1605,8 @@ class Enforced(google.protobuf.message.Message):
         "unknown" rather than "none".
         """
 
+    @property
+    def io_limits(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___IoLimit]: ...
     def __init__(
         self,
         *,
@@ -1139,15 +1616,54 @@ class Enforced(google.protobuf.message.Message):
         cpu_limit_millis: builtins.int | None = ...,
         memory_limit_bytes: builtins.int | None = ...,
         unknown_fields: collections.abc.Iterable[builtins.str] | None = ...,
+        cpu_weight: builtins.int | None = ...,
+        cpu_shares: builtins.int | None = ...,
+        oom_group: builtins.bool | None = ...,
+        swap_limit_bytes: builtins.int | None = ...,
+        io_weight: builtins.int | None = ...,
+        io_limits: collections.abc.Iterable[global___IoLimit] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_cpu_limit_millis", b"_cpu_limit_millis", "_memory_limit_bytes", b"_memory_limit_bytes", "cpu_limit_millis", b"cpu_limit_millis", "memory_limit_bytes", b"memory_limit_bytes"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cpu_limit_millis", b"_cpu_limit_millis", "_memory_limit_bytes", b"_memory_limit_bytes", "cpu_ids", b"cpu_ids", "cpu_limit_millis", b"cpu_limit_millis", "memory_limit_bytes", b"memory_limit_bytes", "memory_nodes", b"memory_nodes", "shared_pool", b"shared_pool", "unknown_fields", b"unknown_fields"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_cpu_limit_millis", b"_cpu_limit_millis", "_cpu_shares", b"_cpu_shares", "_cpu_weight", b"_cpu_weight", "_io_weight", b"_io_weight", "_memory_limit_bytes", b"_memory_limit_bytes", "_oom_group", b"_oom_group", "_swap_limit_bytes", b"_swap_limit_bytes", "cpu_limit_millis", b"cpu_limit_millis", "cpu_shares", b"cpu_shares", "cpu_weight", b"cpu_weight", "io_weight", b"io_weight", "memory_limit_bytes", b"memory_limit_bytes", "oom_group", b"oom_group", "swap_limit_bytes", b"swap_limit_bytes"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_cpu_limit_millis", b"_cpu_limit_millis", "_cpu_shares", b"_cpu_shares", "_cpu_weight", b"_cpu_weight", "_io_weight", b"_io_weight", "_memory_limit_bytes", b"_memory_limit_bytes", "_oom_group", b"_oom_group", "_swap_limit_bytes", b"_swap_limit_bytes", "cpu_ids", b"cpu_ids", "cpu_limit_millis", b"cpu_limit_millis", "cpu_shares", b"cpu_shares", "cpu_weight", b"cpu_weight", "io_limits", b"io_limits", "io_weight", b"io_weight", "memory_limit_bytes", b"memory_limit_bytes", "memory_nodes", b"memory_nodes", "oom_group", b"oom_group", "shared_pool", b"shared_pool", "swap_limit_bytes", b"swap_limit_bytes", "unknown_fields", b"unknown_fields"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cpu_limit_millis", b"_cpu_limit_millis"]) -> typing.Literal["cpu_limit_millis"] | None: ...
     @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_cpu_shares", b"_cpu_shares"]) -> typing.Literal["cpu_shares"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_cpu_weight", b"_cpu_weight"]) -> typing.Literal["cpu_weight"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_io_weight", b"_io_weight"]) -> typing.Literal["io_weight"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_memory_limit_bytes", b"_memory_limit_bytes"]) -> typing.Literal["memory_limit_bytes"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_oom_group", b"_oom_group"]) -> typing.Literal["oom_group"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_swap_limit_bytes", b"_swap_limit_bytes"]) -> typing.Literal["swap_limit_bytes"] | None: ...
 
 global___Enforced = Enforced
+
+@typing.final
+class IoLimit(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DEVICE_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    VALUE_FIELD_NUMBER: builtins.int
+    device: builtins.str
+    """A block device, as "major:minor"."""
+    kind: builtins.str
+    """"weight", or a throttle: "rbps" and "wbps" in bytes a second, "riops" and "wiops" in operations."""
+    value: builtins.int
+    def __init__(
+        self,
+        *,
+        device: builtins.str = ...,
+        kind: builtins.str = ...,
+        value: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["device", b"device", "kind", b"kind", "value", b"value"]) -> None: ...
+
+global___IoLimit = IoLimit
 
 @typing.final
 class Drift(google.protobuf.message.Message):

@@ -61,6 +61,11 @@ class PodResourcesStub(object):
                 request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetTopologyRequest.SerializeToString,
                 response_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetTopologyResponse.FromString,
                 _registered_method=True)
+        self.GetHolders = channel.unary_unary(
+                '/podresources.agent.v1.PodResources/GetHolders',
+                request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetHoldersRequest.SerializeToString,
+                response_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetHoldersResponse.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/podresources.agent.v1.PodResources/GetStatus',
                 request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetStatusRequest.SerializeToString,
@@ -113,6 +118,13 @@ class PodResourcesServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetHolders(self, request, context):
+        """Who holds a device or a CPU, or who held it at some time since the agent started.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """The agent's own state, and what it cannot read. It always answers.
         """
@@ -147,6 +159,11 @@ def add_PodResourcesServicer_to_server(servicer, server):
                     servicer.GetTopology,
                     request_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetTopologyRequest.FromString,
                     response_serializer=podresources__agent_dot_api_dot_agent__pb2.GetTopologyResponse.SerializeToString,
+            ),
+            'GetHolders': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetHolders,
+                    request_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetHoldersRequest.FromString,
+                    response_serializer=podresources__agent_dot_api_dot_agent__pb2.GetHoldersResponse.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -291,6 +308,33 @@ class PodResources(object):
             '/podresources.agent.v1.PodResources/GetTopology',
             podresources__agent_dot_api_dot_agent__pb2.GetTopologyRequest.SerializeToString,
             podresources__agent_dot_api_dot_agent__pb2.GetTopologyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetHolders(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/podresources.agent.v1.PodResources/GetHolders',
+            podresources__agent_dot_api_dot_agent__pb2.GetHoldersRequest.SerializeToString,
+            podresources__agent_dot_api_dot_agent__pb2.GetHoldersResponse.FromString,
             options,
             channel_credentials,
             insecure,

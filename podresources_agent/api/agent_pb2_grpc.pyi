@@ -64,6 +64,12 @@ class PodResourcesStub:
     ]
     """The machine's layout, and the policies by which kubelet places containers on it."""
 
+    GetHolders: grpc.UnaryUnaryMultiCallable[
+        podresources_agent.api.agent_pb2.GetHoldersRequest,
+        podresources_agent.api.agent_pb2.GetHoldersResponse,
+    ]
+    """Who holds a device or a CPU, or who held it at some time since the agent started."""
+
     GetStatus: grpc.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetStatusRequest,
         podresources_agent.api.agent_pb2.GetStatusResponse,
@@ -111,6 +117,12 @@ class PodResourcesAsyncStub:
         podresources_agent.api.agent_pb2.GetTopologyResponse,
     ]
     """The machine's layout, and the policies by which kubelet places containers on it."""
+
+    GetHolders: grpc.aio.UnaryUnaryMultiCallable[
+        podresources_agent.api.agent_pb2.GetHoldersRequest,
+        podresources_agent.api.agent_pb2.GetHoldersResponse,
+    ]
+    """Who holds a device or a CPU, or who held it at some time since the agent started."""
 
     GetStatus: grpc.aio.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetStatusRequest,
@@ -169,6 +181,14 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.GetTopologyResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetTopologyResponse]]:
         """The machine's layout, and the policies by which kubelet places containers on it."""
+
+    @abc.abstractmethod
+    def GetHolders(
+        self,
+        request: podresources_agent.api.agent_pb2.GetHoldersRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[podresources_agent.api.agent_pb2.GetHoldersResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetHoldersResponse]]:
+        """Who holds a device or a CPU, or who held it at some time since the agent started."""
 
     @abc.abstractmethod
     def GetStatus(

@@ -57,8 +57,7 @@ def parse_pod(pod: object, label_filter: LabelFilter) -> ApiPod:
         owner=_controller(metadata),
         qos_class=_get(status, "qosClass", str) or None,
         finished=_get(status, "phase", str) in ("Succeeded", "Failed"),
-        # Deleting a mirror pod does nothing to the static pod: kubelet just makes another mirror.
-        deleting=bool(metadata.get("deletionTimestamp")) and not is_static,
+        acknowledged=bool(_get(status, "startTime", str)),
         desired=None if desired == Resources() else desired,
         containers=tuple(
             _container(name, containers[name], statuses.get(name, {}), annotations) for name in sorted(containers)

@@ -60,8 +60,9 @@ class ApiPod:
     owner: Owner | None = None
     # Guaranteed, Burstable or BestEffort.
     qos_class: str | None = None
+    # Kubelet has reported on it, so the API server is not ahead of the node about this pod.
+    acknowledged: bool = False
     finished: bool = False
-    deleting: bool = False
     # None for a pod without pod-level resources.
     desired: Resources | None = None
     # Init containers and sidecars too.

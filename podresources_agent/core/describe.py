@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from podresources_agent.core.alignment import container_alignment, pod_alignment
+from podresources_agent.core.api_pod import ApiPod, ApiView
 from podresources_agent.core.capacity import Accounts
+from podresources_agent.core.classes import ClassResource, count_containers
 from podresources_agent.core.details import Drift, Enforced
 from podresources_agent.core.device_health import DeviceHealth
 from podresources_agent.core.drift import DriftJudge
@@ -15,6 +17,7 @@ from podresources_agent.core.node_state import NodeState
 from podresources_agent.core.policies import Policies
 from podresources_agent.core.policies_in_force import policies_in_force
 from podresources_agent.core.reconcile import Verdict
+from podresources_agent.core.requests import PodEnforcement, add_requests
 from podresources_agent.core.topology import Topology
 from podresources_agent.core.waits import Waits
 
@@ -29,8 +32,12 @@ class Facts:
     allocatable: Allocatable | None
     # By device ID, for PCI devices whose plugin gives no NUMA node.
     pci_nodes: Mapping[str, tuple[int, ...]]
-    # By pod UID and container name.
-    cgroups: Mapping[str, Mapping[str, Enforced]]
+    # By pod UID.
+    cgroups: Mapping[str, PodEnforcement]
+    # The resources whose classes are known.
+    class_resources: tuple[ClassResource, ...]
+    # None when that source is turned off.
+    api: ApiView | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,15 +48,17 @@ class Description:
 
 
 class _Surroundings(NamedTuple):
-    """All that a pod's description depends on, apart from the pod and its cgroups."""
+    """All that a pod's description depends on, apart from what is known of that pod."""
 
     topology: Topology
     scope: str | None
     pci_nodes: Mapping[str, tuple[int, ...]]
     unallocatable: frozenset[DeviceKey]
+    class_resources: tuple[ClassResource, ...]
 
 
 _Judged = dict[str, tuple[Enforced, Drift | None]]
+_NO_CGROUP = PodEnforcement()
 
 
 class Describer:
@@ -58,6 +67,7 @@ class Describer:
         self._drift_grace = drift_grace
         self._waits = Waits()
         self._health = DeviceHealth()
+        self._api_pods: dict[str, ApiPod] = {}
         self._inputs: object = None
         self._description = Description({}, NodeState(), None)
         # With what each was made from, so that only the pods that changed cost any work.
@@ -76,21 +86,39 @@ class Describer:
             self._overrides, facts.configured, facts.checkpoints, facts.allocatable, facts.topology
         )
         unallocatable = self._health.update(verdict.held.items, facts.allocatable, connection, self._waits)
-        around = _Surroundings(facts.topology, policies.topology_manager_scope, facts.pci_nodes, unallocatable)
+        scope = policies.topology_manager_scope
+        around = _Surroundings(facts.topology, scope, facts.pci_nodes, unallocatable, facts.class_resources)
         node = _describe_node(verdict, facts, policies, around)
-
         judge = DriftJudge(verdict.pods.values(), _pools(node, facts, verdict), self._waits, self._drift_grace)
-        previous, self._described = self._described, {}
-        for name, pod in verdict.pods.items():
-            cgroups = facts.cgroups.get(pod.uid, {})
-            judged = {c.name: judge.judge(pod, c, cgroups[c.name]) for c in pod.all_containers if c.name in cgroups}
-            made_from = (pod, judged, around)
-            is_current = name in previous and previous[name][0] == made_from
-            self._described[name] = previous[name] if is_current else (made_from, _describe_pod(*made_from))
+        pods = self._describe_pods(verdict.pods, facts, judge, around)
 
-        pods = {name: pod for name, (_, pod) in self._described.items()}
+        in_use = (each for pod in pods.values() for container in pod.containers for each in container.classes)
+        node = replace(node, class_resources=count_containers(facts.class_resources, in_use))
         self._description = Description(pods, node, self._waits.next_end)
         return self._description
+
+    def _describe_pods(
+        self, pods: Mapping[PodName, Pod], facts: Facts, judge: DriftJudge, around: _Surroundings
+    ) -> dict[PodName, Pod]:
+        # The API server drops a pod before kubelet does, and a static pod whenever its mirror is made again.
+        latest = {**self._api_pods, **facts.api.pods} if facts.api else {}
+        self._api_pods = {pod.uid: latest[pod.uid] for pod in pods.values() if pod.uid in latest}
+        previous, self._described = self._described, {}
+        for name, pod in pods.items():
+            cgroup = facts.cgroups.get(pod.uid, _NO_CGROUP)
+            enforced = cgroup.containers
+            judged = {c.name: judge.judge(pod, c, enforced[c.name]) for c in pod.all_containers if c.name in enforced}
+            api_pod, allocated = self._api_pods.get(pod.uid), facts.checkpoints.allocated.get(pod.uid, {})
+            made_from = (pod, judged, around, api_pod, allocated, cgroup.qos_class, cgroup.rdt_classes)
+            if name in previous and previous[name][0] == made_from:
+                self._described[name] = previous[name]
+            else:
+                placed = _describe_pod(pod, judged, around)
+                self._described[name] = (
+                    made_from,
+                    add_requests(placed, api_pod, allocated, cgroup, around.class_resources),
+                )
+        return {name: pod for name, (_, pod) in self._described.items()}
 
 
 def _describe_node(verdict: Verdict, facts: Facts, policies: Policies, around: _Surroundings) -> NodeState:

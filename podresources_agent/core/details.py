@@ -29,6 +29,13 @@ class Alignment:
     one_last_level_cache: bool | None = None
 
 
+@dataclass(frozen=True, slots=True, order=True)
+class IoLimit:
+    device: str
+    kind: str
+    value: int
+
+
 @dataclass(frozen=True, slots=True)
 class Enforced:
     cpu_ids: tuple[int, ...] = ()
@@ -36,6 +43,12 @@ class Enforced:
     memory_nodes: tuple[int, ...] = ()
     cpu_limit_millis: int | None = None
     memory_limit_bytes: int | None = None
+    cpu_weight: int | None = None
+    cpu_shares: int | None = None
+    oom_group: bool | None = None
+    swap_limit_bytes: int | None = None
+    io_weight: int | None = None
+    io_limits: tuple[IoLimit, ...] = ()
     unknown_fields: tuple[str, ...] = ()
 
 

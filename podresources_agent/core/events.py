@@ -33,6 +33,7 @@ class Event:
     allocatable_changed: bool = False
     version: int = 0
     stale: bool = False
+    metadata_problem: str = ""
 
 
 @dataclass(frozen=True, slots=True)

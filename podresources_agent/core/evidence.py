@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from podresources_agent.core.api_pod import ApiPod
 from podresources_agent.core.model import Item, Pod, PodName
+from podresources_agent.core.resources import Resources
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +24,8 @@ class Checkpoints:
     holdings: Mapping[str, Pod] = field(default_factory=dict)
     # The container names of each admitted pod. Kubelets before 1.33 keep none by default.
     admitted: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    # The requests and limits that kubelet has accepted, by container. The pod's own have the empty name.
+    allocated: Mapping[str, Mapping[str, Resources]] = field(default_factory=dict)
     cpu_policy: str | None = None
     shared_cpu_ids: tuple[int, ...] | None = None
     memory_policy: str | None = None
@@ -57,3 +61,5 @@ class Evidence:
     # Kubelet's pods/<uid> folders, which go within seconds of a pod's deletion.
     pod_folders: frozenset[str] | None = None
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    # This node's pods according to the API server. Empty while that is out of reach.
+    api_pods: Mapping[str, ApiPod] = field(default_factory=dict)

@@ -51,6 +51,13 @@ class FinishedPods:
         if last := self.seen.get(pod.key):
             same = pod.container_names == last.container_names and pod.items <= last.items
             return same and not identity.successor(pod, last.uid)
+        for uid, api_pod in self._sightings.evidence.api_pods.items():
+            if (
+                api_pod.finished
+                and (api_pod.namespace, api_pod.name) == pod.key
+                and not identity.is_succeeded(pod, uid)
+            ):
+                return True
         if not pod.items:
             return bool(self._past_lives(pod, identity))
         # Kubelet takes a finished pod's CPUs and devices back, at the latest when another pod needs them.

@@ -1,7 +1,8 @@
 """Which UID a listed pod has. Kubelet's reply has only names, and most of the node's files only UIDs.
 
-A log folder or a checkpoint entry makes a UID a candidate. Both outlive their pods, so a candidate counts
-only while it has a pod cgroup. Where the evidence fits two pods or two UIDs, there is no answer.
+A log folder, a checkpoint entry or the API server makes a UID a candidate. Files outlive their pods and the API
+server can be ahead of kubelet, so a candidate counts only while it has a pod cgroup.
+ Where the evidence fits two pods or two UIDs, there is no answer.
 """
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
@@ -18,13 +19,19 @@ class Identity:
         self._evidence = sightings.evidence
         self._checkpoints = sightings.evidence.checkpoints
         self._nameless = {sighting.uid: sighting for sighting in sightings.nameless()}
-        self._by_checkpoint = self._match_checkpoints(listed, finished) if self._nameless else {}
+        self._nameless_candidates = self._match_checkpoints(listed, finished) if self._nameless else {}
+        matched = {sighting.uid for sightings in self._nameless_candidates.values() for sighting in sightings}
+        # The node's own evidence wins, so the API server names only the UIDs that nothing else does.
+        for uid in (self._nameless.keys() & self._evidence.api_pods.keys()) - matched:
+            api_pod = self._evidence.api_pods[uid]
+            name = PodName(api_pod.namespace, api_pod.name)
+            self._nameless_candidates.setdefault(name, []).append(self._nameless[uid])
 
     def proven(self, pod: Pod, current: str, fresh_after: float) -> str:
         """The UID that can be published at once, or "". `current` is the one published so far."""
         candidates = [
             sighting
-            for sighting in (*self._sightings.named(pod.key), *self._by_checkpoint.get(pod.key, ()))
+            for sighting in (*self._sightings.named(pod.key), *self._nameless_candidates.get(pod.key, ()))
             if not sighting.ended and self._is_alive(sighting, current, fresh_after)
         ]
         uid = self._newest(pod, candidates, current)
@@ -103,7 +110,10 @@ class Identity:
     def _is_alive(self, sighting: Sighting, current: str, fresh_after: float) -> bool:
         if self._evidence.cgroups is not None:
             return not self._sightings.cgroup_is_gone(sighting.uid)
-        # Without cgroups: kubelet makes the log folder after admission, so a new one says as much.
+        # Without cgroups: kubelet reports on a pod and makes its log folder after admission, so those say as much.
+        api_pod = self._evidence.api_pods.get(sighting.uid)
+        if api_pod and api_pod.acknowledged and not api_pod.finished:
+            return True
         made_at = sighting.log_folder_made_at
         return sighting.uid == current or (made_at is not None and made_at >= fresh_after)
 
@@ -145,6 +155,8 @@ class Identity:
         return names is not None and pod.container_names <= names
 
     def _resembles(self, pod: Pod, uid: str) -> bool:
+        if (api_pod := self._evidence.api_pods.get(uid)) and (api_pod.namespace, api_pod.name) != pod.key:
+            return False
         holding = self._checkpoints.holdings.get(uid)
         recorded = _traits(holding, pod.container_names) if holding else set()
         if not recorded <= _traits(pod, pod.container_names):

@@ -5,7 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from podresources_agent.core.api_pod import Owner, Resize, ResizePolicy
+from podresources_agent.core.classes import ResourceClass
 from podresources_agent.core.details import Alignment, Drift, Enforced
+from podresources_agent.core.resources import Resources
 
 
 class PodName(NamedTuple):
@@ -74,6 +77,11 @@ class Container:
     alignment: Alignment | None = None
     enforced: Enforced | None = None
     drift: Drift | None = None
+    desired: Resources | None = None
+    allocated: Resources | None = None
+    cpu_resize_policy: ResizePolicy | None = None
+    memory_resize_policy: ResizePolicy | None = None
+    classes: tuple[ResourceClass, ...] = ()
 
     @property
     def items(self) -> tuple[Item, ...]:
@@ -113,6 +121,13 @@ class Pod:
     conflict: Conflict | None = None
     cpu_numa_nodes: tuple[int, ...] = ()
     alignment: Alignment | None = None
+    qos_class: str = ""
+    labels: tuple[tuple[str, str], ...] = ()
+    owner: Owner | None = None
+    desired: Resources | None = None
+    allocated: Resources | None = None
+    resize: Resize | None = None
+    classes: tuple[ResourceClass, ...] = ()
 
     @cached_property
     def key(self) -> PodName:

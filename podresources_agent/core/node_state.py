@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from podresources_agent.core.capacity import Availability
+from podresources_agent.core.classes import ClassResource, count_containers
 from podresources_agent.core.model import Allocatable
 from podresources_agent.core.policies import Policies
 from podresources_agent.core.topology import Topology
@@ -15,7 +16,12 @@ class NodeState:
     # Both are None until kubelet has said what is allocatable.
     allocatable: Allocatable | None = None
     availability: Availability | None = None
+    class_resources: tuple[ClassResource, ...] = ()
 
     def differs_only_in_use(self, other: "NodeState") -> bool:
         """Whether pods coming and going could account for the difference."""
-        return replace(self, availability=other.availability) == other
+        counts_aside = count_containers(self.class_resources, ()) == count_containers(other.class_resources, ())
+        return (
+            counts_aside
+            and replace(self, availability=other.availability, class_resources=other.class_resources) == other
+        )

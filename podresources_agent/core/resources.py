@@ -14,6 +14,7 @@ class Resources:
     cpu_limit_millis: int | None = None
     memory_request_bytes: int | None = None
     memory_limit_bytes: int | None = None
+    limits_unknown: bool = False
 
     @classmethod
     def from_requirements(cls, requirements: Mapping[str, object]) -> "Resources":

@@ -75,7 +75,9 @@ class Sightings:
         logs_were_readable = self.evidence.log_folders is not None
         self.evidence = evidence
         log_folders = evidence.log_folders or {}
-        uids = in_use.union(log_folders, evidence.checkpoints.holdings, evidence.checkpoints.admitted)
+        uids = in_use.union(
+            log_folders, evidence.checkpoints.holdings, evidence.checkpoints.admitted, evidence.api_pods
+        )
         uids.update(evidence.cgroups if evidence.cgroups is not None else (s.uid for s in self if s.cgroup))
         self._by_uid = {uid: self._by_uid.get(uid) or Sighting(uid, self._read) for uid in uids}
         self._by_name = {}

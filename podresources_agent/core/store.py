@@ -28,6 +28,7 @@ class Snapshot:
     pod_versions: Mapping[PodName, int] = field(default_factory=dict)
     stale: bool = True
     node: NodeState = field(default_factory=NodeState)
+    metadata_problem: str = ""
 
 
 class Store:
@@ -36,7 +37,9 @@ class Store:
         self._history_size = history_size
         self._history: deque[Event] = deque()
 
-    def commit(self, pods: Mapping[PodName, Pod], node: NodeState, *, stale: bool) -> list[Event]:
+    def commit(
+        self, pods: Mapping[PodName, Pod], node: NodeState, *, stale: bool, metadata_problem: str = ""
+    ) -> list[Event]:
         """Make this the published state, and return the events that lead to it."""
         before = self.snapshot
         # Staleness is announced before the changes that it covers, and lifted after them.
@@ -46,15 +49,19 @@ class Store:
         explained = any(change.action in (Action.ADDED, Action.DELETED) for change in changes)
         if node != before.node and not (explained and node.differs_only_in_use(before.node)):
             changes.append(Event(Action.BOOKMARK, allocatable_changed=True))
-        changes = [replace(change, stale=stale or before.stale) for change in changes]
-        if before.stale and not stale:
-            changes.append(Event(Action.BOOKMARK))
+        changes = [
+            replace(change, stale=stale or before.stale, metadata_problem=before.metadata_problem) for change in changes
+        ]
+        if (before.stale and not stale) or metadata_problem != before.metadata_problem:
+            changes.append(Event(Action.BOOKMARK, stale=stale, metadata_problem=metadata_problem))
         if not changes:
             return []
 
         events = [replace(change, version=version) for version, change in enumerate(changes, before.version + 1)]
         versions = {**before.pod_versions, **{event.pod.key: event.version for event in events if event.pod}}
-        self.snapshot = Snapshot(events[-1].version, pods, {name: versions[name] for name in pods}, stale, node)
+        self.snapshot = Snapshot(
+            events[-1].version, pods, {name: versions[name] for name in pods}, stale, node, metadata_problem
+        )
         self._history.extend(events)
         # The latest commit stays whole, or a large one would cut off even the watchers that keep up.
         while len(self._history) > max(self._history_size, len(events)):

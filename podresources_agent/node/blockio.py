@@ -2,7 +2,38 @@
 
 from pathlib import Path
 
+from podresources_agent.core.classes import BLOCKIO, ClassResource, NodeClass
+from podresources_agent.core.text import printable
+from podresources_agent.logs import Problems, Source
+from podresources_agent.node.files import file_stamp
 from podresources_agent.node.yaml_documents import read_documents
+
+BLOCKIO_CONFIG = Source("blockio-config", "the node's block I/O classes are unknown")
+
+
+class BlockioReader:
+    def __init__(self, path: Path | None, problems: Problems) -> None:
+        self._path = path
+        self._problems = problems
+        self._stamp: tuple[int, ...] | None = None
+        self._classes: ClassResource | None = None
+
+    def read(self) -> ClassResource | None:
+        """None if no file is configured, or it cannot be read."""
+        if self._path is None:
+            return None
+        try:
+            if (stamp := file_stamp(self._path)) != self._stamp:
+                names = read_blockio_classes(self._path)
+                self._stamp, self._classes = (
+                    stamp,
+                    ClassResource(BLOCKIO, tuple(NodeClass(printable(n)) for n in names)),
+                )
+                self._problems.clear(BLOCKIO_CONFIG)
+        except (OSError, ValueError) as error:
+            self._stamp = self._classes = None
+            self._problems.report_error(BLOCKIO_CONFIG, self._path, error)
+        return self._classes
 
 
 def read_blockio_classes(path: Path) -> tuple[str, ...]:

@@ -38,6 +38,11 @@ class PodFolders(NamedTuple):
     def is_v2(self) -> bool:
         return not self.v1_hierarchies
 
+    @property
+    def qos_class(self) -> str:
+        tier = _QOS_TIER.fullmatch(os.path.basename(os.path.dirname(self.path)))
+        return "Guaranteed" if tier is None else "Burstable" if "burstable" in tier[0] else "BestEffort"
+
     def by_controller(self) -> list[tuple[str, str]]:
         hierarchies = self.v1_hierarchies or ((controller, self.hierarchy) for controller in _V1_CONTROLLERS)
         return [(controller, top + self.path.removeprefix(self.hierarchy)) for controller, top in hierarchies]

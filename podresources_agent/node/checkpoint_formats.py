@@ -7,11 +7,12 @@ are taken over a dump of Go's memory, and kubelet replaces the files atomically.
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from podresources_agent.core.cpulist import parse_cpu_list
 from podresources_agent.core.model import Claim, Container, DeviceKey, Memory, merge_devices
+from podresources_agent.core.resources import Resources
 
 T = TypeVar("T")
 
@@ -83,9 +84,26 @@ def parse_dra_manager_state(data: bytes) -> Checkpoint:
 
 
 def parse_allocated_pods_state(data: bytes) -> Checkpoint:
-    entries = _pairs(_document(data, "checksum"), "entries")
-    admitted = {uid: frozenset(_get(entry, "ContainerResources", dict)) for uid, entry in entries}
-    return Checkpoint(facts={"admitted": admitted})
+    """Also takes pod_status_manager_state, which had this job before 1.33."""
+    state = _document(data, "checksum")
+    allocated: dict[str, dict[str, Resources]] = {}
+    admitted = {}
+    for uid, entry in _pairs(state, "entries"):
+        allocated[uid] = {name: _resources(value) for name, value in _pairs(entry, "ContainerResources")}
+        admitted[uid] = frozenset(allocated[uid])
+        if pod_level := _get(entry, "PodLevelResources", dict):
+            allocated[uid][POD_LEVEL] = _resources(pod_level)
+    for uid, name, value in _by_container(state, "allocationEntries"):
+        # Before 1.32 the file had no wrapper, and an entry was the container's requests.
+        resources = (
+            _resources(value) if "data" in state else replace(_resources({"requests": value}), limits_unknown=True)
+        )
+        allocated.setdefault(uid, {})[name] = resources
+    return Checkpoint(facts={"admitted": admitted, "allocated": allocated})
+
+
+def _resources(requirements: object) -> Resources:
+    return Resources.from_requirements(_expect(requirements, dict, "a container's resources"))
 
 
 def _document(data: bytes, required: str | None = None) -> dict[str, Any]:
@@ -134,10 +152,10 @@ def _pairs(parent: object, key: str) -> Iterator[tuple[str, object]]:
     return ((_expect(name, str, key), value) for name, value in _get(parent, key, dict).items())
 
 
-def _by_container(state: dict[str, Any]) -> Iterator[tuple[str, str, object]]:
-    for uid, containers in _pairs(state, "entries"):
-        for name, value in _expect(containers, dict, "entries").items():
-            yield uid, _expect(name, str, "entries"), value
+def _by_container(state: dict[str, Any], key: str = "entries") -> Iterator[tuple[str, str, object]]:
+    for uid, containers in _pairs(state, key):
+        for name, value in _expect(containers, dict, key).items():
+            yield uid, _expect(name, str, key), value
 
 
 def _memory(blocks: object) -> tuple[Memory, ...]:

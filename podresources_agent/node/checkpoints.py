@@ -1,5 +1,6 @@
 """Reads kubelet's checkpoints when they change, and joins them by pod UID."""
 
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,17 @@ _CPUS = Source("cpu_manager_state", f"init containers' CPUs may count as free, a
 _DEVICES = Source(
     "kubelet_internal_checkpoint", f"init containers' devices may count as free, and {_NO_UID} devices", optional=True
 )
+_ALLOCATED = Source(
+    "allocated_pods_state",
+    f"allocated requests and limits need the API server, and {_NO_UID} containers",
+    optional=True,
+)
 _PARSERS: dict[Source, Callable[[bytes], Checkpoint]] = {
     _CPUS: formats.parse_cpu_manager_state,
     _DEVICES: formats.parse_device_checkpoint,
     Source("memory_manager_state", f"{_NO_UID} memory", optional=True): formats.parse_memory_manager_state,
     Source("dra_manager_state", f"{_NO_UID} claims", optional=True): formats.parse_dra_manager_state,
-    Source("allocated_pods_state", f"{_NO_UID} containers", optional=True): formats.parse_allocated_pods_state,
+    _ALLOCATED: formats.parse_allocated_pods_state,
 }
 
 
@@ -38,13 +44,18 @@ class CheckpointReader:
         """Returns the same object for as long as no file changes."""
         changed = False
         for source in _PARSERS:
-            changed |= self._refresh(
-                source, f"{self._device_plugins if source is _DEVICES else kubelet_root}/{source.name}"
-            )
+            changed |= self._refresh(source, self._path(source, kubelet_root))
         readable = _CPUS not in self._problems.current, _DEVICES not in self._problems.current
         if changed or readable != (self._joined.has_cpus, self._joined.has_devices):
             self._joined = _join(self._contents.values(), *readable)
         return self._joined
+
+    def _path(self, source: Source, kubelet_root: Path) -> str:
+        path = f"{self._device_plugins if source is _DEVICES else kubelet_root}/{source.name}"
+        if source is _ALLOCATED and not os.path.exists(path):
+            older = f"{kubelet_root}/pod_status_manager_state"
+            return older if os.path.exists(older) else path
+        return path
 
     def _refresh(self, source: Source, path: str) -> bool:
         try:

@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from heapq import nsmallest
 from itertools import count
 
-from podresources_agent.core.details import Enforced
 from podresources_agent.core.model import Pod, PodName
+from podresources_agent.core.requests import PodEnforcement
 from podresources_agent.logs import Problems, Source
 from podresources_agent.node.cgroup_files import CgroupFiles
 from podresources_agent.node.cgroups import CgroupReader, PodFolders
@@ -31,13 +31,17 @@ class _PodReading:
     # What it was made from: the pod's cgroup, and its containers' links.
     key: object
     order: int
-    containers: dict[str, Enforced] = field(default_factory=dict)
+    enforcement: PodEnforcement = field(default_factory=PodEnforcement)
     folders: set[str] = field(default_factory=set)
     faults: dict[str, str] = field(default_factory=dict)
 
 
 class ContainerCgroupReader:
-    def __init__(self, pod_cgroups: CgroupReader, problems: Problems) -> None:
+    def __init__(
+        self, pod_cgroups: CgroupReader, rdt_class: Callable[[Collection[str]], str | None], problems: Problems
+    ) -> None:
+        """`rdt_class` gives the class of the tasks in some cgroups."""
+        self._rdt_class = rdt_class
         self._pod_cgroups = pod_cgroups
         self._problems = problems
         self._readings: dict[str, _PodReading] = {}
@@ -55,8 +59,8 @@ class ContainerCgroupReader:
         changed: Collection[str] | None,
         *,
         sweep: bool,
-    ) -> dict[str, Mapping[str, Enforced]]:
-        """By pod UID and container name. `changed` are the folders that had file events; None means any."""
+    ) -> dict[str, PodEnforcement]:
+        """By pod UID. `changed` are the folders that had file events; None means any."""
         previous, self._readings = self._readings, {}
         oldest = nsmallest(_PODS_PER_SWEEP, previous, key=lambda uid: previous[uid].order) if sweep else []
         for pod in pods:
@@ -70,19 +74,23 @@ class ContainerCgroupReader:
             self._readings[pod.uid] = reading
         faults = {path: why for reading in self._readings.values() for path, why in reading.faults.items()}
         report_faults(self._problems, CONTAINER_CGROUPS, dict(sorted(faults.items())))
-        return {uid: reading.containers for uid, reading in self._readings.items()}
+        return {uid: reading.enforcement for uid, reading in self._readings.items()}
 
     def _read_pod(self, pod: PodFolders, links: frozenset[ContainerLink]) -> _PodReading:
         reading = _PodReading((pod, links), next(self._order), folders={pod.path})
+        containers, rdt_classes = {}, {}
         for container, name in _cgroup_names(pod.path, links).items():
             files = CgroupFiles({controller: f"{path}/{name}" for controller, path in pod.by_controller()}, pod.is_v2)
             enforced = files.enforced()
-            if files.faults and not all(map(os.path.isdir, files.folders)):
+            if files.faults and not os.path.isdir(f"{pod.path}/{name}"):
                 continue  # The container has just ended.
             reading.folders |= files.folders
             reading.faults |= files.faults
             if enforced:
-                reading.containers[container] = enforced
+                containers[container] = enforced
+            if rdt_class := self._rdt_class(files.folders):
+                rdt_classes[container] = rdt_class
+        reading.enforcement = PodEnforcement(pod.qos_class, containers, rdt_classes)
         return reading
 
 

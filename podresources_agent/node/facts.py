@@ -4,17 +4,22 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
+from podresources_agent.core.api_pod import ApiView
+from podresources_agent.core.classes import ClassResource
 from podresources_agent.core.describe import Facts
 from podresources_agent.core.evidence import Checkpoints
 from podresources_agent.core.model import Allocatable, Pod
 from podresources_agent.core.policies import Policies
 from podresources_agent.core.topology import Topology
 from podresources_agent.logs import Problems
+from podresources_agent.node.blockio import BlockioReader
+from podresources_agent.node.cgroup_files import read_pids
 from podresources_agent.node.cgroups import CgroupReader
 from podresources_agent.node.container_cgroups import ContainerCgroupReader
 from podresources_agent.node.container_logs import ContainerLogReader
 from podresources_agent.node.kubelet_config import KubeletConfigReader
 from podresources_agent.node.pci import PciReader
+from podresources_agent.node.resctrl import ResctrlReader
 from podresources_agent.node.sysfs import TopologyReader
 from podresources_agent.settings.schema import Settings
 
@@ -26,7 +31,11 @@ class FactsReader:
         self._config_reader = KubeletConfigReader(problems)
         self._pci = PciReader(settings.sysfs, problems)
         self._links = ContainerLogReader(settings.container_logs, problems)
-        self._containers = ContainerCgroupReader(pod_cgroups, problems)
+        self._resctrl = ResctrlReader(settings.resctrl, settings.procfs, problems)
+        self._blockio = BlockioReader(settings.blockio_config, problems)
+        self._containers = ContainerCgroupReader(pod_cgroups, self._rdt_class, problems)
+        self._rdt: ClassResource | None = None
+        self._blockio_classes: ClassResource | None = None
         self._topology, self._configured = Topology(), Policies()
         self._polled_at = float("-inf")
 
@@ -35,6 +44,7 @@ class FactsReader:
         pods: Collection[Pod],
         allocatable: Allocatable | None,
         checkpoints: Checkpoints,
+        api: ApiView | None,
         kubelet_root: Path,
         changed: set[str] | None,
     ) -> Facts:
@@ -47,6 +57,7 @@ class FactsReader:
             self._topology = self._topology_reader.read()
             configs = self._settings.kubelet_configs(kubelet_root)
             self._configured = self._config_reader.read(configs, self._settings.kubelet_config_dirs)
+            self._rdt, self._blockio_classes = self._resctrl.read(), self._blockio.read()
         elif changed is None:
             changed = set()
 
@@ -59,7 +70,12 @@ class FactsReader:
             allocatable=allocatable,
             pci_nodes={d.id: nodes for d in devices if not d.numa_nodes and (nodes := self._pci.numa_nodes(d.id))},
             cgroups=self._containers.read(pods, self._links.read(), changed, sweep=is_poll),
+            class_resources=tuple(filter(None, (self._blockio_classes, self._rdt))),
+            api=api,
         )
+
+    def _rdt_class(self, cgroups: Collection[str]) -> str | None:
+        return self._resctrl.group_of(read_pids(cgroups)) if self._rdt and self._rdt.classes else None
 
     def folders(self) -> set[str]:
         """Where a file event hints that the next read will differ."""

@@ -1,10 +1,10 @@
 """The NUMA node of a device whose ID is a PCI address, for plugins that give no topology."""
 
 import os
-import re
 from pathlib import Path
 from typing import TypeVar
 
+from podresources_agent.core.things import base_id, pci_address
 from podresources_agent.logs import Problems, Source
 from podresources_agent.node.faults import report_faults
 from podresources_agent.node.sysfs_files import SysfsFiles, parse_id
@@ -14,8 +14,6 @@ T = TypeVar("T")
 PCI = Source("pci", "the NUMA nodes of such devices are unknown unless their plugin gives them")
 
 MAX_CACHED = 16384
-# Domains have 32 bits: Intel VMD's begin at 10000.
-_ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[01][0-9a-f]\.[0-7])", re.ASCII | re.IGNORECASE)
 
 
 class PciReader:
@@ -27,9 +25,8 @@ class PciReader:
 
     def numa_nodes(self, device_id: str) -> tuple[int, ...]:
         """Empty when unknown. Plugins choose IDs freely, so only a well-formed address becomes part of a path."""
-        if not (match := _ADDRESS.fullmatch(device_id)):
+        if not (address := pci_address(base_id(device_id))):
             return ()
-        address = f"{int(match[1] or '0', 16):04x}:{match[2].lower()}"
         if address not in self._known and (nodes := self._read(address)) is not None:
             _remember(self._known, address, nodes)
         return self._known.get(address, ())

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from podresources_agent.core.classes import RDT_ROOT_CLASS, Rdt, RdtClass
+from podresources_agent.core.classes import RDT, RDT_ROOT_CLASS, ClassResource, NodeClass
 from podresources_agent.core.text import printable
 from podresources_agent.logs import Problems, Source
 from podresources_agent.node.files import read_text, subfolders
 
-RESCTRL = Source("resctrl", "the node's RDT classes are unknown")
+RESCTRL = Source("resctrl", "the node's RDT classes are unknown", optional=True)
 RESCTRL_TASKS = Source("resctrl-tasks", "the RDT class in force for a container is unknown", optional=True)
 
 _NOT_CLASSES = ("info", "mon_groups", "mon_data")
@@ -25,13 +25,13 @@ class ResctrlReader:
         self._proc_root = proc_root
         self._problems = problems
 
-    def read(self) -> Rdt | None:
+    def read(self) -> ClassResource | None:
         """None if it cannot be read. A node without resctrl just has no classes."""
         try:
-            rdt = Rdt()
+            rdt = ClassResource(RDT)
             if self._is_mounted():
                 limit = self._max_classes()
-                rdt = Rdt(tuple(sorted(self._classes(has_schemata=limit is not None))), limit)
+                rdt = ClassResource(RDT, tuple(sorted(self._classes(has_schemata=limit is not None))), limit)
         except (OSError, ValueError) as error:
             self._problems.report_error(RESCTRL, getattr(error, "filename", None) or self._root, error)
             return None
@@ -65,6 +65,10 @@ class ResctrlReader:
         try:
             return bool(os.listdir(self._root))
         except FileNotFoundError:
+            # If this kernel supports it, the folder is hidden from us and may well have classes.
+            with suppress(FileNotFoundError):
+                if "resctrl" in read_text(self._proc_root / "filesystems").split():
+                    raise ValueError("the kernel has resctrl, but it is not mounted here") from None
             return False
 
     def _max_classes(self) -> int | None:
@@ -78,12 +82,12 @@ class ResctrlReader:
                 limits.append(int(text))
         return min(limits, default=None)
 
-    def _classes(self, *, has_schemata: bool) -> Iterator[RdtClass]:
-        yield RdtClass(RDT_ROOT_CLASS, _schemata(self._root) if has_schemata else ())
+    def _classes(self, *, has_schemata: bool) -> Iterator[NodeClass]:
+        yield NodeClass(RDT_ROOT_CLASS, _schemata(self._root) if has_schemata else ())
         for group in subfolders(self._root):
             if group.name not in _NOT_CLASSES:
                 try:
-                    yield RdtClass(printable(group.name), _schemata(group.path))
+                    yield NodeClass(printable(group.name), _schemata(group.path))
                 except OSError as error:
                     # It has just been removed, or is locked to a cache that is offline.
                     if error.errno not in (errno.ENOENT, errno.ENODEV):

@@ -37,8 +37,10 @@ class ListEncoder:
                 self._replies.clear()
             # Protobuf messages merge when their bytes are joined.
             parts = [self._pod(snapshot, name) for name in select(snapshot, pod_filter)]
-            parts.append(pb.ListResponse(resource_version=snapshot.version, stale=snapshot.stale).SerializeToString())
-            self._replies[pod_filter] = b"".join(parts)
+            rest = pb.ListResponse(
+                resource_version=snapshot.version, stale=snapshot.stale, metadata_problem=snapshot.metadata_problem
+            )
+            self._replies[pod_filter] = b"".join([*parts, rest.SerializeToString()])
         return self._replies[pod_filter]
 
     def _pod(self, snapshot: Snapshot, name: PodName) -> bytes:

@@ -5,9 +5,11 @@ from enum import Enum
 from typing import Any
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.core.api_pod import ResizePolicy
 from podresources_agent.core.details import Alignment
 from podresources_agent.core.events import Event
 from podresources_agent.core.model import Claim, Container, Device, Memory, Pod
+from podresources_agent.core.resources import Resources
 
 
 def pod_message(pod: Pod, version: int) -> pb.Pod:
@@ -26,6 +28,13 @@ def pod_message(pod: Pod, version: int) -> pb.Pod:
         else None,
         cpu_numa_nodes=pod.cpu_numa_nodes,
         alignment=_alignment(pod.alignment),
+        qos_class=pod.qos_class,
+        labels=dict(pod.labels),
+        owner=pb.Owner(**fields_of(pod.owner)) if pod.owner else None,
+        desired=_resources(pod.desired),
+        allocated=_resources(pod.allocated),
+        resize=pb.Resize(**fields_of(pod.resize)) if pod.resize else None,
+        classes=(pb.ResourceClass(**fields_of(each)) for each in pod.classes),
     )
 
 
@@ -38,6 +47,7 @@ def event_message(event: Event) -> pb.WatchEvent:
         reason=pb.WatchEvent.Reason.Value(event.reason.name if event.reason else "REASON_UNSPECIFIED"),
         stale=event.stale,
         allocatable_changed=event.allocatable_changed,
+        metadata_problem=event.metadata_problem,
     )
 
 
@@ -52,6 +62,11 @@ def container_message(container: Container) -> pb.Container:
         alignment=_alignment(container.alignment),
         enforced=pb.Enforced(**fields_of(container.enforced)) if container.enforced else None,
         drift=pb.Drift(**fields_of(container.drift)) if container.drift else None,
+        desired=_resources(container.desired),
+        allocated=_resources(container.allocated),
+        cpu_resize_policy=_resize_policy(container.cpu_resize_policy),
+        memory_resize_policy=_resize_policy(container.memory_resize_policy),
+        classes=(pb.ResourceClass(**fields_of(each)) for each in container.classes),
     )
 
 
@@ -77,6 +92,14 @@ def _claim(claim: Claim) -> pb.Claim:
 
 def _alignment(alignment: Alignment | None) -> pb.Alignment | None:
     return pb.Alignment(**fields_of(alignment)) if alignment else None
+
+
+def _resources(resources: Resources | None) -> pb.Resources | None:
+    return pb.Resources(**fields_of(resources)) if resources else None
+
+
+def _resize_policy(policy: ResizePolicy | None) -> pb.ResizePolicy.ValueType:
+    return pb.ResizePolicy.Value(policy.name) if policy else pb.RESIZE_POLICY_UNKNOWN
 
 
 def fields_of(value: Any) -> dict[str, Any]:

@@ -1,6 +1,9 @@
 """What is known of the node itself, as messages of our API."""
 
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.core.holders import Holders
 from podresources_agent.core.policies import Options
 from podresources_agent.core.store import Snapshot
 from podresources_agent.core.topology import CpuGroup, NumaNode
@@ -31,6 +34,7 @@ def allocatable_message(snapshot: Snapshot, *, stale: bool) -> pb.GetAllocatable
             for held in pod.unlisted_containers
         ),
         free_is_upper_bound=available.free_is_upper_bound,
+        class_resources=(pb.ClassResource(**fields_of(resource)) for resource in snapshot.node.class_resources),
     )
 
 
@@ -56,6 +60,35 @@ def topology_message(snapshot: Snapshot) -> pb.GetTopologyResponse:
         resource_version=snapshot.version,
         stale=snapshot.stale,
     )
+
+
+def holders_message(answer: Holders, *, stale: bool) -> pb.GetHoldersResponse:
+    holdings = (
+        pb.Holding(
+            namespace=holding.pod.namespace,
+            name=holding.pod.name,
+            uid=holding.uid,
+            container=holding.container,
+            resource_name=holding.thing.resource_name,
+            id=holding.thing.id,
+            since=_timestamp(holding.since),
+            since_earlier=holding.since_earlier,
+            until=None if holding.until is None else _timestamp(holding.until),
+        )
+        for holding in answer.holdings
+    )
+    return pb.GetHoldersResponse(
+        answer=pb.GetHoldersResponse.Answer.Value(answer.answer.name),
+        holdings=holdings,
+        thing_is_known=answer.thing_is_known,
+        caveat=answer.caveat,
+        history_since=_timestamp(answer.history_since),
+        stale=stale,
+    )
+
+
+def _timestamp(seconds: float) -> Timestamp:
+    return Timestamp(seconds=int(seconds), nanos=int(seconds % 1 * 1000) * 1_000_000)
 
 
 def problem_message(source: Source, cause: str) -> pb.Problem:

@@ -1,6 +1,7 @@
 """podresources.agent.v1.PodResources. The .proto file describes each call."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,12 +14,18 @@ from podresources_agent.core.events import Subscription
 from podresources_agent.core.filters import Filter
 from podresources_agent.core.model import PodName
 from podresources_agent.core.store import Snapshot
+from podresources_agent.core.things import Query
 from podresources_agent.kubelet.client import KubeletError
 from podresources_agent.logs import Problems
 from podresources_agent.server.encoding import ListEncoder
 from podresources_agent.server.handlers import Context, RefusalError, decode, stale_header, streaming, unary
 from podresources_agent.server.messages import pod_message
-from podresources_agent.server.node_messages import allocatable_message, problem_message, topology_message
+from podresources_agent.server.node_messages import (
+    allocatable_message,
+    holders_message,
+    problem_message,
+    topology_message,
+)
 from podresources_agent.server.watch import Watches
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sync.allocatable import KUBELET_ALLOCATABLE
@@ -43,6 +50,7 @@ class AgentService:
             "Get": self._get,
             "GetAllocatableResources": self._get_allocatable,
             "GetTopology": self._get_topology,
+            "GetHolders": self._get_holders,
             "GetStatus": self._get_status,
         }
         handlers = {name: unary(f"/{SERVICE}/{name}", method, self._problems) for name, method in methods.items()}
@@ -71,7 +79,9 @@ class AgentService:
             caveat = " in the last known state, which is stale" if snapshot.stale else " on this node"
             raise RefusalError(StatusCode.NOT_FOUND, f"no pod {request.uid or name}{caveat}")
         pod = pod_message(snapshot.pods[found], snapshot.pod_versions[found])
-        return pb.GetResponse(pod=pod, resource_version=snapshot.version, stale=snapshot.stale).SerializeToString()
+        return pb.GetResponse(
+            pod=pod, resource_version=snapshot.version, stale=snapshot.stale, metadata_problem=snapshot.metadata_problem
+        ).SerializeToString()
 
     async def _watch(self, data: bytes, context: Context) -> None:
         request = decode(pb.WatchRequest, data)
@@ -94,6 +104,20 @@ class AgentService:
     async def _get_topology(self, data: bytes, context: Context) -> bytes:
         decode(pb.GetTopologyRequest, data)
         return topology_message(self._snapshot()).SerializeToString()
+
+    async def _get_holders(self, data: bytes, context: Context) -> bytes:
+        request = decode(pb.GetHoldersRequest, data)
+        at = request.at.seconds + request.at.nanos / 1e9 if request.HasField("at") else None
+        if at is not None and at > time.time() + 1:
+            raise RefusalError(StatusCode.INVALID_ARGUMENT, "that time is in the future")
+        try:
+            query = Query(request.thing)
+        except ValueError as error:
+            raise RefusalError(StatusCode.INVALID_ARGUMENT, str(error)) from None
+        if at is None and not self._snapshot().stale:
+            await self._catch_up(lambda name: True)  # Or a pod under admission would make it "nobody".
+        snapshot = self._snapshot()
+        return holders_message(self._feed.holders.ask(query, at, snapshot), stale=snapshot.stale).SerializeToString()
 
     async def _get_status(self, data: bytes, context: Context) -> bytes:
         decode(pb.GetStatusRequest, data)

@@ -59,7 +59,13 @@ class Watches:
 async def _send_initial_events(context: Context, subscription: Subscription, snapshot: Snapshot) -> None:
     for name in select(snapshot, subscription.filter):
         pod = pod_message(snapshot.pods[name], snapshot.pod_versions[name])
-        event = pb.WatchEvent(action=pb.WatchEvent.ADDED, uid=pod.uid, pod=pod, stale=snapshot.stale)
+        event = pb.WatchEvent(
+            action=pb.WatchEvent.ADDED,
+            uid=pod.uid,
+            pod=pod,
+            stale=snapshot.stale,
+            metadata_problem=snapshot.metadata_problem,
+        )
         await context.write(event.SerializeToString())
     await context.write(_bookmark(snapshot, initial_events_end=True))
 
@@ -69,5 +75,6 @@ def _bookmark(snapshot: Snapshot, *, initial_events_end: bool = False) -> bytes:
         action=pb.WatchEvent.BOOKMARK,
         resource_version=snapshot.version,
         stale=snapshot.stale,
+        metadata_problem=snapshot.metadata_problem,
         initial_events_end=initial_events_end,
     ).SerializeToString()

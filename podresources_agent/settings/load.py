@@ -5,9 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from podresources_agent.settings.schema import Settings, Spec
+
+if TYPE_CHECKING:
+    import yaml
 
 ENV_PREFIX = "PODRESOURCES_AGENT_"
 SPECS: Mapping[str, Spec] = {setting.name: setting.metadata["spec"] for setting in fields(Settings)}
@@ -40,7 +43,10 @@ def load_settings(flags: Mapping[str, str], environment: Mapping[str, str], conf
         *_from_environment(environment),
         *(_Entry(name, text, f"--{spelt(name)}") for name, text in flags.items()),
     ]
-    return Settings(**{entry.name: _parse(entry) for entry in entries})
+    settings = Settings(**{entry.name: _parse(entry) for entry in entries})
+    if settings.labels and not settings.pod_metadata:
+        raise SettingsError("labels: they come from the API server, so set pod-metadata too")
+    return settings
 
 
 def _parse(entry: _Entry) -> Any:
@@ -94,8 +100,20 @@ def _from_file(path: Path) -> list[_Entry]:
         name, origin = key.value.replace("-", "_"), f"{place}: {key.value}"
         if name in entries:
             raise SettingsError(f"{origin}: given twice")
-        if name in SPECS and not isinstance(value, yaml.ScalarNode):
-            raise SettingsError(f"{origin}: expected a single value")
-        is_text = isinstance(value, yaml.ScalarNode) and not value.tag.endswith(":null")
-        entries[name] = _Entry(name, value.value if is_text else "", origin)
+        takes_several = name in SPECS and SPECS[name].metavar.endswith((",...", "LIST"))
+        text = _as_text(value, nested=not takes_several)
+        if text is None and name in SPECS:
+            raise SettingsError(f"{origin}: expected {'plain values' if takes_several else 'a single value'}")
+        entries[name] = _Entry(name, text or "", origin)
     return list(entries.values())
+
+
+def _as_text(node: "yaml.Node", *, nested: bool = False) -> str | None:
+    """A list or a map as a flag would spell it."""
+    if isinstance(node.value, str):
+        return "" if node.tag.endswith(":null") else node.value
+    if nested:
+        return None
+    entries = (entry if isinstance(entry, tuple) else (entry,) for entry in node.value)
+    parts = [[_as_text(part, nested=True) for part in entry] for entry in entries]
+    return None if any(None in part for part in parts) else ",".join("=".join(map(str, part)) for part in parts)

@@ -84,6 +84,14 @@ class Settings:
     cgroup_root: Path | None = _path("Where the cgroup file systems are. Else fs/cgroup in sysfs.")
     kubelet_config: Path | None = _path("Kubelet's configuration file. Else the first usual one that exists.")
     kubelet_config_dir: Path | None = _path("Kubelet's drop-in folder. Else the first usual one that exists.")
+    resctrl_root: Path | None = _path("Where resctrl is. Else fs/resctrl in sysfs.")
+    blockio_config: Path | None = _path("The container runtime's file of block I/O classes, if it has one.")
+
+    pod_metadata: bool = _setting(values.boolean, "BOOL", "false", "Watch this node's pods on the API server.")
+    kubeconfig: Path | None = _path("How to reach the API server. Else as a pod does.")
+    labels: tuple[str, ...] | None = _setting(
+        values.patterns, "NAME,...", None, "The pod labels to serve. A * in a name stands for any text."
+    )
 
     topology_manager_policy: str | None = _override(values.one_of(*TOPOLOGY_POLICIES), "POLICY")
     topology_manager_scope: str | None = _override(values.one_of("container", "pod"), "SCOPE")
@@ -101,6 +109,7 @@ class Settings:
     drift_grace: float = _duration("30s", "How long a cpuset may lag behind the assignments before that is drift.")
 
     history_size: int = _setting(values.positive_integer, "N", "10000", "How many events a watcher may fall behind.")
+    holder_history_size: int = _setting(values.positive_integer, "N", "10000", "How many past holdings to remember.")
     bookmark_interval: float = _duration("10s", "How often watchers that allow bookmarks get one.")
     relay_max_age: float = _duration("0s", "How old a reply of kubelet's own service may be.")
     relay_stale_age: float = _duration("0s", "How old it may be, marked stale, while kubelet is down or incomplete.")
@@ -147,6 +156,10 @@ class Settings:
     @property
     def procfs(self) -> Path:
         return self.proc_root or self.host_root / "proc"
+
+    @property
+    def resctrl(self) -> Path:
+        return self.resctrl_root or self.sysfs / "fs/resctrl"
 
     def kubelet_configs(self, kubelet_root: Path) -> list[Path]:
         usual = [kubelet_root / "config.yaml", *(self.host_root / path for path in _KUBELET_CONFIGS)]

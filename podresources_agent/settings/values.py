@@ -69,6 +69,13 @@ def name(text: str) -> str:
     return text
 
 
+def patterns(text: str) -> tuple[str, ...]:
+    names = tuple(part.strip() for part in text.split(","))
+    if not all(re.fullmatch(r"[\w./*-]+", each, re.ASCII) for each in names):
+        raise ValueError("expected label names with commas between them, such as app,example.com/*")
+    return names
+
+
 def path(text: str) -> Path:
     if not text or not text.isprintable():
         raise ValueError("expected a path")

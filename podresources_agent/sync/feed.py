@@ -2,9 +2,11 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import Mapping
 
 from podresources_agent.core.events import Action, Event
+from podresources_agent.core.holders import HolderHistory
 from podresources_agent.core.model import Pod, PodName
 from podresources_agent.core.node_state import NodeState
 from podresources_agent.core.store import Snapshot, Store
@@ -12,9 +14,10 @@ from podresources_agent.logs import log
 
 
 class Feed:
-    def __init__(self, history_size: int) -> None:
+    def __init__(self, history_size: int, holder_history_size: int) -> None:
         # A random base makes another run's versions fall outside this run's, and JSON numbers hold them all.
         self.store = Store(2**40 + secrets.randbelow(2**50), history_size)
+        self.holders = HolderHistory(holder_history_size)
         self.ready = False
         self._changed = asyncio.Event()
 
@@ -22,8 +25,9 @@ class Feed:
     def snapshot(self) -> Snapshot:
         return self.store.snapshot
 
-    def publish(self, pods: Mapping[PodName, Pod], node: NodeState, *, stale: bool) -> None:
-        events = self.store.commit(pods, node, stale=stale)
+    def publish(self, pods: Mapping[PodName, Pod], node: NodeState, *, stale: bool, metadata_problem: str) -> None:
+        events = self.store.commit(pods, node, stale=stale, metadata_problem=metadata_problem)
+        self.holders.record(time.time(), events, self.snapshot)
         for event in events:
             _log_event(event)
         if events or not self.ready:

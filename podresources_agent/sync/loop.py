@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from podresources_agent.core.describe import Describer
 from podresources_agent.core.evidence import Checkpoints
@@ -17,6 +17,7 @@ from podresources_agent.node.facts import FactsReader
 from podresources_agent.node.file_events import FileEvents
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sync.allocatable import AllocatableReader
+from podresources_agent.sync.api_source import ApiSource
 from podresources_agent.sync.feed import Feed
 from podresources_agent.sync.schedule import Schedule
 
@@ -53,6 +54,7 @@ class SyncLoop:
         self._socket = next(iter(self._roots))
         self._facts = FactsReader(settings, self._files.cgroups, problems)
         self._describer = Describer(settings.policy_overrides, settings.drift_grace)
+        self._api = ApiSource(settings, problems, self._schedule.now)
         self.allocatable = AllocatableReader(kubelet, settings.poll_interval, problems, self._schedule.now)
         self._next_read: asyncio.Future[Read] = asyncio.get_running_loop().create_future()
         self.last_read = Read(KubeletUnavailableError("kubelet has not been read yet"))
@@ -72,6 +74,7 @@ class SyncLoop:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._file_events.run())
             tasks.create_task(self.allocatable.run())
+            tasks.create_task(self._api.run())
             while True:
                 # Wait for our turn first, so that the files are fresh and every caller until then is served.
                 await asyncio.sleep(self._kubelet.pacer.delay())
@@ -97,6 +100,7 @@ class SyncLoop:
         is_connected = outcome is None
         thorough = is_connected and (bool(self.last_read.pending) or not was_complete)
         evidence = self._files.read(self._roots[self._socket], thorough=thorough)
+        evidence = replace(evidence, api_pods=self._api.fresh_pods)
 
         listing = None
         if outcome is None:
@@ -122,12 +126,14 @@ class SyncLoop:
             verdict.pods.values(),
             self.allocatable.value,
             checkpoints,
+            self._api.view,
             self._roots[self._socket],
             self._file_events.take_changed(),
         )
         connection = listing.connection if listing and verdict.complete else None
         description = self._describer.describe(time.monotonic(), verdict, facts, connection)
-        self._feed.publish(description.pods, description.node, stale=not verdict.complete)
+        problem = (facts.api.problem if facts.api else None) or ""
+        self._feed.publish(description.pods, description.node, stale=not verdict.complete, metadata_problem=problem)
         return description.read_again_at
 
     def _conclude(self, outcome: Reply | KubeletError, verdict: Verdict) -> Read:

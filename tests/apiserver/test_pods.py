@@ -22,7 +22,6 @@ FULL = pod_json(
         {"apiVersion": "v1", "kind": "ConfigMap", "name": "other", "uid": "o1"},
         {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-1", "uid": "o2", "controller": True},
     ],
-    deletionTimestamp="2026-01-01T00:00:00Z",
     containers=[
         container_json(
             requests={"cpu": "500m"},
@@ -55,7 +54,6 @@ def test_keeps_what_is_served_and_nothing_else():
         labels=(("app", "web"), ("team", "a")),
         owner=Owner("apps/v1", "ReplicaSet", "web-1", "o2"),
         qos_class="Burstable",
-        deleting=True,
         desired=Resources(cpu_limit_millis=2000),
         containers=(
             ApiContainer("app", resources, resources, memory_resize_policy=ResizePolicy.RESTART_CONTAINER),
@@ -136,8 +134,8 @@ def test_resize(conditions, old_field, state, message):
 
 
 def test_mirror_pod_stands_for_the_static_pod():
-    pod = parse(mirror_pod_json("etcd", "mirror", "static", deletionTimestamp="2026-01-01T00:00:00Z"))
-    assert (pod.uid, pod.is_static, pod.deleting) == ("static", True, False)
+    pod = parse(mirror_pod_json("etcd", "mirror", "static"))
+    assert (pod.uid, pod.is_static) == ("static", True)
 
 
 def test_hash_alone_makes_no_mirror_pod():

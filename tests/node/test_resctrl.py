@@ -1,6 +1,6 @@
 import pytest
 
-from podresources_agent.core.classes import Rdt, RdtClass
+from podresources_agent.core.classes import RDT, ClassResource, NodeClass
 from podresources_agent.logs import Problems
 from podresources_agent.node.resctrl import RESCTRL, RESCTRL_TASKS, ResctrlReader
 
@@ -39,11 +39,12 @@ def reader(tmp_path, problems):
 
 def test_classes_and_their_limit(reader, tmp_path):
     write(tmp_path / "resctrl", ALLOCATION)
-    assert reader.read() == Rdt(
+    assert reader.read() == ClassResource(
+        RDT,
         (
-            RdtClass("gold", ("L3:0=700;1=700", "MB:0=50;1=100")),
-            RdtClass("locking", ("L3:uninitialized",)),
-            RdtClass("system/default", ("L3:0=7ff;1=7ff", "MB:0=100;1=100")),
+            NodeClass("gold", ("L3:0=700;1=700", "MB:0=50;1=100")),
+            NodeClass("locking", ("L3:uninitialized",)),
+            NodeClass("system/default", ("L3:0=7ff;1=7ff", "MB:0=100;1=100")),
         ),
         max_classes=8,
     )
@@ -51,7 +52,7 @@ def test_classes_and_their_limit(reader, tmp_path):
 
 def test_hardware_that_only_monitors(reader, tmp_path):
     write(tmp_path / "resctrl", MONITORING)
-    assert reader.read() == Rdt((RdtClass("system/default"),), None)
+    assert reader.read() == ClassResource(RDT, (NodeClass("system/default"),), None)
 
 
 @pytest.mark.parametrize("has_mount_point", [False, True])
@@ -59,7 +60,7 @@ def test_node_without_resctrl(reader, tmp_path, problems, has_mount_point):
     if has_mount_point:
         (tmp_path / "resctrl").mkdir()
     write(tmp_path / "proc", {"10/status": ""})
-    assert (reader.read(), reader.group_of([10]), problems.current) == (Rdt((), None), None, {})
+    assert (reader.read(), reader.group_of([10]), problems.current) == (ClassResource(RDT, (), None), None, {})
 
 
 def test_class_removed_during_the_read(reader, tmp_path):
