@@ -42,7 +42,7 @@ def _file(parse: Callable[[str], Any], *names: str) -> Callable[[str], Any]:
 
 def _cfs_limit(folder: str) -> int | None:
     return formats.millis(
-        _read(folder, formats.limit, "cpu.cfs_quota_us"), _read(folder, formats.period, "cpu.cfs_period_us")
+        _read(folder, formats.quota, "cpu.cfs_quota_us"), _read(folder, formats.period, "cpu.cfs_period_us")
     )
 
 

@@ -8,6 +8,7 @@ from podresources_agent.node.sysfs_files import parse_count
 
 # Version 1 spells "no limit" as the largest multiple of the page size.
 _UNLIMITED = 1 << 62
+_MAX_QUOTA = 1 << 44
 _MAX_WEIGHT = 1 << 18
 _DEVICE = re.compile(r"[0-9]{1,10}:[0-9]{1,10}")
 _THROTTLES = ("rbps", "wbps", "riops", "wiops")
@@ -30,20 +31,26 @@ def weight(text: str) -> int:
     return value
 
 
+def quota(text: str) -> int | None:
+    if (microseconds := limit(text)) is not None and microseconds > _MAX_QUOTA:
+        raise ValueError(f"{microseconds} is no quota that the kernel allows")
+    return microseconds
+
+
 def period(text: str) -> int:
     if not 1000 <= (microseconds := parse_count(text)) <= 1_000_000:
         raise ValueError(f"{microseconds} is no period that the kernel allows")
     return microseconds
 
 
-def millis(quota: int | None, cpu_period: int) -> int | None:
+def millis(cpu_quota: int | None, cpu_period: int) -> int | None:
     """Kubelet rounds down on the way in, so rounding up gives back what it was asked for."""
-    return None if quota is None else -(-quota * 1000 // cpu_period)
+    return None if cpu_quota is None else -(-cpu_quota * 1000 // cpu_period)
 
 
 def cpu_max(text: str) -> int | None:
-    quota, _, cpu_period = text.partition(" ")
-    return millis(limit(quota), period(cpu_period))
+    cpu_quota, _, cpu_period = text.partition(" ")
+    return millis(quota(cpu_quota), period(cpu_period))
 
 
 def io_weight(text: str) -> int:

@@ -17,6 +17,7 @@ from podresources_agent.node.cgroup_files import read_pids
 from podresources_agent.node.cgroups import CgroupReader
 from podresources_agent.node.container_cgroups import ContainerCgroupReader
 from podresources_agent.node.container_logs import ContainerLogReader
+from podresources_agent.node.file_events import FileEvents
 from podresources_agent.node.kubelet_config import KubeletConfigReader
 from podresources_agent.node.pci import PciReader
 from podresources_agent.node.resctrl import ResctrlReader
@@ -46,9 +47,8 @@ class FactsReader:
         checkpoints: Checkpoints,
         api: ApiView | None,
         kubelet_root: Path,
-        changed: set[str] | None,
+        file_events: FileEvents,
     ) -> Facts:
-        """`changed` are the folders that had file events since the last read; None if any may have."""
         # Reads can come forty times a second, and what has no file events is worth a look only once a poll.
         now = time.monotonic()
         is_poll = now - self._polled_at >= 0.9 * self._settings.poll_interval
@@ -58,8 +58,7 @@ class FactsReader:
             configs = self._settings.kubelet_configs(kubelet_root)
             self._configured = self._config_reader.read(configs, self._settings.kubelet_config_dirs)
             self._rdt, self._blockio_classes = self._resctrl.read(), self._blockio.read()
-        elif changed is None:
-            changed = set()
+        changed = file_events.take_changed() if file_events.is_working or not is_poll else None
 
         devices = [device for pod in pods if pod.items for c in pod.all_containers for device in c.devices]
         devices += allocatable.devices if allocatable else ()

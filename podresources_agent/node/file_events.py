@@ -22,12 +22,15 @@ class FileEvents:
         self._inotify: Inotify | None = None
         self._opened = asyncio.Event()
         self._watches: dict[str, Watch] = {}
-        self._changed: set[str] | None = None
+        self._changed: set[str] | None = set()
+
+    @property
+    def is_working(self) -> bool:
+        return self._inotify is not None and FILE_EVENTS not in self._problems.current
 
     def take_changed(self) -> set[str] | None:
-        """The folders that may have changed since the last call. None if any may have."""
-        is_reliable = self._inotify is not None and FILE_EVENTS not in self._problems.current
-        changed, self._changed = self._changed, set() if is_reliable else None
+        """The folders that had events since the last call. None if events were lost."""
+        changed, self._changed = self._changed, set()
         return changed
 
     def _note(self, folder: str) -> None:

@@ -128,7 +128,7 @@ class SyncLoop:
             checkpoints,
             self._api.view,
             self._roots[self._socket],
-            self._file_events.take_changed(),
+            self._file_events,
         )
         connection = listing.connection if listing and verdict.complete else None
         description = self._describer.describe(time.monotonic(), verdict, facts, connection)

@@ -43,6 +43,13 @@ def test_an_empty_file_changes_nothing(load, content):
     assert load(content) == Settings()
 
 
+def test_lists_and_maps_may_be_written_as_yaml(load):
+    text = "pod-metadata: yes\nlabels: [app, a.b/*]\nreserved-cpus: [0, 2-3]\ncpu-manager-policy-options: {x: true}"
+    flags = {"pod_metadata": "true", "labels": "app,a.b/*", "reserved_cpus": "0,2-3"}
+    assert load(text) == load("", flags, CPU_MANAGER_POLICY_OPTIONS="x=true")
+    assert (load(text).labels, load(text).reserved_cpus) == (("app", "a.b/*"), (0, 2, 3))
+
+
 def test_an_empty_metrics_address_turns_them_off(load):
     assert load("metrics-address:").metrics_address is load("", METRICS_ADDRESS="").metrics_address is None
 
@@ -57,6 +64,8 @@ def test_an_empty_metrics_address_turns_them_off(load):
         ("poll-interval: -1s", "expected a duration"),
         ("poll-interval:", "expected a duration"),
         ("socket: [a]", "socket: expected a single value"),
+        ("labels: [[a]]", "labels: expected plain values"),
+        ("labels: app", "set pod-metadata too"),
         ("socket-mode: 0999", "expected an octal mode"),
         ("socket-group: no-such-group", "expected the name of an existing group"),
         ("metrics-address: 9480", "expected HOST:PORT"),
