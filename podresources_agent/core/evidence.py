@@ -41,6 +41,16 @@ class Checkpoints:
     def confirms(self, uid: str, item: Item) -> bool:
         return uid in self.holdings and item in self.holdings[uid].items
 
+    def contradicts(self, uid: str, listed: Pod) -> bool:
+        """Whether they know this UID, but with other CPUs or devices. A namesake is listed before it is recorded."""
+        if uid not in self.holdings and uid not in self.admitted:
+            return False
+        holding = self.holdings.get(uid) or Pod("", "")
+        names = listed.container_names | {""}
+        recorded = {item for container, item in holding.items_by_container() if container in names}
+        differences = (recorded - listed.items) | (listed.items - holding.items)
+        return any(self.has_cpus if isinstance(item, int) else self.has_devices for item in differences)
+
     @cached_property
     def _owners(self) -> dict[tuple[str, Item], list[str]]:
         owners: dict[tuple[str, Item], list[str]] = {}

@@ -35,7 +35,8 @@ class Identity:
             if not sighting.ended and self._is_alive(sighting, current, fresh_after)
         ]
         uid = self._newest(pod, candidates, current)
-        return "" if uid and uid != current and self.successor(pod, uid) else uid
+        is_doubtful = uid and uid != current and (self._checkpoints.contradicts(uid, pod) or self.successor(pod, uid))
+        return "" if is_doubtful else uid
 
     def after_waiting(self, pod: Pod) -> str:
         """The UID by evidence that holds only once a pod has been listed for long enough to be admitted, or ""."""

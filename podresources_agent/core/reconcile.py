@@ -212,7 +212,7 @@ class Reconciler:
             or not self._completeness.complete
             or new.container_names != old.container_names
             or len(new.unlisted_containers) < len(old.unlisted_containers)
-            or any(self._sightings.evidence.checkpoints.confirms(old.uid, item) for item in old.items - new.items)
+            or self._sightings.evidence.checkpoints.contradicts(old.uid, new)
             or identity.successor(new, old.uid) is not None
         )
 
