@@ -9,6 +9,9 @@ from podresources_agent.core.model import Conflict, Item, Pod, PodName
 
 def contested(pods: Mapping[PodName, Pod]) -> dict[Item, list[PodName]]:
     """The items that several pods have, with those pods."""
+    held = [pod.items for pod in pods.values() if pod.items]
+    if sum(map(len, held)) == len(frozenset().union(*held)):
+        return {}
     holders: dict[Item, list[PodName]] = {}
     for name, pod in pods.items():
         for item in pod.items:

@@ -8,16 +8,17 @@ from podresources_agent.core.alignment import container_alignment, pod_alignment
 from podresources_agent.core.api_pod import ApiPod, ApiView
 from podresources_agent.core.capacity import Accounts
 from podresources_agent.core.classes import ClassResource, count_containers
-from podresources_agent.core.details import Drift, Enforced
 from podresources_agent.core.device_health import DeviceHealth
-from podresources_agent.core.drift import DriftJudge
+from podresources_agent.core.drift import DriftJudge, Finding
 from podresources_agent.core.evidence import Checkpoints
+from podresources_agent.core.memo import Memo
 from podresources_agent.core.model import Allocatable, Container, Device, DeviceKey, Pod, PodName
 from podresources_agent.core.node_state import NodeState
 from podresources_agent.core.policies import Policies
 from podresources_agent.core.policies_in_force import policies_in_force
 from podresources_agent.core.reconcile import Verdict
 from podresources_agent.core.requests import PodEnforcement, add_requests
+from podresources_agent.core.resources import Resources
 from podresources_agent.core.topology import Topology
 from podresources_agent.core.waits import Waits
 
@@ -57,8 +58,9 @@ class _Surroundings(NamedTuple):
     class_resources: tuple[ClassResource, ...]
 
 
-_Judged = dict[str, tuple[Enforced, Drift | None]]
-_NO_CGROUP = PodEnforcement()
+# A pod's cgroup, what the API server says of it, and what kubelet has allocated.
+_Known = tuple[PodEnforcement, ApiPod | None, Mapping[str, Resources]]
+_NOTHING_KNOWN: _Known = (PodEnforcement(), None, {})
 
 
 class Describer:
@@ -67,15 +69,15 @@ class Describer:
         self._drift_grace = drift_grace
         self._waits = Waits()
         self._health = DeviceHealth()
-        self._api_pods: dict[str, ApiPod] = {}
+        self._known: dict[str, _Known] = {}
+        self._around = _Surroundings(Topology(), None, {}, frozenset(), ())
         self._inputs: object = None
         self._description = Description({}, NodeState(), None)
-        # With what each was made from, so that only the pods that changed cost any work.
-        self._described: dict[PodName, tuple[object, Pod]] = {}
+        self._describe_each = Memo(_describe_pod)
 
     def describe(self, now: float, verdict: Verdict, facts: Facts, connection: int | None) -> Description:
         """`connection` is None while kubelet is down or incomplete."""
-        inputs = (verdict.pods, verdict.held, facts, connection)
+        inputs = (verdict.pods, verdict.held, verdict.pending, facts, connection)
         due_at = self._description.read_again_at
         if inputs == self._inputs and (due_at is None or now < due_at):
             return self._description
@@ -88,9 +90,11 @@ class Describer:
         unallocatable = self._health.update(verdict.held.items, facts.allocatable, connection, self._waits)
         scope = policies.topology_manager_scope
         around = _Surroundings(facts.topology, scope, facts.pci_nodes, unallocatable, facts.class_resources)
+        # As the same object while it is equal, which makes it quick to compare for each pod.
+        around = self._around = self._around if around == self._around else around
         node = _describe_node(verdict, facts, policies, around)
         judge = DriftJudge(verdict.pods.values(), _pools(node, facts, verdict), self._waits, self._drift_grace)
-        pods = self._describe_pods(verdict.pods, facts, judge, around)
+        pods = self._describe_pods(verdict, facts, judge, around)
 
         in_use = (each for pod in pods.values() for container in pod.containers for each in container.classes)
         node = replace(node, class_resources=count_containers(facts.class_resources, in_use))
@@ -98,34 +102,32 @@ class Describer:
         return self._description
 
     def _describe_pods(
-        self, pods: Mapping[PodName, Pod], facts: Facts, judge: DriftJudge, around: _Surroundings
+        self, verdict: Verdict, facts: Facts, judge: DriftJudge, around: _Surroundings
     ) -> dict[PodName, Pod]:
-        # The API server drops a pod before kubelet does, and a static pod whenever its mirror is made again.
-        latest = {**self._api_pods, **facts.api.pods} if facts.api else {}
-        self._api_pods = {pod.uid: latest[pod.uid] for pod in pods.values() if pod.uid in latest}
-        previous, self._described = self._described, {}
-        for name, pod in pods.items():
-            cgroup = facts.cgroups.get(pod.uid, _NO_CGROUP)
-            enforced = cgroup.containers
-            judged = {c.name: judge.judge(pod, c, enforced[c.name]) for c in pod.all_containers if c.name in enforced}
-            api_pod, allocated = self._api_pods.get(pod.uid), facts.checkpoints.allocated.get(pod.uid, {})
-            made_from = (pod, judged, around, api_pod, allocated, cgroup.qos_class, cgroup.rdt_classes)
-            if name in previous and previous[name][0] == made_from:
-                self._described[name] = previous[name]
-            else:
-                placed = _describe_pod(pod, judged, around)
-                self._described[name] = (
-                    made_from,
-                    add_requests(placed, api_pod, allocated, cgroup, around.class_resources),
-                )
-        return {name: pod for name, (_, pod) in self._described.items()}
+        previous, self._known = self._known, {}
+        api_pods = facts.api.pods if facts.api else {}
+        inputs = {}
+        for name, pod in verdict.pods.items():
+            # Each source lets go of a pod before kubelet's reply does, and that is no news about the pod. The
+            # API server also drops a static pod whenever its mirror is made again.
+            cgroup, api_pod, allocated = previous.get(pod.uid, _NOTHING_KNOWN)
+            if pod.uid in facts.cgroups:
+                cgroup = facts.cgroups[pod.uid]
+            elif name not in verdict.pending:
+                cgroup = PodEnforcement(cgroup.qos_class)
+            known = cgroup, api_pods.get(pod.uid, api_pod), facts.checkpoints.allocated.get(pod.uid, allocated)
+            self._known[pod.uid] = known
+            inputs[name] = (pod, around, judge.judge(pod, cgroup.containers), *known)
+        return self._describe_each(inputs)
 
 
 def _describe_node(verdict: Verdict, facts: Facts, policies: Policies, around: _Surroundings) -> NodeState:
     if facts.allocatable is None:
         return NodeState(facts.topology, policies)
     allocatable = replace(facts.allocatable, devices=tuple(_locate(d, around) for d in facts.allocatable.devices))
-    held_devices = (_locate(d, around) for pod in verdict.pods.values() for c in pod.all_containers for d in c.devices)
+    held_devices = (
+        _locate(d, around) for pod in verdict.pods.values() if pod.items for c in pod.all_containers for d in c.devices
+    )
     accounts = Accounts(allocatable, verdict.held, held_devices, facts.topology, policies, facts.checkpoints)
     return NodeState(facts.topology, policies, allocatable, accounts.availability())
 
@@ -140,9 +142,18 @@ def _pools(node: NodeState, facts: Facts, verdict: Verdict) -> list[tuple[int, .
     return [pool for pool in pools if pool]
 
 
-def _describe_pod(pod: Pod, judged: _Judged, around: _Surroundings) -> Pod:
+def _describe_pod(
+    pod: Pod,
+    around: _Surroundings,
+    findings: Mapping[str, Finding],
+    cgroup: PodEnforcement,
+    api_pod: ApiPod | None,
+    allocated: Mapping[str, Resources],
+) -> Pod:
     def describe(container: Container) -> Container:
-        enforced, drift = judged.get(container.name, (None, None))
+        enforced, (follows_pool, drift) = cgroup.containers.get(container.name), findings.get(container.name, Finding())
+        if enforced and follows_pool:
+            enforced = replace(enforced, cpu_ids=(), shared_pool=True)
         located = replace(container, devices=tuple(_locate(device, around) for device in container.devices))
         return replace(
             located,
@@ -158,7 +169,8 @@ def _describe_pod(pod: Pod, judged: _Judged, around: _Surroundings) -> Pod:
         unlisted_containers=tuple(map(describe, pod.unlisted_containers)),
         cpu_numa_nodes=_nodes_of(pod.cpu_ids, around.topology),
     )
-    return replace(described, alignment=pod_alignment(described, around.scope, around.topology))
+    described = replace(described, alignment=pod_alignment(described, around.scope, around.topology))
+    return add_requests(described, api_pod, allocated, cgroup, around.class_resources)
 
 
 def _locate(device: Device, around: _Surroundings) -> Device:

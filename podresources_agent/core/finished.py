@@ -31,8 +31,10 @@ class FinishedPods:
 
     def among(self, listed: Mapping[PodName, Pod], uids: Mapping[PodName, str], identity: Identity) -> set[PodName]:
         """The finished ones among the pods for which no UID was found."""
-        held = {item for name, uid in uids.items() if uid for item in listed[name].items}
         unidentified = [pod for name, pod in listed.items() if not uids[name]]
+        if not unidentified:
+            return set()
+        held = {item for name, uid in uids.items() if uid for item in listed[name].items}
         finished = {pod.key for pod in unidentified if self._has_finished(pod, identity, held)}
         # A cgroup that no other pod can account for means that a namesake has taken the place of one of these.
         claimed = set(uids.values())

@@ -133,11 +133,11 @@ class Pod:
     def key(self) -> PodName:
         return PodName(self.namespace, self.name)
 
-    @property
+    @cached_property
     def all_containers(self) -> tuple[Container, ...]:
         return self.containers + self.unlisted_containers
 
-    @property
+    @cached_property
     def pinned_memory(self) -> tuple[Memory, ...]:
         """Pod-level memory includes the containers'."""
         return self.memory or tuple(block for container in self.containers for block in container.memory)

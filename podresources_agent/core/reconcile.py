@@ -13,6 +13,7 @@ from podresources_agent.core.evidence import Evidence
 from podresources_agent.core.finished import CPU_RELEASE_SECONDS, FinishedPods
 from podresources_agent.core.held import Held, held_by
 from podresources_agent.core.identity import Identity
+from podresources_agent.core.memo import Memo
 from podresources_agent.core.model import Item, Pod, PodName
 from podresources_agent.core.sightings import Sightings
 from podresources_agent.core.waits import Waits
@@ -58,6 +59,7 @@ class Reconciler:
         self._pending: set[PodName] = set()
         # The pods in kubelet's last reply that have not finished, as it lists them.
         self._unfinished: dict[PodName, Pod] = {}
+        self._with_uid = Memo(_with_uid)
         self._verdict = Verdict({}, complete=False, pending=frozenset(), held=Held(), read_again_at=None)
         self._last_read: tuple[Evidence, Listing | None] | None = None
 
@@ -160,25 +162,19 @@ class Reconciler:
                 if not uids[pod.key] and not is_without_uid:
                     uids[pod.key] = identity.by_elimination(pod, listed, proven)
                 wanted[pod.key] = pod
-        wanted.update({name: self._with_uid(listed[name], uid) for name, uid in uids.items() if uid})
+        holdings = self._sightings.evidence.checkpoints.holdings
+        wanted.update(
+            self._with_uid({name: (listed[name], uid, holdings.get(uid)) for name, uid in uids.items() if uid})
+        )
         return wanted
-
-    def _with_uid(self, pod: Pod, uid: str) -> Pod:
-        """Add the UID, and with it what only the checkpoints show."""
-        holding = self._sightings.evidence.checkpoints.holdings.get(uid)
-        if holding is None:
-            return replace(pod, uid=uid)
-        names = pod.container_names
-        unlisted = (replace(c.without(pod.items), memory=()) for c in holding.containers if c.name not in names)
-        return replace(pod, uid=uid, unlisted_containers=tuple(c for c in unlisted if c.items))
 
     def _judge(self, name: PodName, new: Pod | None, listed: Pod, identity: Identity) -> Pod | None:
         """What to believe of a listed pod, given what this read alone says of it."""
         old = self._believed.get(name)
         if old is None:
             return new
-        if new == old:
-            return old
+        if new is old or new == old:
+            return new
         if new is None or new.uid != old.uid:
             return self._judge_other_uid(old, new)
         if new.assignment == old.assignment:
@@ -272,3 +268,12 @@ class Reconciler:
 
     def _already_has(self, pod: Pod, item: Item) -> bool:
         return pod.key in self._believed and item in self._believed[pod.key].items
+
+
+def _with_uid(pod: Pod, uid: str, holding: Pod | None) -> Pod:
+    """Add the UID, and with it what only the checkpoints show."""
+    names = pod.container_names
+    unlisted = (
+        replace(c.without(pod.items), memory=()) for c in (holding.containers if holding else ()) if c.name not in names
+    )
+    return replace(pod, uid=uid, unlisted_containers=tuple(c for c in unlisted if c.items))

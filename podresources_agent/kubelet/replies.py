@@ -1,6 +1,7 @@
 """Kubelet's replies, from bytes to the core's values."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from operator import attrgetter
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -28,16 +29,32 @@ class ListParser:
     """Remembers the last reply's pods by their bytes, so that only the pods that changed cost any work."""
 
     def __init__(self) -> None:
-        self._pods: dict[bytes, Pod] = {}
+        self._pods: dict[Hashable, Pod] = {}
 
     def parse(self, data: bytes) -> tuple[Pod, ...]:
         """The pods, sorted by name. An entry that is repeated exactly counts once."""
+        known: dict[Hashable, Pod] = {}
         pods = {}
         for message in _decode(v1.ListPodResourcesResponse, data).pod_resources:
             encoded = message.SerializeToString()
-            pods[encoded] = self._pods.get(encoded) or _pod(message)
-        self._pods = pods
-        return tuple(sorted(pods.values(), key=lambda pod: pod.key))
+            if (pod := self._pods.get(encoded)) is None or pod.items:
+                unshuffled = _unshuffled(message)
+                pod = known[unshuffled] = pod or self._pods.get(unshuffled) or _pod(message)
+            known[encoded] = pods[encoded] = pod
+        self._pods = known
+        return tuple(sorted(pods.values(), key=attrgetter("key")))
+
+
+def _unshuffled(pod: v1.PodResources) -> Hashable:
+    """The same for each order in which kubelet may send a pod's parts, and far cheaper than the pod's value."""
+
+    def bag(messages: Iterable[Message]) -> frozenset[bytes]:
+        return frozenset([message.SerializeToString() for message in messages])
+
+    containers = [
+        (c.name, frozenset(c.cpu_ids), bag(c.devices), bag(c.memory), bag(c.dynamic_resources)) for c in pod.containers
+    ]
+    return pod.namespace, pod.name, frozenset(pod.cpu_ids), bag(pod.memory), tuple(containers)
 
 
 def parse_allocatable(data: bytes) -> Allocatable:

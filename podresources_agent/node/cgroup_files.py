@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from podresources_agent.core.details import Enforced, IoLimit
@@ -16,6 +17,8 @@ T = TypeVar("T")
 _V1_THROTTLES = {"rbps": "read_bps", "wbps": "write_bps", "riops": "read_iops", "wiops": "write_iops"}
 # A few are enough to tell a container's class, and some have thousands.
 _MAX_PIDS = 16
+# Most containers have the shared pool, which is then parsed and stored once.
+_ids = lru_cache(maxsize=256)(parse_nonempty_list)
 
 
 class _BadFileError(Exception):
@@ -99,8 +102,8 @@ class _Field(NamedTuple):
 
 
 _V2 = {
-    "cpu_ids": _Field("cpuset", _file(parse_nonempty_list, "cpuset.cpus.effective", "cpuset.cpus"), _innermost),
-    "memory_nodes": _Field("cpuset", _file(parse_nonempty_list, "cpuset.mems.effective", "cpuset.mems"), _innermost),
+    "cpu_ids": _Field("cpuset", _file(_ids, "cpuset.cpus.effective", "cpuset.cpus"), _innermost),
+    "memory_nodes": _Field("cpuset", _file(_ids, "cpuset.mems.effective", "cpuset.mems"), _innermost),
     "cpu_limit_millis": _Field("cpu", _file(formats.cpu_max, "cpu.max"), _tightest),
     "cpu_weight": _Field("cpu", _file(formats.weight, "cpu.weight"), _outermost, optional=True),
     "memory_limit_bytes": _Field("memory", _file(formats.limit, "memory.max"), _tightest),
@@ -110,8 +113,8 @@ _V2 = {
     "io_limits": _Field("blkio", _v2_io_limits, _all_io_limits, optional=True),
 }
 _V1 = {
-    "cpu_ids": _Field("cpuset", _file(parse_nonempty_list, "cpuset.effective_cpus", "cpuset.cpus"), _innermost),
-    "memory_nodes": _Field("cpuset", _file(parse_nonempty_list, "cpuset.effective_mems", "cpuset.mems"), _innermost),
+    "cpu_ids": _Field("cpuset", _file(_ids, "cpuset.effective_cpus", "cpuset.cpus"), _innermost),
+    "memory_nodes": _Field("cpuset", _file(_ids, "cpuset.effective_mems", "cpuset.mems"), _innermost),
     "cpu_limit_millis": _Field("cpu", _cfs_limit, _tightest),
     "cpu_shares": _Field("cpu", _file(formats.weight, "cpu.shares"), _outermost, optional=True),
     "memory_limit_bytes": _Field("memory", _file(formats.limit, "memory.limit_in_bytes"), _tightest),

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -60,8 +60,8 @@ class CgroupReader:
         # Where pod cgroups come and go.
         self.folders: list[str] = []
 
-    def read(self, *, thorough: bool) -> dict[str, PodCgroup] | None:
-        """The pod cgroups by UID. Unless `thorough`, one that had processes is taken to have them still."""
+    def read(self, *, thorough: bool, doubted: Collection[str] = ()) -> dict[str, PodCgroup] | None:
+        """By UID. Unless `thorough` or `doubted`, a cgroup that had processes is taken to have them still."""
         try:
             if thorough or not self._pods or not all(map(os.path.isdir, self._kubepods)):
                 self._kubepods = self._find_kubepods()
@@ -69,7 +69,8 @@ class CgroupReader:
             self._paths = {}
             for uid, entry in self._scan():
                 known = self._pods.get(uid)
-                if thorough or not known or not known.has_processes or known.inode != entry.inode():
+                is_current = known and known.has_processes and known.inode == entry.inode()
+                if known is None or thorough or uid in doubted or not is_current:
                     known = PodCgroup(entry.inode(), _has_processes(entry.path))
                 # After a change of cgroup driver, a pod can have an empty leftover too.
                 if uid not in pods or known.has_processes:

@@ -1,5 +1,6 @@
 """One pass over the files that tell which pods there are."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from podresources_agent.core.evidence import Evidence
@@ -17,10 +18,10 @@ class EvidenceReader:
         self.cgroups = CgroupReader(settings.cgroups, problems)
         self._checkpoints = CheckpointReader(settings.device_plugins, problems)
 
-    def read(self, kubelet_root: Path, *, thorough: bool) -> Evidence:
+    def read(self, kubelet_root: Path, *, thorough: bool, doubted: Collection[str] = ()) -> Evidence:
         # Cgroups come first: kubelet writes a pod's checkpoints before it makes the cgroup, so whatever is read
         # afterwards has all of each pod seen here.
-        cgroups = self.cgroups.read(thorough=thorough)
+        cgroups = self.cgroups.read(thorough=thorough, doubted=doubted)
         log_folders = read_log_folders(self._settings.pod_logs, self._problems)
         without_cgroup = [pod for pod in (log_folders or {}).items() if cgroups is not None and pod[0] not in cgroups]
         return Evidence(

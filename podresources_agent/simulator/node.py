@@ -110,11 +110,11 @@ class SimulatedNode:
     def unlist(self, pod: Pod) -> None:
         self.kubelet.pods = tuple(other for other in self.kubelet.pods if other.uid != pod.uid)
 
-    def checkpoint(self, pod: Pod) -> None:
-        """Record the pod. Only now does kubelet drop the entries of pods that have ended."""
+    def checkpoint(self, *pods: Pod) -> None:
+        """Record the pods. Only now does kubelet drop the entries of pods that have ended."""
         listed = {other.uid for other in self.kubelet.pods}
         self._checkpointed = {uid: other for uid, other in self._checkpointed.items() if uid in listed}
-        self._checkpointed[pod.uid] = pod
+        self._checkpointed.update((pod.uid, pod) for pod in pods)
         self._write_checkpoints()
 
     def _write_checkpoints(self) -> None:

@@ -98,8 +98,11 @@ class SyncLoop:
         except KubeletError as error:
             outcome = error
         is_connected = outcome is None
-        thorough = is_connected and (bool(self.last_read.pending) or not was_complete)
-        evidence = self._files.read(self._roots[self._socket], thorough=thorough)
+        published = self._feed.snapshot.pods
+        doubted = {published[name].uid for name in self.last_read.pending if name in published}
+        evidence = self._files.read(
+            self._roots[self._socket], thorough=is_connected and not was_complete, doubted=doubted
+        )
         evidence = replace(evidence, api_pods=self._api.fresh_pods)
 
         listing = None
