@@ -32,7 +32,7 @@ format: .venv/ready ## Format the code
 # $(call generate,FOLDER) writes the generated code and the descriptor set below FOLDER.
 generate = mkdir -p $(1)/proto && PATH="$(CURDIR)/$(OLDEST):$$PATH" python -m grpc_tools.protoc -Iproto \
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) \
-	--descriptor_set_out=$(1)/$(DESCRIPTORS) $(PROTOS)
+	--include_imports --descriptor_set_out=$(1)/$(DESCRIPTORS) $(PROTOS)
 
 proto: check-breaking .venv-oldest/ready ## Regenerate code from proto/, unless the change breaks clients
 	$(call generate,.)

@@ -994,6 +994,35 @@ class Holding(google.protobuf.message.Message):
 global___Holding = Holding
 
 @typing.final
+class GetNodeResourceTopologyRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___GetNodeResourceTopologyRequest = GetNodeResourceTopologyRequest
+
+@typing.final
+class GetNodeResourceTopologyResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    JSON_FIELD_NUMBER: builtins.int
+    RESOURCE_VERSION_FIELD_NUMBER: builtins.int
+    json: builtins.str
+    """A topology.node.k8s.io/v1alpha2 object, without the owner reference, which takes the API server."""
+    resource_version: builtins.int
+    def __init__(
+        self,
+        *,
+        json: builtins.str = ...,
+        resource_version: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["json", b"json", "resource_version", b"resource_version"]) -> None: ...
+
+global___GetNodeResourceTopologyResponse = GetNodeResourceTopologyResponse
+
+@typing.final
 class GetStatusRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -66,6 +66,11 @@ class PodResourcesStub(object):
                 request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetHoldersRequest.SerializeToString,
                 response_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetHoldersResponse.FromString,
                 _registered_method=True)
+        self.GetNodeResourceTopology = channel.unary_unary(
+                '/podresources.agent.v1.PodResources/GetNodeResourceTopology',
+                request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetNodeResourceTopologyRequest.SerializeToString,
+                response_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetNodeResourceTopologyResponse.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/podresources.agent.v1.PodResources/GetStatus',
                 request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetStatusRequest.SerializeToString,
@@ -125,6 +130,14 @@ class PodResourcesServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetNodeResourceTopology(self, request, context):
+        """This node's NodeResourceTopology object, as the agent publishes it or would. UNAVAILABLE while answers
+        are stale, and FAILED_PRECONDITION if the NUMA nodes are unknown.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """The agent's own state, and what it cannot read. It always answers.
         """
@@ -164,6 +177,11 @@ def add_PodResourcesServicer_to_server(servicer, server):
                     servicer.GetHolders,
                     request_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetHoldersRequest.FromString,
                     response_serializer=podresources__agent_dot_api_dot_agent__pb2.GetHoldersResponse.SerializeToString,
+            ),
+            'GetNodeResourceTopology': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetNodeResourceTopology,
+                    request_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetNodeResourceTopologyRequest.FromString,
+                    response_serializer=podresources__agent_dot_api_dot_agent__pb2.GetNodeResourceTopologyResponse.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -335,6 +353,33 @@ class PodResources(object):
             '/podresources.agent.v1.PodResources/GetHolders',
             podresources__agent_dot_api_dot_agent__pb2.GetHoldersRequest.SerializeToString,
             podresources__agent_dot_api_dot_agent__pb2.GetHoldersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetNodeResourceTopology(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/podresources.agent.v1.PodResources/GetNodeResourceTopology',
+            podresources__agent_dot_api_dot_agent__pb2.GetNodeResourceTopologyRequest.SerializeToString,
+            podresources__agent_dot_api_dot_agent__pb2.GetNodeResourceTopologyResponse.FromString,
             options,
             channel_credentials,
             insecure,

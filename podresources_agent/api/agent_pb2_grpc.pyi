@@ -70,6 +70,14 @@ class PodResourcesStub:
     ]
     """Who holds a device or a CPU, or who held it at some time since the agent started."""
 
+    GetNodeResourceTopology: grpc.UnaryUnaryMultiCallable[
+        podresources_agent.api.agent_pb2.GetNodeResourceTopologyRequest,
+        podresources_agent.api.agent_pb2.GetNodeResourceTopologyResponse,
+    ]
+    """This node's NodeResourceTopology object, as the agent publishes it or would. UNAVAILABLE while answers
+    are stale, and FAILED_PRECONDITION if the NUMA nodes are unknown.
+    """
+
     GetStatus: grpc.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetStatusRequest,
         podresources_agent.api.agent_pb2.GetStatusResponse,
@@ -123,6 +131,14 @@ class PodResourcesAsyncStub:
         podresources_agent.api.agent_pb2.GetHoldersResponse,
     ]
     """Who holds a device or a CPU, or who held it at some time since the agent started."""
+
+    GetNodeResourceTopology: grpc.aio.UnaryUnaryMultiCallable[
+        podresources_agent.api.agent_pb2.GetNodeResourceTopologyRequest,
+        podresources_agent.api.agent_pb2.GetNodeResourceTopologyResponse,
+    ]
+    """This node's NodeResourceTopology object, as the agent publishes it or would. UNAVAILABLE while answers
+    are stale, and FAILED_PRECONDITION if the NUMA nodes are unknown.
+    """
 
     GetStatus: grpc.aio.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetStatusRequest,
@@ -189,6 +205,16 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.GetHoldersResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetHoldersResponse]]:
         """Who holds a device or a CPU, or who held it at some time since the agent started."""
+
+    @abc.abstractmethod
+    def GetNodeResourceTopology(
+        self,
+        request: podresources_agent.api.agent_pb2.GetNodeResourceTopologyRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[podresources_agent.api.agent_pb2.GetNodeResourceTopologyResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetNodeResourceTopologyResponse]]:
+        """This node's NodeResourceTopology object, as the agent publishes it or would. UNAVAILABLE while answers
+        are stale, and FAILED_PRECONDITION if the NUMA nodes are unknown.
+        """
 
     @abc.abstractmethod
     def GetStatus(
