@@ -1,0 +1,101 @@
+# Prometheus rules for podresources-agent. They expect a scrape with honor_labels: true.
+groups:
+  - name: podresources-agent.rules
+    rules:
+      # One series for each pod and physical device, however many containers or replicas it has of it.
+      - record: pod_device:podresources_device_info:max
+        expr: max by (node, namespace, pod, base_device) (podresources_device_info)
+      # The same, with a value that adds up to 1 over the pods that share the device.
+      - record: pod_device:podresources_device_share:ratio
+        expr: |
+          pod_device:podresources_device_info:max
+          / on (node, base_device) group_left ()
+          count by (node, base_device) (pod_device:podresources_device_info:max)
+
+  - name: podresources-agent.health
+    rules:
+      - alert: PodResourcesAgentDown
+        expr: up{job=~".*podresources-agent.*"} == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent at {{ $labels.instance }} cannot be scraped.
+      - alert: PodResourcesAgentStale
+        expr: max by (node) (podresources_agent_stale) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Kubelet on {{ $labels.node }} is down or incomplete, so the agent's answers are stale.
+      - alert: PodResourcesAgentSyncErrors
+        expr: |
+          sum by (node) (rate(podresources_agent_syncs_total{result="failed"}[5m]))
+          / sum by (node) (rate(podresources_agent_syncs_total[5m])) > 0.1
+          and sum by (node) (rate(podresources_agent_syncs_total{result="complete"}[5m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Kubelet on {{ $labels.node }} fails more than a tenth of the agent's reads.
+      - alert: PodResourcesAgentSourceFailing
+        expr: max by (node, source) (podresources_agent_source_failing{optional="false", source!="kubelet"}) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent on {{ $labels.node }} cannot use {{ $labels.source }}. Its log says why.
+      - alert: PodResourcesAgentWatchersFallingBehind
+        expr: sum by (node) (increase(podresources_agent_watches_expired_total{reason="fell_behind"}[15m])) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: A watcher on {{ $labels.node }} read too slowly, and has to list again.
+      - alert: PodResourcesAgentUnknownUIDs
+        expr: max by (node) (podresources_agent_pods_without_uid) > 0
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: The agent on {{ $labels.node }} serves pods without a UID.
+
+  - name: podresources-agent.pods
+    rules:
+      # Under the policy none, nobody has asked for alignment.
+      - alert: PodResourcesPodMisaligned
+        expr: |
+          max by (node, namespace, pod) (podresources_pod_misaligned) == 1
+          and on (node) podresources_node_info{topology_manager_policy=~"best-effort|restricted|single-numa-node"}
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: No one NUMA node is local to all that {{ $labels.namespace }}/{{ $labels.pod }} holds.
+      - alert: PodResourcesContainerDrifted
+        expr: max by (node, namespace, pod, container) (podresources_container_drifted) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The cpuset of {{ $labels.container }} in {{ $labels.namespace }}/{{ $labels.pod }} is not what kubelet assigned.
+      - alert: PodResourcesHeldDeviceUnallocatable
+        expr: max by (node, namespace, pod, resource, device) (podresources_device_unallocatable) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} holds {{ $labels.device }}, which is unhealthy or has lost its plugin."
+      - alert: PodResourcesResizeStuck
+        expr: max by (node, namespace, pod) (podresources_pod_resize_state{state!="none"}) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The resize of {{ $labels.namespace }}/{{ $labels.pod }} does not complete.
+      - alert: PodResourcesClassMissing
+        expr: max by (node, namespace, pod, container, resource) (podresources_container_class_missing) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.node }} lacks the {{ $labels.resource }} class that {{ $labels.namespace }}/{{ $labels.pod }} asks for."
