@@ -17,6 +17,7 @@ from podresources_agent.settings.schema import Settings
 from podresources_agent.settings.values import Address
 from podresources_agent.sync.feed import Feed
 from podresources_agent.sync.loop import SyncLoop
+from podresources_agent.sync.topology_export import TopologyExport
 
 _METRICS = Source("metrics", "there are no metrics and no probes")
 
@@ -32,6 +33,7 @@ async def serve(settings: Settings) -> None:
     kubelet = KubeletClient(list(settings.kubelet_roots), settings.kubelet_timeout)
     loop = SyncLoop(settings, kubelet, feed, problems)
     watches = Watches(feed, settings.bookmark_interval)
+    export = TopologyExport(settings, feed, problems)
     service = AgentService(settings, feed, loop, watches, problems)
     relay = Relay(settings, kubelet, loop, problems)
     listener = Listener(settings, [service.handler(), *relay.handlers()], feed, watches)
@@ -42,7 +44,9 @@ async def serve(settings: Settings) -> None:
         await listener.start()
         if settings.metrics_address:
             try:
-                stack.enter_context(_metrics(settings.metrics_address, settings, feed, kubelet, loop))
+                stack.enter_context(
+                    _metrics(settings.metrics_address, settings, feed, kubelet, loop, watches, export, problems)
+                )
             except ListenError as error:
                 # A port that nobody asked for is no reason to leave the node without the socket.
                 if settings.metrics_address != Settings().metrics_address:
@@ -50,7 +54,9 @@ async def serve(settings: Settings) -> None:
                 problems.report(_METRICS, str(error))
         log.info("podresources-agent %s on node %s", __version__, settings.node)
 
-        jobs = (stopping.wait(), loop.run(), listener.report_health(), listener.guard_socket())
+        jobs = [stopping.wait(), loop.run(), listener.report_health(), listener.guard_socket()]
+        if settings.publish_topology:
+            jobs.append(export.publish())
         done, running = await asyncio.wait(map(asyncio.create_task, jobs), return_when=asyncio.FIRST_COMPLETED)
         for task in running:
             task.cancel()
@@ -61,14 +67,21 @@ async def serve(settings: Settings) -> None:
 
 
 def _metrics(
-    address: Address, settings: Settings, feed: Feed, kubelet: KubeletClient, loop: SyncLoop
+    address: Address,
+    settings: Settings,
+    feed: Feed,
+    kubelet: KubeletClient,
+    loop: SyncLoop,
+    watches: Watches,
+    export: TopologyExport,
+    problems: Problems,
 ) -> AbstractContextManager[None]:
     # Here, so that a daemon without metrics does not carry their libraries.
     from podresources_agent.server.http import serve_http
-    from podresources_agent.server.metrics import AgentCollector
+    from podresources_agent.server.metrics.collector import AgentCollector
 
     # A read makes two calls, and each can wait out the rate limit and then time out.
-    longest_gap = settings.poll_interval + 4 * settings.kubelet_timeout + 10
+    longest_gap = settings.poll_interval + 4 * settings.kubelet_timeout + settings.health_grace
 
     def stuck() -> str | None:
         gap = time.monotonic() - loop.last_read_at
@@ -77,4 +90,5 @@ def _metrics(
     def unready() -> str | None:
         return None if feed.ready else "kubelet has not answered yet"
 
-    return serve_http(address, AgentCollector(settings.node, feed, kubelet), {"/healthz": stuck, "/readyz": unready})
+    collector = AgentCollector(settings, feed, kubelet, loop, watches, export, problems)
+    return serve_http(address, collector, {"/healthz": stuck, "/readyz": unready})

@@ -8,7 +8,8 @@ from grpc import StatusCode
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.core.events import Subscription
-from podresources_agent.core.store import Snapshot
+from podresources_agent.core.histogram import Histogram
+from podresources_agent.core.store import Snapshot, VersionOutOfRangeError
 from podresources_agent.server.encoding import encode_event, select
 from podresources_agent.server.handlers import Context, RefusalError, stale_header
 from podresources_agent.server.messages import pod_message
@@ -23,6 +24,10 @@ class Watches:
         self._feed = feed
         self._bookmark_interval = bookmark_interval
         self._closed = False
+        self.count = 0
+        # Those that ended with OUT_OF_RANGE, at once or later.
+        self.refused = self.fell_behind = 0
+        self.delays = Histogram()
 
     def close(self) -> None:
         """End every stream with UNAVAILABLE."""
@@ -32,18 +37,37 @@ class Watches:
     async def stream(
         self, context: Context, subscription: Subscription, version: int, initial: Snapshot | None
     ) -> None:
-        self._feed.store.events_after(version, limit=0)  # Refuse a bad version before the headers say yes.
-        await context.send_initial_metadata(
-            [("resource-version", str(version)), stale_header(self._feed.snapshot.stale)]
-        )
-        if initial:
-            await _send_initial_events(context, subscription, initial)
-        bookmark_at = time.monotonic() + self._bookmark_interval
+        try:
+            self._feed.store.events_after(version, limit=0)  # Refuse a bad version before the headers say yes.
+        except VersionOutOfRangeError:
+            self.refused += 1
+            raise
+        self.count += 1
+        try:
+            await context.send_initial_metadata(
+                [("resource-version", str(version)), stale_header(self._feed.snapshot.stale)]
+            )
+            if initial:
+                await _send_initial_events(context, subscription, initial)
+            await self._follow(context, subscription, version)
+        except VersionOutOfRangeError:
+            self.fell_behind += 1
+            raise
+        finally:
+            self.count -= 1
+
+    async def _follow(self, context: Context, subscription: Subscription, version: int) -> None:
+        began_at = time.monotonic()
+        bookmark_at = began_at + self._bookmark_interval
         while not self._closed:
             if events := self._feed.store.events_after(version, _BATCH):
-                for event in filter(None, map(subscription.view, events)):
-                    await context.write(encode_event(event))
                 version = events[-1].version
+                if wanted := list(filter(None, map(subscription.view, events))):
+                    # How long a resuming watcher was away is no delay of ours.
+                    due_at = max(began_at, self._feed.published_at(wanted[0].version))
+                    for event in wanted:
+                        await context.write(encode_event(event))
+                    self.delays.observe(time.monotonic() - due_at)
             elif not subscription.allow_bookmarks:
                 await self._feed.changed()
             elif (remaining := bookmark_at - time.monotonic()) > 0:

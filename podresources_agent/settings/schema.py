@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from podresources_agent.core import fingerprint
 from podresources_agent.core.cpulist import parse_cpu_list
 from podresources_agent.core.policies import TOPOLOGY_POLICIES, Options, Policies
 from podresources_agent.settings import values
@@ -69,6 +70,7 @@ class Settings:
     metrics_address: values.Address | None = _setting(
         values.address, "HOST:PORT", DEFAULT_METRICS_ADDRESS, "Where to serve metrics and probes. Empty turns them off."
     )
+    health_grace: float = _duration("10s", "How long a read may outlast its time limits before /healthz fails.")
     node_name: str | None = _setting(values.name, "NAME", None, "This node's name. Else $NODE_NAME, or the host name.")
 
     host_root: Path = _setting(values.path, "PATH", "/", "The folder below which the node's files are read.")
@@ -91,6 +93,16 @@ class Settings:
     kubeconfig: Path | None = _path("How to reach the API server. Else as a pod does.")
     labels: tuple[str, ...] | None = _setting(
         values.patterns, "NAME,...", None, "The pod labels to serve. A * in a name stands for any text."
+    )
+
+    publish_topology: bool = _setting(values.boolean, "BOOL", "false", "Publish this node's NodeResourceTopology.")
+    publish_interval: float = _duration("500ms", "The least time between two writes of that object.")
+    repair_interval: float = _duration("1m", "How often to check that nobody has changed or deleted it.")
+    fingerprint_method: str = _setting(
+        values.one_of(*fingerprint.METHODS),
+        "METHOD",
+        fingerprint.WITH_EXCLUSIVE_RESOURCES,
+        "Which pods the topology's fingerprint covers: with-exclusive-resources or all.",
     )
 
     topology_manager_policy: str | None = _override(values.one_of(*TOPOLOGY_POLICIES), "POLICY")

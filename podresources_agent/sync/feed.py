@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections import deque
 from collections.abc import Mapping
 
 from podresources_agent.core.events import Action, Event
@@ -19,6 +20,8 @@ class Feed:
         self.store = Store(2**40 + secrets.randbelow(2**50), history_size)
         self.holders = HolderHistory(holder_history_size)
         self.ready = False
+        # One for each of the latest versions.
+        self._published_at: deque[float] = deque(maxlen=history_size)
         self._changed = asyncio.Event()
 
     @property
@@ -27,12 +30,18 @@ class Feed:
 
     def publish(self, pods: Mapping[PodName, Pod], node: NodeState, *, stale: bool, metadata_problem: str) -> None:
         events = self.store.commit(pods, node, stale=stale, metadata_problem=metadata_problem)
+        self._published_at.extend([time.monotonic()] * len(events))
         self.holders.record(time.time(), events, self.snapshot)
         for event in events:
             _log_event(event)
         if events or not self.ready:
             self.ready = True
             self.wake_all()
+
+    def published_at(self, version: int) -> float:
+        """On the monotonic clock, for a version in the history."""
+        # The history outgrows its size only to keep one commit whole, and all of that has one time.
+        return self._published_at[max(version - self.snapshot.version - 1, -len(self._published_at))]
 
     def wake_all(self) -> None:
         self._changed.set()

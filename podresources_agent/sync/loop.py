@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from podresources_agent.core.describe import Describer
 from podresources_agent.core.evidence import Checkpoints
+from podresources_agent.core.histogram import Histogram
 from podresources_agent.core.methods import LIST
 from podresources_agent.core.model import PodName
 from podresources_agent.core.reconcile import Listing, Reconciler, Verdict
@@ -60,6 +61,8 @@ class SyncLoop:
         self.last_read = Read(KubeletUnavailableError("kubelet has not been read yet"))
         self.last_read_at = time.monotonic()
         self.last_complete_reply: Reply | None = None
+        self.durations = Histogram()
+        self.results = {"complete": 0, "incomplete": 0, "failed": 0}
 
     async def next_read(self) -> Read:
         """The next read to begin, whenever that is."""
@@ -121,6 +124,7 @@ class SyncLoop:
             due.append(began_at + _RECONNECT_SECONDS)
         if listing or self._feed.ready:
             due.append(self._publish(verdict, evidence.checkpoints, listing))
+        self.durations.observe(time.monotonic() - began_at)
         return self._conclude(outcome, verdict), min(filter(None, due))
 
     def _publish(self, verdict: Verdict, checkpoints: Checkpoints, listing: Listing | None) -> float | None:
@@ -142,11 +146,14 @@ class SyncLoop:
     def _conclude(self, outcome: Reply | KubeletError, verdict: Verdict) -> Read:
         if isinstance(outcome, KubeletError):
             self._problems.report(KUBELET, outcome.describe())
+            self.results["failed"] += 1
             return Read(outcome)
         self._problems.clear(KUBELET)
         if not verdict.complete:
             self._problems.report(KUBELET_PODS, _INCOMPLETE, missing=True)
+            self.results["incomplete"] += 1
             return Read(KubeletUnavailableError(_INCOMPLETE), verdict.pending)
         self._problems.clear(KUBELET_PODS)
+        self.results["complete"] += 1
         self.last_complete_reply = outcome
         return Read(outcome, verdict.pending)

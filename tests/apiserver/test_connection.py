@@ -29,6 +29,7 @@ def failure(kubeconfig, method="GET", path=PODS):
 
 
 def test_requests_share_one_connection(tls_server):
+    tls_server.bodies = {"post": {"zones": []}, "patch": {}}
     connection = Connection(tls_server.kubeconfig)
     assert connection.request("POST", TOPOLOGIES, {"fieldManager": "a b"}, {"zones": []}) == {"zones": []}
     connection.request("PATCH", f"{TOPOLOGIES}/n", body={})
@@ -48,7 +49,7 @@ def test_requests_share_one_connection(tls_server):
     ],
 )
 def test_forbidden_names_the_permission(server, method, path, permission):
-    server.forbid("list", "post", "put")
+    server.forbid("list", "get", "post", "put")
     error = failure(server.kubeconfig, method, path)
     assert (error.status, str(error)) == (403, f"the permission to {permission} is missing (403 Forbidden)")
 

@@ -1,19 +1,12 @@
-"""Metrics and probes."""
+"""The probes, and the address that they share with the metrics."""
 
+import os
+import signal
 import socket
 
-from prometheus_client.parser import text_string_to_metric_families
-
-from podresources_agent.core.model import Device
 from tests.support.agent import run_command
-from tests.support.pods import pod
-
-ANY_PORT = "127.0.0.1:0"
-
-
-def samples(agent, name):
-    families = text_string_to_metric_families(agent.http("/metrics")[1])
-    return [sample for family in families for sample in family.samples if sample.name == name]
+from tests.support.metrics import ANY_PORT, Scrape
+from tests.support.waiting import wait_for
 
 
 def test_ready_once_kubelet_answers_and_healthy_throughout(node, start):
@@ -25,18 +18,23 @@ def test_ready_once_kubelet_answers_and_healthy_throughout(node, start):
     node.kubelet.stop()
     agent.wait_until_stale()
     assert [agent.http(path)[0] for path in ("/healthz", "/readyz")] == [200, 200]
-    assert samples(agent, "podresources_agent_stale")[0].value == 1
+    assert Scrape(agent).value("agent_stale") == 1
 
 
-def test_held_devices_and_cpus_are_joined_to_their_pod(node, start):
-    awkward = 'a"b\\c\nd'
-    a = pod("a", cpus=[2, 3], devices=[Device("example.com/odd", awkward)])
-    node.run(a)
-    agent = start(metrics_address=ANY_PORT)
-    holder = {"node": "node-a", "namespace": "default", "pod": "a", "uid": a.uid, "container": "main"}
-    (device,), (cpus,) = samples(agent, "podresources_device_info"), samples(agent, "podresources_cpuset_info")
-    assert device.labels.items() >= {**holder, "resource": "example.com/odd", "device": awkward}.items()
-    assert cpus.labels.items() >= {**holder, "cpus": "2-3"}.items()
+def test_unhealthy_while_the_event_loop_is_stuck(node, start, tmp_path):
+    # Signal handlers run on the event loop's thread, and this one blocks until the pipe is opened.
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    hook = f"import signal; signal.signal(signal.SIGUSR1, lambda *_: open({str(pipe)!r}).close())"
+    (tmp_path / "sitecustomize.py").write_text(hook)
+    limits = {"kubelet_timeout": "200ms", "health_grace": "1ms"}
+    agent = start(metrics_address=ANY_PORT, env={"PYTHONPATH": str(tmp_path)}, **limits)
+    agent.process.send_signal(signal.SIGUSR1)
+    wait_for(lambda: agent.http("/healthz")[0] == 503)
+    assert "the sync loop has not finished a read" in agent.http("/healthz")[1]
+    assert Scrape(agent).value("agent_ready") == 1
+    pipe.write_text("")
+    wait_for(lambda: agent.http("/healthz")[0] == 200)
 
 
 def test_an_address_that_is_taken_is_named(root):

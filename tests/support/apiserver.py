@@ -1,4 +1,4 @@
-"""Enough of an API server to list and watch pods, over real HTTP on 127.0.0.1."""
+"""Enough of an API server for pods and NodeResourceTopology objects, over real HTTP on 127.0.0.1."""
 
 import copy
 import json
@@ -13,6 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 NODE = "node-1"
+NODES = "/api/v1/nodes"
+TOPOLOGIES = "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies"
 
 
 def container_json(name="app", requests=None, limits=None, **fields):
@@ -66,6 +68,9 @@ class FakeApiServer:
         self.bodies = {}
         # A watch from a forgotten version gets an ERROR event, as from the watch cache, or else HTTP status 410.
         self.gone_in_stream = True
+        # By name: the Nodes' UIDs, and the NodeResourceTopology objects, which are None without the CRD.
+        self.nodes = {}
+        self.topologies = None
         self._changed = threading.Condition()
         self._pods = {}
         self._history = []
@@ -134,6 +139,13 @@ class FakeApiServer:
         with self._changed:
             self._record("DELETED", self._pods.pop((namespace, name)))
 
+    def put_topology(self, document):
+        with self._changed:
+            self._version += 1
+            metadata = {"uid": "topology-uid", **document["metadata"], "resourceVersion": str(self._version)}
+            stored = self.topologies[metadata["name"]] = {**document, "metadata": metadata}
+            return stored
+
     def compact(self):
         """Forget all history. Watches that are under way and have caught up go on."""
         with self._changed:
@@ -164,8 +176,10 @@ class FakeApiServer:
             return code, _status(code)
         if request.verb in self.bodies:
             return 200, self.bodies[request.verb]
-        if request.body is not None:
-            return 200, request.body
+        if request.path.startswith(TOPOLOGIES):
+            return self._answer_for_topology(request)
+        if uid := self.nodes.get(request.path.removeprefix(f"{NODES}/")):
+            return 200, {"kind": "Node", "metadata": {"uid": uid}}
         if request.path != "/api/v1/pods":
             return 404, _status(404)
         version = int(request.query.get("resourceVersion") or 0)
@@ -176,6 +190,24 @@ class FakeApiServer:
             if version < self._oldest and not self.gone_in_stream:
                 return 410, _status(410)
         return 200, self._events(request, version, listener)
+
+    def _answer_for_topology(self, request):
+        with self._changed:
+            if self.topologies is None:
+                return 404, b"404 page not found\n"
+            if request.verb == "post":
+                exists = request.body["metadata"]["name"] in self.topologies
+                return (409, _status(409)) if exists else (201, self.put_topology(request.body))
+            stored = self.topologies.get(request.path.removeprefix(f"{TOPOLOGIES}/"))
+            if stored is None:
+                return 404, _status(404)
+            if request.verb == "get":
+                return 200, stored
+            if request.verb != "put":
+                return 405, _status(405)
+            if request.body["metadata"].get("resourceVersion") != stored["metadata"]["resourceVersion"]:
+                return 409, _status(409)
+            return 200, self.put_topology(request.body)
 
     def _events(self, request, version, listener):
         deadline = time.monotonic() + int(request.query.get("timeoutSeconds", 1800))
@@ -231,6 +263,8 @@ class _Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         query = dict(parse_qsl(url.query, keep_blank_values=True))
         verb = ("watch" if query.get("watch") == "true" else "list") if self.command == "GET" else self.command.lower()
+        if verb == "list" and url.path.startswith((f"{NODES}/", f"{TOPOLOGIES}/")):
+            verb = "get"
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
         request = Request(verb, url.path, query, dict(self.headers), body, time.monotonic(), self.client_address[1])
         code, reply = self.server.api._answer(request, self.server)

@@ -7,6 +7,7 @@ from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.api.agent_pb2_grpc import PodResourcesStub
 from podresources_agent.core.model import Device
 from podresources_agent.sockets import grpc_target
+from tests.support.metrics import ANY_PORT, Scrape
 from tests.support.pods import pod
 from tests.support.waiting import TIMEOUT, error_of
 
@@ -42,7 +43,7 @@ def test_a_version_from_another_run(agent, start):
 
 
 def test_a_stuck_reader_is_told_that_it_fell_behind_and_slows_nobody(node, start):
-    agent = start(history_size=10)
+    agent = start(history_size=10, metrics_address=ANY_PORT)
     # A fixed window, or the client's library would buffer megabytes on behalf of the stuck reader.
     with grpc.insecure_channel(grpc_target(agent.socket), [("grpc.http2.bdp_probe", 0)]) as channel:
         stuck = PodResourcesStub(channel).Watch(pb.WatchRequest(), timeout=3 * TIMEOUT)
@@ -58,6 +59,7 @@ def test_a_stuck_reader_is_told_that_it_fell_behind_and_slows_nobody(node, start
         assert_must_list_again(error_of(lambda: versions.extend(event.resource_version for event in stuck)))
     assert versions == [event.resource_version for event in healthy.changes()][: len(versions)]
     assert versions[0] > version
+    assert Scrape(agent).by("agent_watches_expired_total", "reason") == {"refused": 0, "fell_behind": 1}
 
 
 def test_one_commit_larger_than_the_history_does_not_cut_off_a_reader_that_keeps_up(node, start):

@@ -1,0 +1,105 @@
+"""One scrape: the published state, and the daemon's own health."""
+
+import platform
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+
+from podresources_agent import __version__
+from podresources_agent.core.store import Snapshot
+from podresources_agent.kubelet.client import KubeletClient
+from podresources_agent.logs import Problems
+from podresources_agent.server.metrics.families import Families
+from podresources_agent.server.metrics.holdings import holding_metrics
+from podresources_agent.server.metrics.node import node_metrics
+from podresources_agent.server.metrics.pods import container_metrics, pod_metrics
+from podresources_agent.server.watch import Watches
+from podresources_agent.settings.schema import Settings
+from podresources_agent.sync.feed import Feed
+from podresources_agent.sync.loop import SyncLoop
+from podresources_agent.sync.topology_export import TopologyExport
+
+
+@dataclass(frozen=True, eq=False)
+class AgentCollector(Collector):
+    """Runs on the HTTP server's threads, so it takes one snapshot and copies whatever else it reads."""
+
+    settings: Settings
+    feed: Feed
+    kubelet: KubeletClient
+    loop: SyncLoop
+    watches: Watches
+    export: TopologyExport
+    problems: Problems
+
+    def collect(self) -> Iterator[Metric]:
+        families, snapshot = Families(self.settings.node), self.feed.snapshot
+        pods = [snapshot.pods[name] for name in sorted(snapshot.pods)]
+        yield from holding_metrics(families, pods)
+        yield from pod_metrics(families, pods)
+        yield from container_metrics(families, pods)
+        yield from node_metrics(families, snapshot.node)
+        yield from self._state(families, snapshot)
+        yield from self._syncs(families)
+        yield from self._clients(families)
+
+    def _state(self, families: Families, snapshot: Snapshot) -> Iterator[Metric]:
+        versions = __version__, platform.python_version()
+        yield families.info("agent_build_info", "The agent's release.", ("version", "python_version"), [versions])
+        yield families.value("agent_ready", "1 from when calls first succeed.", self.feed.ready)
+        yield families.value("agent_stale", "1 while kubelet is down or incomplete.", snapshot.stale)
+        yield families.value(
+            "agent_metadata_stale",
+            "1 while what comes from the API server is not current.",
+            bool(snapshot.metadata_problem or not self.feed.ready) if self.settings.pod_metadata else None,
+        )
+        yield families.info(
+            "agent_source_failing",
+            "1 for each source that cannot be used. Healthy nodes may lack an optional one.",
+            ("source", "optional"),
+            ((source.name, str(source.optional).lower()) for source in self.problems.current.copy()),
+        )
+        pods = snapshot.pods.values()
+        yield families.value("agent_pods_without_uid", "Pods whose UID is unknown.", sum(not pod.uid for pod in pods))
+        yield families.value(
+            "agent_conflicting_pods",
+            "Pods that kubelet lists with another pod's CPUs or devices.",
+            sum(pod.conflict is not None for pod in pods),
+        )
+
+    def _syncs(self, families: Families) -> Iterator[Metric]:
+        loop, reply = self.loop, self.loop.last_complete_reply
+        yield families.counter(
+            "agent_kubelet_calls", "Calls made to kubelet.", ("method", "code"), dict(self.kubelet.calls).items()
+        )
+        yield families.counter(
+            "agent_syncs", "Reads of the node.", ("result",), (((result,), n) for result, n in loop.results.items())
+        )
+        yield families.histogram("agent_sync_duration_seconds", "How long a read of the node takes.", loop.durations)
+        yield families.value(
+            "agent_last_sync_timestamp_seconds",
+            "When kubelet last listed every pod.",
+            time.time() - (time.monotonic() - reply.asked_at) if reply else None,
+        )
+
+    def _clients(self, families: Families) -> Iterator[Metric]:
+        watches = self.watches
+        yield families.value("agent_watchers", "Open Watch streams.", watches.count)
+        yield families.counter(
+            "agent_watches_expired",
+            "Watch calls that ended with OUT_OF_RANGE.",
+            ("reason",),
+            [(("refused",), watches.refused), (("fell_behind",), watches.fell_behind)],
+        )
+        yield families.histogram(
+            "agent_watch_delivery_seconds", "From publishing events to handing them to a stream.", watches.delays
+        )
+        yield families.counter(
+            "agent_topology_writes",
+            "Writes of the NodeResourceTopology that the API server accepted.",
+            (),
+            [((), self.export.writes if self.settings.publish_topology else None)],
+        )

@@ -1,0 +1,110 @@
+"""Who holds which devices, CPUs and memory."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from prometheus_client.core import Metric
+
+from podresources_agent.core.cpulist import format_cpu_list
+from podresources_agent.core.model import Container, Pod
+from podresources_agent.core.things import base_id, pci_address
+from podresources_agent.server.metrics.families import Families, Row, clip
+from podresources_agent.server.metrics.pods import CONTAINER, labels_of
+
+# Some plugins hand out memory or bandwidth as tens of thousands of devices.
+MAX_DEVICES_PER_RESOURCE = 1024
+
+
+class _HeldDevice(NamedTuple):
+    holder: tuple[str, ...]
+    resource: str
+    id: str
+    base_id: str
+    numa_nodes: str = ""
+    claim: str = ""
+    unallocatable: bool = False
+
+
+def holding_metrics(families: Families, pods: Collection[Pod]) -> Iterator[Metric]:
+    yield from _device_metrics(families, pods)
+    yield families.info(
+        "cpuset_info",
+        "A set of exclusive CPUs and its holder.",
+        (*CONTAINER, "cpus", "numa_nodes"),
+        (
+            (*labels_of(pod), name, format_cpu_list(holder.cpu_ids), _nodes(holder.cpu_numa_nodes))
+            for pod in pods
+            for name, holder in _holders(pod)
+            if holder.cpu_ids
+        ),
+    )
+    yield families.gauge(
+        "pinned_memory_bytes",
+        "Memory or hugepages that the memory manager pinned.",
+        (*CONTAINER, "resource", "numa_nodes"),
+        (row for pod in pods for row in _pinned_memory(pod)),
+    )
+
+
+def _device_metrics(families: Families, pods: Collection[Pod]) -> Iterator[Metric]:
+    counts: Counter[str] = Counter()
+    shown = []
+    for device in (device for pod in pods for container in pod.all_containers for device in _devices(pod, container)):
+        counts[device.resource] += 1
+        if counts[device.resource] <= MAX_DEVICES_PER_RESOURCE:
+            shown.append(device)
+    yield families.info(
+        "device_info",
+        "A device and its holder.",
+        (*CONTAINER, "resource", "device", "base_device", "numa_nodes", "claim"),
+        ((*d.holder, d.resource, clip(d.id), clip(d.base_id), d.numa_nodes, d.claim) for d in shown),
+    )
+    yield families.info(
+        "device_unallocatable",
+        "1 for a held device that is unhealthy, or whose plugin is gone.",
+        (*CONTAINER, "resource", "device"),
+        ((*d.holder, d.resource, clip(d.id)) for d in shown if d.unallocatable),
+    )
+    yield families.gauge(
+        "agent_omitted_devices",
+        "Held devices that have no series, because their resource has too many.",
+        ("resource",),
+        (((name,), n - MAX_DEVICES_PER_RESOURCE) for name, n in counts.items() if n > MAX_DEVICES_PER_RESOURCE),
+    )
+
+
+def _devices(pod: Pod, container: Container) -> Iterator[_HeldDevice]:
+    holder = (*labels_of(pod), container.name)
+    for device in container.devices:
+        base = base_id(device.id)
+        yield _HeldDevice(
+            holder,
+            device.resource_name,
+            device.id,
+            pci_address(base) or base,
+            _nodes(device.numa_nodes),
+            unallocatable=device.unallocatable,
+        )
+    for claim in container.claims:
+        # Several shares of one device are one series. Before 1.31, kubelet names only the claim.
+        names = {(each.driver, f"{each.pool}/{each.name}") for each in claim.devices} or {("claim", claim.name)}
+        yield from (_HeldDevice(holder, driver, name, name, claim=claim.name) for driver, name in sorted(names))
+
+
+def _pinned_memory(pod: Pod) -> Iterator[Row]:
+    sizes: Counter[tuple[str, ...]] = Counter()
+    # Pod-level memory includes the containers', so giving both would spoil every sum.
+    for name, holder in [("", pod)] if pod.memory else _holders(pod):
+        for block in holder.memory:
+            sizes[*labels_of(pod), name, block.type, _nodes(block.numa_nodes)] += block.size_bytes
+    return iter(sizes.items())
+
+
+def _holders(pod: Pod) -> list[tuple[str, Pod | Container]]:
+    """What the pod holds as a whole comes under the empty name."""
+    return [("", pod), *((container.name, container) for container in pod.all_containers)]
+
+
+def _nodes(numa_nodes: tuple[int, ...]) -> str:
+    return ",".join(map(str, numa_nodes))

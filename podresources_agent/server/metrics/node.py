@@ -1,0 +1,69 @@
+"""The node's policies and classes, and how much of each resource it has."""
+
+from collections.abc import Iterator, Sequence
+
+from prometheus_client.core import Metric
+
+from podresources_agent.core.capacity import Capacity
+from podresources_agent.core.node_state import NodeState
+from podresources_agent.server.metrics.families import Families, clip
+
+_POLICIES = ("topology_manager_policy", "topology_manager_scope", "cpu_manager_policy", "memory_manager_policy")
+# By the field of Amounts.
+_AMOUNTS = {
+    "capacity": "in all",
+    "allocatable": "that kubelet can hand out",
+    "held": "that pods hold",
+    "free": "that kubelet can hand out and no pod holds",
+}
+
+
+def node_metrics(families: Families, node: NodeState) -> Iterator[Metric]:
+    policies = [getattr(node.policies, name) or "" for name in _POLICIES]
+    yield families.info("node_info", "Kubelet's policies. Those that are unknown are empty.", _POLICIES, [policies])
+    yield families.gauge(
+        "node_class_containers",
+        "Containers in each of the node's classes.",
+        ("resource", "class"),
+        (((r.resource_name, clip(c.name)), c.container_count) for r in node.class_resources for c in r.classes),
+    )
+    known = node.availability
+    yield families.value(
+        "node_free_is_upper_bound",
+        "1 while a checkpoint is unreadable, so that less may be free than is said.",
+        known.free_is_upper_bound if known else None,
+    )
+    yield from _amounts(families, "node", (), [((), known.total)] if known else [])
+    yield from _amounts(
+        families, "numa", ("numa_node",), [((str(n.id),), n) for n in known.numa_nodes] if known else []
+    )
+
+
+def _amounts(
+    families: Families, level: str, labels: Sequence[str], places: Sequence[tuple[Sequence[str], Capacity]]
+) -> Iterator[Metric]:
+    for field, meaning in _AMOUNTS.items():
+        yield families.gauge(
+            f"{level}_{field}_cpus",
+            f"CPUs {meaning}.",
+            labels,
+            ((place, getattr(capacity.cpus, field)) for place, capacity in places),
+        )
+        yield families.gauge(
+            f"{level}_{field}_bytes",
+            f"Memory or hugepages {meaning}.",
+            (*labels, "resource"),
+            (((*place, a.resource_name), getattr(a, field)) for place, capacity in places for a in capacity.memory),
+        )
+        yield families.gauge(
+            f"{level}_{field}_devices",
+            f"Device-plugin devices {meaning}.",
+            (*labels, "resource"),
+            (((*place, a.resource_name), getattr(a, field)) for place, capacity in places for a in capacity.devices),
+        )
+    yield families.gauge(
+        f"{level}_free_cores",
+        "Cores of which every thread is free.",
+        labels,
+        ((place, capacity.free_cores) for place, capacity in places),
+    )

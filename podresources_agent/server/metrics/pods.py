@@ -1,0 +1,82 @@
+"""How pods and containers fare: alignment, drift, resizes and classes."""
+
+from collections.abc import Collection, Iterator
+
+from prometheus_client.core import Metric
+
+from podresources_agent.core.details import Alignment, AlignmentVerdict
+from podresources_agent.core.model import Container, Pod
+from podresources_agent.server.metrics.families import Families, clip
+
+POD = ("namespace", "pod", "uid")
+CONTAINER = (*POD, "container")
+
+_IS_MISALIGNED = {AlignmentVerdict.ALIGNED: False, AlignmentVerdict.MISALIGNED: True}
+
+
+def labels_of(pod: Pod) -> tuple[str, str, str]:
+    return pod.namespace, pod.name, pod.uid
+
+
+def pod_metrics(families: Families, pods: Collection[Pod]) -> Iterator[Metric]:
+    yield families.info(
+        "pod_info",
+        "A pod on this node.",
+        (*POD, "qos_class", "owner_kind", "owner_name"),
+        ((*labels_of(pod), pod.qos_class, *_owner(pod)) for pod in pods),
+    )
+    yield families.gauge(
+        "pod_misaligned",
+        "1 if the pod is misaligned under the Topology Manager's scope, 0 if it is aligned.",
+        POD,
+        ((labels_of(pod), _is_misaligned(pod.alignment)) for pod in pods),
+    )
+    yield families.info(
+        "pod_resize_state",
+        "1 for the state of the pod's resize.",
+        (*POD, "state"),
+        ((*labels_of(pod), pod.resize.state.name.lower()) for pod in pods if pod.resize),
+    )
+
+
+def container_metrics(families: Families, pods: Collection[Pod]) -> Iterator[Metric]:
+    containers = [((*labels_of(pod), c.name), c) for pod in pods for c in pod.containers]
+    classes = [(labels, each) for labels, container in containers for each in container.classes]
+    yield families.gauge(
+        "container_misaligned",
+        "1 if no one NUMA node is local to all that the container holds, 0 if one is.",
+        CONTAINER,
+        ((labels, _is_misaligned(container.alignment)) for labels, container in containers),
+    )
+    yield families.gauge(
+        "container_drifted",
+        "1 if the container's cpuset contradicts the assignments, 0 if it does not.",
+        CONTAINER,
+        ((labels, _has_drifted(container)) for labels, container in containers),
+    )
+    yield families.info(
+        "container_class_info",
+        "The class that a container asks for, and the one that is in force.",
+        (*CONTAINER, "resource", "requested", "in_force"),
+        ((*labels, each.resource_name, clip(each.requested or ""), each.in_force) for labels, each in classes),
+    )
+    yield families.info(
+        "container_class_missing",
+        "1 for a container that asks for a class that the node lacks.",
+        (*CONTAINER, "resource"),
+        ((*labels, each.resource_name) for labels, each in classes if each.missing),
+    )
+
+
+def _owner(pod: Pod) -> tuple[str, str]:
+    return (clip(pod.owner.kind), clip(pod.owner.name)) if pod.owner else ("", "")
+
+
+def _is_misaligned(alignment: Alignment | None) -> bool | None:
+    return _IS_MISALIGNED.get(alignment.verdict) if alignment else None
+
+
+def _has_drifted(container: Container) -> bool | None:
+    if container.drift:
+        return True
+    return False if container.enforced and "cpu_ids" not in container.enforced.unknown_fields else None

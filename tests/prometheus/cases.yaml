@@ -1,0 +1,333 @@
+rule_files:
+  - ../../deploy/helm/podresources-agent/files/rules.yaml
+evaluation_interval: 1m
+tests:
+  - name: GPU-a has two pods, one with it in two containers, and the exporter repeats it for each
+    interval: 1m
+    input_series:
+      - series: podresources_device_info{node="a", namespace="ml", pod="train", container="main", device="GPU-a::0", base_device="GPU-a"}
+        values: 1x10
+      - series: podresources_device_info{node="a", namespace="ml", pod="train", container="side", device="GPU-a::1", base_device="GPU-a"}
+        values: 1x10
+      - series: podresources_device_info{node="a", namespace="web", pod="infer", container="main", device="GPU-a::2", base_device="GPU-a"}
+        values: 1x10
+      - series: podresources_device_info{node="a", namespace="ml", pod="solo", container="main", device="GPU-b", base_device="GPU-b"}
+        values: 1x10
+      - series: DCGM_FI_DEV_GPU_UTIL{UUID="GPU-a", device="nvidia0", pod="train"}
+        values: 80x10
+      - series: DCGM_FI_DEV_GPU_UTIL{UUID="GPU-a", device="nvidia0", pod="infer"}
+        values: 80x10
+      - series: DCGM_FI_DEV_GPU_UTIL{UUID="GPU-b", device="nvidia1", pod="exporter"}
+        values: 30x10
+      - series: DCGM_FI_DEV_GPU_UTIL{UUID="GPU-idle", device="nvidia2", pod="exporter"}
+        values: 0x10
+      - series: DCGM_FI_DEV_POWER_USAGE{UUID="GPU-a", device="nvidia0", pod="train"}
+        values: 300x10
+      - series: DCGM_FI_DEV_POWER_USAGE{UUID="GPU-a", device="nvidia0", pod="infer"}
+        values: 300x10
+      - series: DCGM_FI_DEV_POWER_USAGE{UUID="GPU-b", device="nvidia1", pod="exporter"}
+        values: 100x10
+      - series: DCGM_FI_DEV_POWER_USAGE{UUID="GPU-idle", device="nvidia2", pod="exporter"}
+        values: 50x10
+    promql_expr_test:
+      - expr: |
+          max by (node, namespace, pod) (podresources_device_info{base_device="GPU-a"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{node="a", namespace="ml", pod="train"}', value: 1}
+          - {labels: '{node="a", namespace="web", pod="infer"}', value: 1}
+      - expr: |
+          max by (node, namespace, pod, base_device) (podresources_device_info)
+          * on (base_device) group_left ()
+          max by (base_device) (label_replace(DCGM_FI_DEV_GPU_UTIL, "base_device", "$1", "UUID", "(.+)"))
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{node="a", namespace="ml", pod="train", base_device="GPU-a"}', value: 80}
+          - {labels: '{node="a", namespace="web", pod="infer", base_device="GPU-a"}', value: 80}
+          - {labels: '{node="a", namespace="ml", pod="solo", base_device="GPU-b"}', value: 30}
+      - expr: |
+          sum by (namespace) (
+            pod_device:podresources_device_share:ratio
+            * on (base_device) group_left ()
+            max by (base_device) (label_replace(DCGM_FI_DEV_POWER_USAGE, "base_device", "$1", "UUID", "(.+)"))
+          )
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{namespace="ml"}', value: 250}
+          - {labels: '{namespace="web"}', value: 150}
+      - expr: |
+          pod_device:podresources_device_info:max
+        eval_time: 10m
+        exp_samples:
+          - {labels: 'pod_device:podresources_device_info:max{node="a", namespace="ml", pod="train", base_device="GPU-a"}', value: 1}
+          - {labels: 'pod_device:podresources_device_info:max{node="a", namespace="web", pod="infer", base_device="GPU-a"}', value: 1}
+          - {labels: 'pod_device:podresources_device_info:max{node="a", namespace="ml", pod="solo", base_device="GPU-b"}', value: 1}
+      - expr: |
+          pod_device:podresources_device_share:ratio
+        eval_time: 10m
+        exp_samples:
+          - {labels: 'pod_device:podresources_device_share:ratio{node="a", namespace="ml", pod="train", base_device="GPU-a"}', value: 0.5}
+          - {labels: 'pod_device:podresources_device_share:ratio{node="a", namespace="web", pod="infer", base_device="GPU-a"}', value: 0.5}
+          - {labels: 'pod_device:podresources_device_share:ratio{node="a", namespace="ml", pod="solo", base_device="GPU-b"}', value: 1}
+
+  - name: Two nodes have one PCI address, and a pod has it in two containers
+    interval: 1m
+    input_series:
+      - series: podresources_device_info{node="a", namespace="net", pod="one", container="init", device="0000:3b:02.4", base_device="0000:3b:02.4"}
+        values: 1x10
+      - series: podresources_device_info{node="a", namespace="net", pod="one", container="main", device="0000:3b:02.4", base_device="0000:3b:02.4"}
+        values: 1x10
+      - series: podresources_device_info{node="a", namespace="net", pod="one", container="main", device="0000:3b:02.5", base_device="0000:3b:02.5"}
+        values: 1x10
+      - series: podresources_device_info{node="b", namespace="net", pod="two", container="main", device="0000:3b:02.4", base_device="0000:3b:02.4"}
+        values: 1x10
+      - series: sriov_vf_rx_bytes{node="a", pf="ens1", vf="4", pciAddr="0000:3b:02.4", numa_node="0"}
+        values: 0+60x10
+      - series: sriov_vf_rx_bytes{node="a", pf="ens1", vf="5", pciAddr="0000:3b:02.5", numa_node="0"}
+        values: 0+120x10
+      - series: sriov_vf_rx_bytes{node="b", pf="ens1", vf="4", pciAddr="0000:3b:02.4", numa_node="0"}
+        values: 0+960x10
+    promql_expr_test:
+      - expr: |
+          sum by (namespace, pod) (
+            max by (node, namespace, pod, base_device) (podresources_device_info)
+            * on (node, base_device) group_left ()
+            max by (node, base_device) (label_replace(rate(sriov_vf_rx_bytes[5m]), "base_device", "$1", "pciAddr", "(.+)"))
+          )
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{namespace="net", pod="one"}', value: 3}
+          - {labels: '{namespace="net", pod="two"}', value: 16}
+
+  - name: Only one NUMA node has both CPUs and a GPU
+    interval: 1m
+    input_series:
+      - series: podresources_numa_free_cpus{node="a", numa_node="0"}
+        values: 8x10
+      - series: podresources_numa_free_devices{node="a", numa_node="0", resource="nvidia.com/gpu"}
+        values: 0x10
+      - series: podresources_numa_free_cpus{node="a", numa_node="1"}
+        values: 4x10
+      - series: podresources_numa_free_devices{node="a", numa_node="1", resource="nvidia.com/gpu"}
+        values: 1x10
+      - series: podresources_numa_free_cpus{node="a", numa_node="2"}
+        values: 2x10
+      - series: podresources_numa_free_devices{node="a", numa_node="2", resource="nvidia.com/gpu"}
+        values: 2x10
+    promql_expr_test:
+      - expr: |
+          max by (node, numa_node) (podresources_numa_free_cpus) >= 4
+          and on (node, numa_node) podresources_numa_free_devices{resource="nvidia.com/gpu"} >= 1
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{node="a", numa_node="1"}', value: 4}
+
+  - name: A tenth of the deliveries take over a second
+    interval: 1m
+    input_series:
+      - series: podresources_agent_watch_delivery_seconds_bucket{node="a", le="0.5"}
+        values: 0+30x10
+      - series: podresources_agent_watch_delivery_seconds_bucket{node="a", le="1.0"}
+        values: 0+54x10
+      - series: podresources_agent_watch_delivery_seconds_bucket{node="a", le="+Inf"}
+        values: 0+60x10
+    promql_expr_test:
+      - expr: |
+          histogram_quantile(0.99, sum by (node, le) (rate(podresources_agent_watch_delivery_seconds_bucket[5m])))
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{node="a"}', value: 1}
+
+  - name: Only our targets count
+    interval: 1m
+    input_series:
+      - series: up{job="podresources-agent", instance="a:9480"}
+        values: 0x20
+      - series: up{job="podresources-agent", instance="b:9480"}
+        values: 1x20
+      - series: up{job="other", instance="a:80"}
+        values: 0x20
+    alert_rule_test:
+      - {alertname: PodResourcesAgentDown, eval_time: 9m}
+      - alertname: PodResourcesAgentDown
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: podresources-agent, instance: "a:9480"}
+            exp_annotations:
+              summary: The agent at a:9480 cannot be scraped.
+
+  - name: A restart of kubelet is no alert
+    interval: 1m
+    input_series:
+      - series: podresources_agent_stale{node="a"}
+        values: 1x20
+      - series: podresources_agent_stale{node="b"}
+        values: 0 0 0 0 0 1 1 0
+    alert_rule_test:
+      - {alertname: PodResourcesAgentStale, eval_time: 4m}
+      - alertname: PodResourcesAgentStale
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: Kubelet on a is down or incomplete, so the agent's answers are stale.
+
+  - name: Kubelet is flaky on a, down on b and nearly sound on c
+    interval: 1m
+    input_series:
+      - series: podresources_agent_syncs_total{node="a", result="complete"}
+        values: 0+40x20
+      - series: podresources_agent_syncs_total{node="a", result="failed"}
+        values: 0+20x20
+      - series: podresources_agent_syncs_total{node="b", result="complete"}
+        values: 0+0x20
+      - series: podresources_agent_syncs_total{node="b", result="failed"}
+        values: 0+60x20
+      - series: podresources_agent_syncs_total{node="c", result="complete"}
+        values: 0+59x20
+      - series: podresources_agent_syncs_total{node="c", result="failed"}
+        values: 0+1x20
+    alert_rule_test:
+      - {alertname: PodResourcesAgentSyncErrors, eval_time: 10m}
+      - alertname: PodResourcesAgentSyncErrors
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: Kubelet on a fails more than a tenth of the agent's reads.
+
+  - name: Optional sources and kubelet are left out
+    interval: 1m
+    input_series:
+      - series: podresources_agent_source_failing{node="a", source="api-server", optional="false"}
+        values: 1x20
+      - series: podresources_agent_source_failing{node="a", source="kubelet", optional="false"}
+        values: 1x20
+      - series: podresources_agent_source_failing{node="a", source="resctrl", optional="true"}
+        values: 1x20
+    alert_rule_test:
+      - {alertname: PodResourcesAgentSourceFailing, eval_time: 14m}
+      - alertname: PodResourcesAgentSourceFailing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, source: api-server}
+            exp_annotations:
+              summary: The agent on a cannot use api-server. Its log says why.
+
+  - name: Refusals are routine after a restart
+    interval: 1m
+    input_series:
+      - series: podresources_agent_watches_expired_total{node="a", reason="fell_behind"}
+        values: 0x5 1x30
+      - series: podresources_agent_watches_expired_total{node="b", reason="refused"}
+        values: 0+1x35
+    alert_rule_test:
+      - {alertname: PodResourcesAgentWatchersFallingBehind, eval_time: 30m}
+      - alertname: PodResourcesAgentWatchersFallingBehind
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: info, node: a}
+            exp_annotations:
+              summary: A watcher on a read too slowly, and has to list again.
+
+  - name: Pods without a UID
+    interval: 1m
+    input_series:
+      - series: podresources_agent_pods_without_uid{node="a"}
+        values: 2x20
+      - series: podresources_agent_pods_without_uid{node="b"}
+        values: 0x20
+    alert_rule_test:
+      - {alertname: PodResourcesAgentUnknownUIDs, eval_time: 14m}
+      - alertname: PodResourcesAgentUnknownUIDs
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: info, node: a}
+            exp_annotations:
+              summary: The agent on a serves pods without a UID.
+
+  - name: Misalignment counts only under a policy
+    interval: 1m
+    input_series:
+      - series: podresources_pod_misaligned{node="a", namespace="ml", pod="train"}
+        values: 1x20
+      - series: podresources_pod_misaligned{node="a", namespace="ml", pod="fine"}
+        values: 0x20
+      - series: podresources_pod_misaligned{node="b", namespace="ml", pod="free"}
+        values: 1x20
+      - series: podresources_node_info{node="a", topology_manager_policy="best-effort"}
+        values: 1x20
+      - series: podresources_node_info{node="b", topology_manager_policy="none"}
+        values: 1x20
+    alert_rule_test:
+      - {alertname: PodResourcesPodMisaligned, eval_time: 14m}
+      - alertname: PodResourcesPodMisaligned
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: info, node: a, namespace: ml, pod: train}
+            exp_annotations:
+              summary: No one NUMA node is local to all that ml/train holds.
+
+  - name: Drift
+    interval: 1m
+    input_series:
+      - series: podresources_container_drifted{node="a", namespace="ml", pod="train", container="main"}
+        values: 1x10
+      - series: podresources_container_drifted{node="a", namespace="ml", pod="train", container="side"}
+        values: 0x10
+    alert_rule_test:
+      - {alertname: PodResourcesContainerDrifted, eval_time: 4m}
+      - alertname: PodResourcesContainerDrifted
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, namespace: ml, pod: train, container: main}
+            exp_annotations:
+              summary: The cpuset of main in ml/train is not what kubelet assigned.
+
+  - name: A device in two containers is one alert
+    interval: 1m
+    input_series:
+      - series: podresources_device_unallocatable{node="a", namespace="ml", pod="train", container="init", resource="nvidia.com/gpu", device="GPU-a"}
+        values: 1x10
+      - series: podresources_device_unallocatable{node="a", namespace="ml", pod="train", container="main", resource="nvidia.com/gpu", device="GPU-a"}
+        values: 1x10
+    alert_rule_test:
+      - {alertname: PodResourcesHeldDeviceUnallocatable, eval_time: 4m}
+      - alertname: PodResourcesHeldDeviceUnallocatable
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, namespace: ml, pod: train, resource: nvidia.com/gpu, device: GPU-a}
+            exp_annotations:
+              summary: ml/train holds GPU-a, which is unhealthy or has lost its plugin.
+
+  - name: A resize that goes from one state to another is still stuck
+    interval: 1m
+    input_series:
+      - series: podresources_pod_resize_state{node="a", namespace="ml", pod="train", state="deferred"}
+        values: 1x9 stale
+      - series: podresources_pod_resize_state{node="a", namespace="ml", pod="train", state="failed"}
+        values: _x10 1x10
+      - series: podresources_pod_resize_state{node="a", namespace="ml", pod="fine", state="none"}
+        values: 1x20
+    alert_rule_test:
+      - {alertname: PodResourcesResizeStuck, eval_time: 14m}
+      - alertname: PodResourcesResizeStuck
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, namespace: ml, pod: train}
+            exp_annotations:
+              summary: The resize of ml/train does not complete.
+
+  - name: A missing class
+    interval: 1m
+    input_series:
+      - series: podresources_container_class_missing{node="a", namespace="ml", pod="train", container="main", resource="rdt"}
+        values: 1x10
+    alert_rule_test:
+      - {alertname: PodResourcesClassMissing, eval_time: 4m}
+      - alertname: PodResourcesClassMissing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, namespace: ml, pod: train, container: main, resource: rdt}
+            exp_annotations:
+              summary: a lacks the rdt class that ml/train asks for.
