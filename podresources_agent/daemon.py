@@ -34,7 +34,7 @@ async def serve(settings: Settings) -> None:
     loop = SyncLoop(settings, kubelet, feed, problems)
     watches = Watches(feed, settings.bookmark_interval)
     export = TopologyExport(settings, feed, problems)
-    service = AgentService(settings, feed, loop, watches, problems)
+    service = AgentService(settings, feed, loop, watches, export, problems)
     relay = Relay(settings, kubelet, loop, problems)
     listener = Listener(settings, [service.handler(), *relay.handlers()], feed, watches)
 

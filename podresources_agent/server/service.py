@@ -1,6 +1,7 @@
 """podresources.agent.v1.PodResources. The .proto file describes each call."""
 
 import asyncio
+import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.core.events import Subscription
 from podresources_agent.core.filters import Filter
 from podresources_agent.core.model import PodName
+from podresources_agent.core.resource_topology import NoZonesError, StaleError
 from podresources_agent.core.store import Snapshot
 from podresources_agent.core.things import Query
 from podresources_agent.kubelet.client import KubeletError
@@ -31,16 +33,26 @@ from podresources_agent.settings.schema import Settings
 from podresources_agent.sync.allocatable import KUBELET_ALLOCATABLE
 from podresources_agent.sync.feed import Feed
 from podresources_agent.sync.loop import SyncLoop
+from podresources_agent.sync.topology_export import TopologyExport
 
 SERVICE = "podresources.agent.v1.PodResources"
 
 
 class AgentService:
-    def __init__(self, settings: Settings, feed: Feed, loop: SyncLoop, watches: Watches, problems: Problems) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        feed: Feed,
+        loop: SyncLoop,
+        watches: Watches,
+        export: TopologyExport,
+        problems: Problems,
+    ) -> None:
         self._settings = settings
         self._feed = feed
         self._loop = loop
         self._watches = watches
+        self._export = export
         self._problems = problems
         self._lists = ListEncoder()
 
@@ -51,6 +63,7 @@ class AgentService:
             "GetAllocatableResources": self._get_allocatable,
             "GetTopology": self._get_topology,
             "GetHolders": self._get_holders,
+            "GetNodeResourceTopology": self._get_resource_topology,
             "GetStatus": self._get_status,
         }
         handlers = {name: unary(f"/{SERVICE}/{name}", method, self._problems) for name, method in methods.items()}
@@ -118,6 +131,17 @@ class AgentService:
             await self._catch_up(lambda name: True)  # Or a pod under admission would make it "nobody".
         snapshot = self._snapshot()
         return holders_message(self._feed.holders.ask(query, at, snapshot), stale=snapshot.stale).SerializeToString()
+
+    async def _get_resource_topology(self, data: bytes, context: Context) -> bytes:
+        decode(pb.GetNodeResourceTopologyRequest, data)
+        version = self._snapshot().version
+        try:
+            text = json.dumps(self._export.current())
+        except StaleError as error:
+            raise RefusalError(StatusCode.UNAVAILABLE, str(error)) from None
+        except NoZonesError as error:
+            raise RefusalError(StatusCode.FAILED_PRECONDITION, str(error)) from None
+        return pb.GetNodeResourceTopologyResponse(json=text, resource_version=version).SerializeToString()
 
     async def _get_status(self, data: bytes, context: Context) -> bytes:
         decode(pb.GetStatusRequest, data)

@@ -1,6 +1,15 @@
 """Short ways to read a NodeResourceTopology object."""
 
+import json
+
+from podresources_agent.api import agent_pb2 as pb
+from tests.support.waiting import TIMEOUT
+
 FINGERPRINT = "nodeTopologyPodsFingerprint"
+
+
+def ask(agent):
+    return json.loads(agent.stub.GetNodeResourceTopology(pb.GetNodeResourceTopologyRequest(), timeout=TIMEOUT).json)
 
 
 def attributes(document):
