@@ -5,7 +5,7 @@ API := podresources_agent/api
 PROTOS := $(wildcard proto/$(API)/*.proto)
 DESCRIPTORS := proto/descriptors.binpb
 
-.PHONY: help demo test test-oldest lint format proto check-proto check-breaking clean
+.PHONY: help demo bench soak fuzz test test-oldest lint format proto check-proto check-breaking clean
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
@@ -18,6 +18,16 @@ test: .venv/ready ## Run the tests
 
 test-oldest: .venv-oldest/ready ## Run the gRPC tests on the oldest grpcio and protobuf that we allow
 	$(OLDEST)/pytest -n 3 tests/daemon/test_api.py tests/daemon/test_relay.py tests/daemon/test_socket.py
+
+bench: .venv/ready ## Measure speed and size beside their baselines; ROWS="latency idle" picks some
+	$(BIN)/python -m tests.bench.run $(ROWS)
+
+soak: .venv/ready ## Run the daemon under churn and faults, and judge what watchers saw; SEED=1 picks the run
+	$(BIN)/python -m tests.soak.run $(SEED)
+
+fuzz: .venv/ready ## Give each parser a few seconds of atheris
+	$(BIN)/pip install --quiet atheris
+	$(BIN)/python -m tests.fuzz.run
 
 lint: .venv/ready ## Check style, types and imports
 	$(BIN)/ruff check .

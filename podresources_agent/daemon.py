@@ -29,10 +29,10 @@ async def serve(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
 
     problems = Problems()
-    feed = Feed(settings.history_size, settings.holder_history_size)
+    feed = Feed(settings)
     kubelet = KubeletClient(list(settings.kubelet_roots), settings.kubelet_timeout)
     loop = SyncLoop(settings, kubelet, feed, problems)
-    watches = Watches(feed, settings.bookmark_interval)
+    watches = Watches(feed, settings.bookmark_interval, settings.max_watchers)
     export = TopologyExport(settings, feed, problems)
     service = AgentService(settings, feed, loop, watches, export, problems)
     relay = Relay(settings, kubelet, loop, problems)

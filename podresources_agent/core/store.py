@@ -32,10 +32,13 @@ class Snapshot:
 
 
 class Store:
-    def __init__(self, base_version: int, history_size: int) -> None:
+    def __init__(self, base_version: int, history_size: int, history_bytes: int) -> None:
         self.snapshot = Snapshot(base_version)
         self._history_size = history_size
+        self._history_bytes = history_bytes
         self._history: deque[Event] = deque()
+        self._sizes: deque[int] = deque()
+        self._total_size = 0
 
     def commit(
         self, pods: Mapping[PodName, Pod], node: NodeState, *, stale: bool, metadata_problem: str = ""
@@ -62,11 +65,21 @@ class Store:
         self.snapshot = Snapshot(
             events[-1].version, pods, {name: versions[name] for name in pods}, stale, node, metadata_problem
         )
-        self._history.extend(events)
-        # The latest commit stays whole, or a large one would cut off even the watchers that keep up.
-        while len(self._history) > max(self._history_size, len(events)):
-            self._history.popleft()
+        self._remember(events)
         return events
+
+    def _remember(self, events: list[Event]) -> None:
+        # An event's text grows with everything in it, and is of the same order as the memory that it keeps alive.
+        sizes = [len(repr(event)) for event in events]
+        self._history.extend(events)
+        self._sizes.extend(sizes)
+        self._total_size += sum(sizes)
+        # The latest commit stays whole, or a large one would cut off even the watchers that keep up.
+        while len(self._history) > len(events) and (
+            len(self._history) > self._history_size or self._total_size > self._history_bytes
+        ):
+            self._history.popleft()
+            self._total_size -= self._sizes.popleft()
 
     def events_after(self, version: int, limit: int) -> list[Event]:
         newest = self.snapshot.version

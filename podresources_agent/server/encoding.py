@@ -12,7 +12,8 @@ from podresources_agent.server.messages import event_message, pod_message
 _FILTERS_KEPT = 8
 
 
-@lru_cache(maxsize=512)
+# Watchers that keep up are within one commit of each other.
+@lru_cache(maxsize=256)
 def encode_event(event: Event) -> bytes:
     return event_message(event).SerializeToString()
 

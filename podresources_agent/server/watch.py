@@ -20,9 +20,10 @@ _BATCH = 64
 
 
 class Watches:
-    def __init__(self, feed: Feed, bookmark_interval: float) -> None:
+    def __init__(self, feed: Feed, bookmark_interval: float, limit: int) -> None:
         self._feed = feed
         self._bookmark_interval = bookmark_interval
+        self._limit = limit
         self._closed = False
         self.count = 0
         # Those that ended with OUT_OF_RANGE, at once or later.
@@ -37,6 +38,8 @@ class Watches:
     async def stream(
         self, context: Context, subscription: Subscription, version: int, initial: Snapshot | None
     ) -> None:
+        if self.count >= self._limit:
+            raise RefusalError(StatusCode.RESOURCE_EXHAUSTED, f"{self._limit} watches are open, which is max-watchers")
         try:
             self._feed.store.events_after(version, limit=0)  # Refuse a bad version before the headers say yes.
         except VersionOutOfRangeError:

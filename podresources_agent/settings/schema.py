@@ -121,6 +121,8 @@ class Settings:
     drift_grace: float = _duration("30s", "How long a cpuset may lag behind the assignments before that is drift.")
 
     history_size: int = _setting(values.positive_integer, "N", "10000", "How many events a watcher may fall behind.")
+    history_bytes: int = _setting(values.size, "SIZE", "16Mi", "About how much memory those events may take.")
+    max_watchers: int = _setting(values.positive_integer, "N", "4096", "How many Watch streams may be open at once.")
     holder_history_size: int = _setting(values.positive_integer, "N", "10000", "How many past holdings to remember.")
     bookmark_interval: float = _duration("10s", "How often watchers that allow bookmarks get one.")
     relay_max_age: float = _duration("0s", "How old a reply of kubelet's own service may be.")

@@ -3,8 +3,11 @@
 import grp
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from podresources_agent.core.quantity import parse_bytes
 
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]+)?"
@@ -38,6 +41,13 @@ def positive_integer(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < 1:
         raise ValueError("expected a whole number from 1 to 999999999")
     return int(text)
+
+
+def size(text: str) -> int:
+    with suppress(ValueError):
+        if (size_bytes := parse_bytes(text)) >= 1024:
+            return size_bytes
+    raise ValueError("expected a size of at least 1Ki, such as 16Mi")
 
 
 def boolean(text: str) -> bool:

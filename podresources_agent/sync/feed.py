@@ -12,16 +12,17 @@ from podresources_agent.core.model import Pod, PodName
 from podresources_agent.core.node_state import NodeState
 from podresources_agent.core.store import Snapshot, Store
 from podresources_agent.logs import log
+from podresources_agent.settings.schema import Settings
 
 
 class Feed:
-    def __init__(self, history_size: int, holder_history_size: int) -> None:
+    def __init__(self, settings: Settings) -> None:
         # A random base makes another run's versions fall outside this run's, and JSON numbers hold them all.
-        self.store = Store(2**40 + secrets.randbelow(2**50), history_size)
-        self.holders = HolderHistory(holder_history_size)
+        self.store = Store(2**40 + secrets.randbelow(2**50), settings.history_size, settings.history_bytes)
+        self.holders = HolderHistory(settings.holder_history_size)
         self.ready = False
         # One for each of the latest versions.
-        self._published_at: deque[float] = deque(maxlen=history_size)
+        self._published_at: deque[float] = deque(maxlen=settings.history_size)
         self._changed = asyncio.Event()
 
     @property

@@ -28,7 +28,7 @@ class CoreAgainstKubelet(RuleBasedStateMachine):
     def boot(self, lists_finished_pods):
         self.kubelet = ModelKubelet(lists_finished_pods)
         self.reconciler = Reconciler(admission_timeout=5, restart_grace=20, node_name="node")
-        self.store, self.table = Store(1, 100), Table(version=1)
+        self.store, self.table = Store(1, 100, 1 << 20), Table(version=1)
         self.now, self.shuffle, self.added = 0.0, random.Random(0).shuffle, set()
         self.files = self.kubelet.evidence()
         self.read()

@@ -1,0 +1,81 @@
+"""Each stated limit gives a clear refusal, and costs nothing else."""
+
+import subprocess
+
+import pytest
+from grpc import StatusCode
+
+from podresources_agent.core.methods import LIST
+from podresources_agent.core.model import Device
+from podresources_agent.sockets import MAX_MESSAGE_BYTES
+from tests.support.faults import WITHOUT_INOTIFY, overflow_inotify, paused
+from tests.support.pods import pod, uids
+from tests.support.waiting import error_of, wait_for
+
+
+def padding(size):
+    """Field 99, which no kubelet has, with a length of 2**size bytes."""
+    return b"\x9a\x06" + bytes([0x80] * (size // 7) + [1 << size % 7]) + bytes(1 << size)
+
+
+def test_kubelets_reply_may_have_64_mib_but_not_more_than_the_limit(node, start):
+    a = pod("a")
+    node.run(a)
+    agent = start(poll_interval="1h", file_events=False, kubelet_timeout="1m")
+    usual = node.kubelet.answers[LIST](b"")
+    node.kubelet.answers[LIST] = lambda request: usual + padding(26)
+    assert agent.uids(consistent=True) == uids(a)
+    node.kubelet.answers[LIST] = lambda request: usual + padding(27)
+    assert str(MAX_MESSAGE_BYTES) in error_of(agent.list, consistent=True).details()
+    assert (agent.list().stale, agent.uids()) == (True, uids(a))
+
+
+def test_a_request_that_is_too_large(agent):
+    error = error_of(agent.list, namespace="x" * 100_000)
+    assert (error.code(), "65536" in error.details()) == (StatusCode.RESOURCE_EXHAUSTED, True)
+
+
+def test_one_watcher_too_many_is_refused_until_another_leaves(node, start):
+    agent = start(max_watchers=2)
+    first, _, third = (agent.watch() for _ in range(3))
+    error = third.wait(lambda: third.error)
+    assert (error.code(), "max-watchers" in error.details()) == (StatusCode.RESOURCE_EXHAUSTED, True)
+    first.close()
+    wait_for(lambda: agent.watch().headers)
+
+
+def test_the_history_is_bounded_in_bytes(node, start):
+    agent = start(history_bytes="100Ki")
+    version = agent.list().resource_version
+    for number in range(3):
+        node.run(pod(f"p{number}", devices=[Device("example.com/large", f"{number}" * 60_000)]))
+        agent.list(consistent=True)
+    mirror = agent.watch(resource_version=version)
+    assert mirror.wait(lambda: mirror.error).code() is StatusCode.OUT_OF_RANGE
+
+
+def test_a_checkpoint_that_is_too_large(node, agent):
+    with (node.kubelet_root / "cpu_manager_state").open("w") as file:
+        file.truncate(33 << 20)
+    assert "cpu_manager_state" in agent.wait_for_problem("cpu_manager_state", "larger than 32 MiB")
+
+
+def test_a_change_among_more_file_events_than_the_kernel_queues_is_not_lost(node, start):
+    agent = start(poll_interval="1h")
+    mirror = agent.watch()
+    with paused(agent.process):
+        overflow_inotify(node.pod_logs)
+        node.run(pod("a"))
+    mirror.wait_for_changes(1)
+    node.run(pod("b"))
+    assert [event.pod.name for event in mirror.wait_for_changes(2)] == ["a", "b"]
+
+
+def test_without_inotify_the_daemon_says_so_and_polls(node, start):
+    if subprocess.run([*WITHOUT_INOTIFY, "true"], capture_output=True).returncode:
+        pytest.skip("needs user namespaces")
+    agent = start(prefix=WITHOUT_INOTIFY)
+    mirror = agent.watch()
+    agent.wait_for_problem("file-events", "inotify refused")
+    node.run(pod("a"))
+    assert mirror.wait_for_changes(1)[0].pod.name == "a"

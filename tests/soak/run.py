@@ -1,0 +1,220 @@
+"""make soak: the real daemon under churn and faults, on local sockets. It ends by itself within 15 minutes."""
+
+import os
+import random
+import shutil
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+
+import grpc
+
+from podresources_agent.core.methods import LIST
+from podresources_agent.simulator.node import SimulatedNode
+from tests.soak.checkers import CHECKERS
+from tests.soak.history import History, Life, Listed
+from tests.soak.watcher import Watcher
+from tests.support.agent import Agent
+from tests.support.faults import WITHOUT_INOTIFY, overflow_inotify, paused
+from tests.support.kubelet import failing
+from tests.support.pods import pod
+from tests.support.waiting import error_of, wait_for
+
+EVENTS, FAULTS, SECONDS = 100_000, 200, 900
+NAMES, CHANGED_PER_ROUND = 150, 100
+# Restarts end early, so that one process lives long enough to show a leak.
+RESTARTS_UNTIL = EVENTS // 4
+EVERYTHING = {"allow_modified": True, "allow_bookmarks": True}
+
+
+class Soak:
+    def __init__(self, root, seed):
+        self.random = random.Random(seed)
+        self.history, self.faults, self.events, self.usage = History(), Counter(), 0, []
+        self.node, self.pods = SimulatedNode(root), {}
+        self.node.kubelet.start()
+        self.agent = self.start_agent()
+        requests = (EVERYTHING, EVERYTHING, {"exclusive_only": True})
+        self.watchers = [Watcher(self.agent.socket, self.history, **request) for request in requests]
+
+    def start_agent(self, prefix=()):
+        settings = {"kubelet_timeout": "1s", "admission_timeout": "1m", "history_size": 600, "holder_history_size": 600}
+        agent = Agent(self.node.root, self.node.root / "agent.log", prefix, bookmark_interval="200ms", **settings)
+        agent.wait_until_ready()
+        return agent
+
+    def churn(self):
+        """Pods start, end, or are replaced by a namesake with the same CPU and GPU."""
+        ending, starting = [], []
+        for number in self.random.sample(range(NAMES), CHANGED_PER_ROUND):
+            if old := self.pods.pop(number, None):
+                ending.append(old)
+                self.history.lives[old.uid].ended_at = time.monotonic()
+            if not old or self.random.random() < 0.8:
+                holds = {"cpus": [number], "gpus": [number]} if number % 3 == 0 else {}
+                new = self.pods[number] = pod(
+                    f"p{number}", uid=str(uuid.UUID(int=self.random.getrandbits(128))), **holds
+                )
+                starting.append(new)
+                self.history.lives[new.uid] = Life(str(new.key), {number, f"GPU-{number}"} if holds else set())
+        self.node.kubelet.pods = tuple(self.pods.values())
+        self.node.checkpoint(*starting)
+        for each in starting:
+            self.node.cgroups.create(each)
+            self.node.make_log_folder(each)
+            self.node.cgroups.start_containers(each)
+        for each in ending:
+            self.node.clean_up(each)
+            shutil.rmtree(self.node.log_folder(each))
+        self.events += len(ending) + len(starting)
+
+    def list(self, **request):
+        asked_at = time.monotonic()
+        self.history.lists.append(Listed(asked_at, 0, reply := self.agent.list(**request)))
+        self.history.lists[-1].answered_at = time.monotonic()
+        return reply
+
+    def settle(self):
+        wait_for(lambda: not error_of(self.list, consistent=True), self.agent.log)
+        wanted = {each.uid for each in self.pods.values()}
+        assert {each.uid for each in self.history.lists[-1].reply.pods} == wanted, "a consistent List is wrong"
+        for uid in wanted:
+            self.history.lives[uid].settled_at = min(self.history.lives[uid].settled_at, time.monotonic())
+
+    @contextmanager
+    def answering(self, answer):
+        usual, self.node.kubelet.answers[LIST] = self.node.kubelet.answers[LIST], answer
+        yield
+        self.node.kubelet.answers[LIST] = usual
+
+    def kubelet_killed(self):
+        kubelet = self.node.kubelet
+        kubelet.stop()
+        self.agent.wait_until_stale()
+        pods, kubelet.pods = kubelet.pods, ()
+        kubelet.start()
+        self.agent.wait_for_problem("kubelet-pods")
+        self.list()
+        kubelet.pods = pods[: len(pods) // 2]
+        error_of(self.list, consistent=True)
+        kubelet.pods = pods
+
+    def kubelet_hung(self):
+        released, usual = threading.Event(), self.node.kubelet.answers[LIST]
+        with self.answering(lambda request: released.wait(10) and usual(request)):
+            self.agent.wait_until_stale()
+        released.set()
+
+    def kubelet_rate_limiting(self):
+        with self.answering(failing(grpc.StatusCode.RESOURCE_EXHAUSTED, "rejected by rate limit")):
+            self.churn()
+
+    def daemon_killed(self, prefix=()):
+        self.agent.close()
+        self.churn()
+        self.agent = self.start_agent(prefix)
+
+    def inotify_unavailable(self):
+        self.daemon_killed(WITHOUT_INOTIFY)
+        self.churn()
+        self.settle()
+        self.daemon_killed()
+
+    def daemon_paused(self):
+        with paused(self.agent.process):
+            self.churn()
+
+    def inotify_overflowing(self):
+        with paused(self.agent.process):
+            overflow_inotify(self.node.pod_logs)
+            self.churn()
+
+    def watcher_vanishing(self):
+        self.random.choice(self.watchers).vanish()
+
+    def watcher_stalling(self):
+        self.watchers[1].reading.clear()
+        for _ in range(self.random.choice((1, 8))):
+            self.churn()
+            self.settle()
+        self.watchers[1].reading.set()
+
+    def file_corrupt(self):
+        path = self.random.choice(sorted(self.node.kubelet_root.glob("*_state")))
+        path.write_bytes(self.random.randbytes(40))
+        self.agent.wait_for_problem(path.name)
+
+    def folder_vanishing(self):
+        path = self.random.choice((self.node.pod_logs, self.node.device_plugins, self.node.root / "sys/fs/cgroup"))
+        path.rename(self.node.root / "away")
+        self.settle()
+        (self.node.root / "away").rename(path)
+
+    def run(self):
+        always = [self.kubelet_killed, self.kubelet_hung, self.kubelet_rate_limiting, self.daemon_paused]
+        always += [self.inotify_overflowing, self.watcher_vanishing, self.watcher_stalling]
+        always += [self.file_corrupt, self.folder_vanishing]
+        deadline = time.monotonic() + SECONDS
+        while self.events_seen() < EVENTS or self.faults.total() < FAULTS:
+            assert time.monotonic() < deadline, f"too little traffic: {self.events_seen()} events, {self.faults}"
+            self.churn()
+            self.settle()
+            may_restart = self.events < RESTARTS_UNTIL
+            if self.random.random() < 0.6:
+                fault = self.random.choice(always + [self.daemon_killed, self.inotify_unavailable] * may_restart)
+                fault()
+                self.faults[fault.__name__] += 1
+                self.settle()
+            if not may_restart:
+                self.usage.append(usage_of(self.agent.process.pid))
+        self.finish()
+
+    def events_seen(self):
+        """By the watcher that never stalls."""
+        return self.watchers[0].count
+
+    def finish(self):
+        self.settle()
+        final = self.history.lists[-1].reply.resource_version
+        for watcher in self.watchers[:2]:
+            wait_for(lambda watcher=watcher: watcher.version == final)
+        for watcher in self.watchers:
+            watcher.stream.is_final = True
+            watcher.stop()
+
+
+def usage_of(pid):
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(status["VmRSS"].split()[0]) >> 10, len(os.listdir(f"/proc/{pid}/fd")), int(status["Threads"])
+
+
+def report(soak):
+    print(f"{soak.events_seen()} events, {soak.faults.total()} faults: {dict(sorted(soak.faults.items()))}")
+    for checker in CHECKERS:
+        checker(soak.history)
+        print(f"ok  {checker.__name__}")
+    third = len(soak.usage) // 3
+    for index, (name, slack) in enumerate((("MiB resident", 4), ("descriptors", 4), ("threads", 4))):
+        early, late = (max(sample[index] for sample in part) for part in (soak.usage[:third], soak.usage[-third:]))
+        assert late <= early + slack, f"{name} grew from {early} to {late}"
+        print(f"ok  {name}: at most {early} early in the last run of the daemon, and {late} late")
+
+
+def main(seed="1"):
+    with tempfile.TemporaryDirectory(prefix="soak", dir="/dev/shm") as root:
+        soak = Soak(Path(root), int(seed))
+        try:
+            soak.run()
+        finally:
+            soak.agent.close()
+            soak.node.kubelet.stop()
+        report(soak)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
