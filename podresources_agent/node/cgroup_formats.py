@@ -15,7 +15,7 @@ _THROTTLES = ("rbps", "wbps", "riops", "wiops")
 
 
 def limit(text: str) -> int | None:
-    value = None if text in ("max", "-1") else parse_count(text)
+    value = None if text in ("max", "-1") else parse_count(text, bits=64)
     return value if value is not None and value < _UNLIMITED else None
 
 

@@ -63,15 +63,17 @@ class SysfsFiles:
             self.faults[path] = reason(error)
 
 
-def parse_count(text: str) -> int:
+def parse_count(text: str, bits: int = 31) -> int:
     if not _COUNT.fullmatch(text):
         raise ValueError(f"{text[:40]!r} is not a whole number")
+    if int(text) >> bits:
+        raise ValueError(f"{text} is too large")
     return int(text)
 
 
 def parse_id(text: str) -> int | None:
     """The kernel writes -1 where firmware gave it no ID."""
-    return None if text == "-1" else parse_count(text)
+    return None if text == "-1" else parse_count(text, bits=63)
 
 
 def parse_mask(text: str) -> tuple[int, ...]:

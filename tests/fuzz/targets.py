@@ -1,0 +1,166 @@
+"""Every parser that we wrote, as a function of bytes, with inputs that it accepts.
+
+Each either raises one of EXPECTED, or returns. What it returns is then encoded, as the daemon would.
+"""
+
+import json
+import tempfile
+from pathlib import Path
+
+from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.apiserver.pods import LabelFilter, parse_pod
+from podresources_agent.core.cpulist import parse_cpu_list
+from podresources_agent.core.model import Claim, ClaimDevice, Container, Memory, Pod
+from podresources_agent.core.quantity import parse_bytes, parse_millis
+from podresources_agent.core.requests import PodEnforcement, add_requests
+from podresources_agent.core.things import Query
+from podresources_agent.kubelet.client import KubeletError
+from podresources_agent.kubelet.replies import ListParser, parse_allocatable
+from podresources_agent.logs import Problems
+from podresources_agent.node import cgroup_formats, checkpoint_formats, sysfs_files
+from podresources_agent.node.blockio import read_blockio_classes
+from podresources_agent.node.kubelet_config import KubeletConfigReader
+from podresources_agent.server.messages import container_message, fields_of, pod_message
+from podresources_agent.settings.load import SPECS, SettingsError, load_settings
+from podresources_agent.simulator.kubelet import list_reply
+from tests.support.apiserver import container_json, pod_json
+from tests.support.pods import pod
+from tests.support.recording import frames
+
+EXPECTED = (ValueError, SettingsError, KubeletError)
+_FILES = frames("lifecycle")[0]["put"]
+
+
+class UnservableError(Exception):
+    """A parser let through a value that does not fit our messages."""
+
+
+def encode(build):
+    try:
+        build().SerializeToString()
+    except (ValueError, TypeError) as error:
+        raise UnservableError(error) from None
+
+
+def text(parse, check=None):
+    def target(data):
+        value = parse(data.decode(errors="surrogateescape"))
+        if check:
+            encode(lambda: check(value))
+
+    return target
+
+
+def file(read):
+    def target(data):
+        with tempfile.NamedTemporaryFile(dir="/dev/shm") as handle:
+            handle.write(data)
+            handle.flush()
+            read(Path(handle.name))
+
+    return target
+
+
+def checkpoint(parse):
+    def target(data):
+        parsed = parse(data)
+        for _, container in parsed.holdings:
+            encode(
+                lambda container=container: container_message(
+                    Container(container.name, container.cpu_ids, container.devices)
+                )
+            )
+        for resources in (each for by_name in parsed.facts.get("allocated", {}).values() for each in by_name.values()):
+            encode(lambda resources=resources: pb.Resources(**fields_of(resources)))
+
+    return target
+
+
+def kubelet_list(data):
+    for each in ListParser().parse(data):
+        encode(lambda each=each: pod_message(each, 1))
+
+
+def api_pod(data):
+    parsed = parse_pod(json.loads(data), LabelFilter(["*"]))
+    listed = Pod("a", "b", tuple(Container("main") for _ in parsed.containers))
+    encode(lambda: pod_message(add_requests(listed, parsed, {}, PodEnforcement(), ()), 1))
+
+
+def kubelet_config(path):
+    policies = KubeletConfigReader(Problems()).read([path], [])
+    options = {**dict(policies.topology_manager_options or ()), **dict(policies.cpu_manager_options or ())}
+    encode(lambda: pb.PolicyOptions(values=options))
+
+
+def setting_values(data):
+    for spec in SPECS.values():
+        try:
+            spec.parse(data.decode(errors="surrogateescape"))
+        except ValueError:
+            continue
+
+
+def number(value):
+    return pb.Enforced(cpu_limit_millis=value)
+
+
+def io_limits(limits):
+    return pb.Enforced(io_limits=map(fields_of, limits))
+
+
+def recorded(name):
+    return _FILES[f"var/lib/kubelet/{name}"]
+
+
+_CLAIM = Claim("a", "b", (ClaimDevice("c", "d", "e", "f"),), ("g",))
+_LISTED = pod("a", uid="u", cpus=[1], gpus=[0], memory=[Memory("memory", 1, (0,))], claims=[_CLAIM])
+_API_POD = pod_json(
+    "a",
+    containers=[
+        container_json("main", {"cpu": "1"}, resizePolicy=[{"resourceName": "cpu", "restartPolicy": "NotRequired"}])
+    ],
+    status={"conditions": [{"type": "PodResizePending", "status": "True", "reason": "Deferred", "message": "m"}]},
+    labels={"app": "web"},
+    annotations={"rdt.resources.beta.kubernetes.io/pod": "gold"},
+    ownerReferences=[{"apiVersion": "v1", "kind": "Node", "name": "n", "uid": "u", "controller": True}],
+)
+_DRA = {"entries": [{"ClaimName": "c", "Namespace": "n", "PodUIDs": {"u": {}}}]}
+_ALLOCATED = {"entries": {"u": {"ContainerResources": {"main": {"limits": {"cpu": "1"}}}}}, "checksum": 1}
+_CONFIG = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
+_CONFIG |= {"reservedSystemCPUs": "0-1", "cpuManagerPolicyOptions": {"full-pcpus-only": "true"}}
+
+_TARGETS = {
+    "cpu list": (text(parse_cpu_list, lambda ids: pb.Container(cpu_ids=ids)), "0-3,8"),
+    "cpu mask": (text(sysfs_files.parse_mask, lambda ids: pb.Container(cpu_ids=ids)), "ff,0000000f"),
+    "meminfo": (text(sysfs_files.parse_mem_total, lambda n: pb.NumaNode(memory_bytes=n)), "Node 0 MemTotal:  30 kB"),
+    "sysfs count": (text(sysfs_files.parse_count, lambda n: pb.NumaNode(distances={0: n})), "21"),
+    "sysfs id": (text(sysfs_files.parse_id, lambda n: pb.CpuGroup(id=n)), "8442"),
+    "millicores": (text(parse_millis, number), "1.5e3"),
+    "bytes": (text(parse_bytes, number), "64Mi"),
+    "cpu.max": (text(cgroup_formats.cpu_max, number), "50000 100000"),
+    "memory.max": (text(cgroup_formats.limit, number), "67108864"),
+    "io.weight": (text(cgroup_formats.io_weight, number), "default 100"),
+    "io.max": (text(cgroup_formats.io_max, io_limits), "8:0 rbps=1 wbps=max"),
+    "blkio": (text(cgroup_formats.per_device("weight"), io_limits), "8:0 100"),
+    "who": (text(Query), "cpu:2-3"),
+    "cpu checkpoint": (checkpoint(checkpoint_formats.parse_cpu_manager_state), recorded("cpu_manager_state")),
+    "memory checkpoint": (checkpoint(checkpoint_formats.parse_memory_manager_state), recorded("memory_manager_state")),
+    "device checkpoint": (
+        checkpoint(checkpoint_formats.parse_device_checkpoint),
+        recorded("device-plugins/kubelet_internal_checkpoint"),
+    ),
+    "dra checkpoint": (checkpoint(checkpoint_formats.parse_dra_manager_state), json.dumps(_DRA)),
+    "allocation checkpoint": (checkpoint(checkpoint_formats.parse_allocated_pods_state), json.dumps(_ALLOCATED)),
+    "kubelet list": (kubelet_list, list_reply([_LISTED])),
+    "kubelet allocatable": (parse_allocatable, b"\x12\x02\x01\x02"),
+    "api pod": (api_pod, json.dumps(_API_POD)),
+    "kubelet configuration": (file(kubelet_config), json.dumps(_CONFIG)),
+    "block i/o classes": (file(read_blockio_classes), "Classes:\n  slow: &a\n    - Weight: 80\n  other: *a\n"),
+    "our configuration": (
+        file(lambda path: load_settings({}, {}, str(path))),
+        "poll-interval: 1s\nreserved-cpus: [1]\n",
+    ),
+    "setting values": (setting_values, "1m30s"),
+}
+TARGETS = {name: (run, seed if isinstance(seed, bytes) else seed.encode()) for name, (run, seed) in _TARGETS.items()}
