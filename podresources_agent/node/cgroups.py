@@ -54,7 +54,8 @@ class CgroupReader:
         self._problems = problems
         self._kubepods: list[str] = []
         self._pods: dict[str, PodCgroup] = {}
-        self._paths: dict[str, str] = {}
+        # As of the last read.
+        self.pod_folders: dict[str, PodFolders] = {}
         self._hierarchy = ""
         self._v1_hierarchies: tuple[tuple[str, str], ...] = ()
         # Where pod cgroups come and go.
@@ -66,7 +67,7 @@ class CgroupReader:
             if thorough or not self._pods or not all(map(os.path.isdir, self._kubepods)):
                 self._kubepods = self._find_kubepods()
             pods: dict[str, PodCgroup] = {}
-            self._paths = {}
+            previous, self.pod_folders = {} if thorough else self.pod_folders, {}
             for uid, entry in self._scan():
                 known = self._pods.get(uid)
                 is_current = known and known.has_processes and known.inode == entry.inode()
@@ -74,9 +75,10 @@ class CgroupReader:
                     known = PodCgroup(entry.inode(), _has_processes(entry.path))
                 # After a change of cgroup driver, a pod can have an empty leftover too.
                 if uid not in pods or known.has_processes:
-                    pods[uid], self._paths[uid] = known, entry.path
+                    pods[uid] = known
+                    self.pod_folders[uid] = (is_current and previous.get(uid)) or self._folders_of(entry)
         except (OSError, ValueError) as error:
-            self._pods = {}
+            self._pods, self.pod_folders = {}, {}
             self._problems.report_error(CGROUPS, getattr(error, "filename", None) or self._root, error)
             return None
         self._pods = pods
@@ -86,12 +88,6 @@ class CgroupReader:
         self._problems.clear(CGROUPS)
         return pods
 
-    def folders_of(self, uid: str) -> PodFolders | None:
-        """As of the last read."""
-        if uid not in self._pods:
-            return None
-        return PodFolders(self._paths[uid], self._pods[uid].inode, self._hierarchy, self._v1_hierarchies)
-
     def tree_is_bare(self) -> bool:
         """Whether the host's tree has no place for pods, as opposed to our seeing only a container's part of it."""
         if self._kubepods:
@@ -99,6 +95,9 @@ class CgroupReader:
         if os.path.exists(self._root / "cgroup.controllers"):
             return not os.path.exists(self._root / "cgroup.type")  # Every v2 cgroup has this but the real root.
         return os.path.exists(self._root / "cpuset/release_agent")  # Only a real v1 root has this.
+
+    def _folders_of(self, entry: os.DirEntry[str]) -> PodFolders:
+        return PodFolders(entry.path, entry.inode(), self._hierarchy, self._v1_hierarchies)
 
     def _find_kubepods(self) -> list[str]:
         self._kubepods = []

@@ -2,10 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from heapq import nsmallest
-from itertools import count
 
 from podresources_agent.core.model import Pod, PodName
 from podresources_agent.core.requests import PodEnforcement
@@ -30,7 +28,6 @@ _PODS_PER_SWEEP = 2
 class _PodReading:
     # What it was made from: the pod's cgroup, and its containers' links.
     key: object
-    order: int
     enforcement: PodEnforcement = field(default_factory=PodEnforcement)
     folders: set[str] = field(default_factory=set)
     faults: dict[str, str] = field(default_factory=dict)
@@ -45,7 +42,7 @@ class ContainerCgroupReader:
         self._pod_cgroups = pod_cgroups
         self._problems = problems
         self._readings: dict[str, _PodReading] = {}
-        self._order = count()
+        self._turns: Iterator[str] = iter(())
 
     @property
     def folders(self) -> set[str]:
@@ -62,22 +59,28 @@ class ContainerCgroupReader:
     ) -> dict[str, PodEnforcement]:
         """By pod UID. `changed` are the folders that had file events; None means any."""
         previous, self._readings = self._readings, {}
-        oldest = nsmallest(_PODS_PER_SWEEP, previous, key=lambda uid: previous[uid].order) if sweep else []
+        swept = {next(self._turns, None) or self._start_round(previous) for _ in range(_PODS_PER_SWEEP * sweep)}
         for pod in pods:
-            if not (folders := self._pod_cgroups.folders_of(pod.uid)):
+            if not (folders := self._pod_cgroups.pod_folders.get(pod.uid)):
                 continue
             pod_links = links.get(pod.key, frozenset())
             reading = previous.get(pod.uid)
             is_touched = reading is None or changed is None or not reading.folders.isdisjoint(changed)
-            if reading is None or is_touched or pod.uid in oldest or reading.key != (folders, pod_links):
+            if reading is None or is_touched or pod.uid in swept or reading.key != (folders, pod_links):
                 reading = self._read_pod(folders, pod_links)
             self._readings[pod.uid] = reading
-        faults = {path: why for reading in self._readings.values() for path, why in reading.faults.items()}
+        faults = {
+            path: why for reading in self._readings.values() if reading.faults for path, why in reading.faults.items()
+        }
         report_faults(self._problems, CONTAINER_CGROUPS, dict(sorted(faults.items())))
         return {uid: reading.enforcement for uid, reading in self._readings.items()}
 
+    def _start_round(self, uids: Iterable[str]) -> str | None:
+        self._turns = iter(list(uids))
+        return next(self._turns, None)
+
     def _read_pod(self, pod: PodFolders, links: frozenset[ContainerLink]) -> _PodReading:
-        reading = _PodReading((pod, links), next(self._order), folders={pod.path})
+        reading = _PodReading((pod, links), folders={pod.path})
         containers, rdt_classes = {}, {}
         for container, name in _cgroup_names(pod.path, links).items():
             files = CgroupFiles({controller: f"{path}/{name}" for controller, path in pod.by_controller()}, pod.is_v2)

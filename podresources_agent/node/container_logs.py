@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from podresources_agent.core.model import PodName
 from podresources_agent.logs import Problems, Source
+from podresources_agent.node.files import FolderListing
 
 CONTAINER_LOGS = Source(
     "container-logs", "new containers' cgroups cannot be found, so they have no `enforced` or drift"
@@ -31,15 +32,19 @@ class ContainerLogReader:
         self._problems = problems
         self._links: dict[str, tuple[PodName, ContainerLink] | None] = {}
         self._by_pod: dict[PodName, frozenset[ContainerLink]] = {}
+        self._listing = FolderListing(self._group)
 
     def read(self) -> dict[PodName, frozenset[ContainerLink]]:
         """The links of every container that ever ran under each name. Never follows them."""
         try:
-            names = os.listdir(self._root)
+            self._listing.read(self._root)
         except OSError as error:
             self._problems.report_error(CONTAINER_LOGS, self._root, error)
-            return self._by_pod
-        self._problems.clear(CONTAINER_LOGS)
+        else:
+            self._problems.clear(CONTAINER_LOGS)
+        return self._by_pod
+
+    def _group(self, names: list[str]) -> dict[PodName, frozenset[ContainerLink]]:
         if self._links.keys() != set(names):
             self._links = {name: self._links[name] if name in self._links else self._parse(name) for name in names}
             by_pod: dict[PodName, set[ContainerLink]] = {}

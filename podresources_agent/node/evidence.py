@@ -7,14 +7,14 @@ from podresources_agent.core.evidence import Evidence
 from podresources_agent.logs import Problems
 from podresources_agent.node.cgroups import CgroupReader
 from podresources_agent.node.checkpoints import CheckpointReader
-from podresources_agent.node.pod_folders import ran_since_boot, read_log_folders, read_pod_folders
+from podresources_agent.node.pod_folders import PodFolderReader, ran_since_boot
 from podresources_agent.settings.schema import Settings
 
 
 class EvidenceReader:
     def __init__(self, settings: Settings, problems: Problems) -> None:
         self._settings = settings
-        self._problems = problems
+        self._folders = PodFolderReader(settings.pod_logs, problems)
         self.cgroups = CgroupReader(settings.cgroups, problems)
         self._checkpoints = CheckpointReader(settings.device_plugins, problems)
 
@@ -22,14 +22,14 @@ class EvidenceReader:
         # Cgroups come first: kubelet writes a pod's checkpoints before it makes the cgroup, so whatever is read
         # afterwards has all of each pod seen here.
         cgroups = self.cgroups.read(thorough=thorough, doubted=doubted)
-        log_folders = read_log_folders(self._settings.pod_logs, self._problems)
+        log_folders = self._folders.log_folders()
         without_cgroup = [pod for pod in (log_folders or {}).items() if cgroups is not None and pod[0] not in cgroups]
         return Evidence(
             cgroups=cgroups,
             cgroup_tree_is_bare=self.cgroups.tree_is_bare(),
             log_folders=log_folders,
             ran_since_boot=ran_since_boot(self._settings.pod_logs, without_cgroup),
-            pod_folders=read_pod_folders(kubelet_root),
+            pod_folders=self._folders.pod_folders(kubelet_root),
             checkpoints=self._checkpoints.read(kubelet_root),
         )
 

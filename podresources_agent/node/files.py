@@ -2,9 +2,16 @@
 
 import os
 import stat
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
 
 MAX_FILE_BYTES = 32 << 20
+# The coarsest file times that a node's file system may have.
+_TICK_SECONDS = 2.0
 
 
 def read_bytes(path: Path | str, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -37,3 +44,24 @@ def file_stamp(path: Path | str) -> tuple[int, ...]:
     """Changes whenever the file is written or replaced."""
     status = os.stat(path)
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class FolderListing(Generic[T]):
+    """What `parse` makes of the names in a folder, without listing one that has not changed. Not for cgroups."""
+
+    def __init__(self, parse: Callable[[list[str]], T]) -> None:
+        self._parse = parse
+        self._stamp: tuple[int, ...] | None = None
+        self._stamped_at = self._listed_at = 0.0
+        self._value = parse([])
+
+    def read(self, folder: Path | str) -> T:
+        """Returns the same object for as long as the result is equal. Raises OSError."""
+        stamp, now = file_stamp(folder), time.monotonic()
+        if stamp != self._stamp:
+            self._stamp, self._stamped_at = stamp, now
+        # A change within the same tick of the file system's clock leaves the stamp as it is.
+        if self._listed_at < self._stamped_at + _TICK_SECONDS:
+            value = self._parse(os.listdir(folder))
+            self._value, self._listed_at = self._value if value == self._value else value, now
+        return self._value

@@ -1,6 +1,5 @@
 """The folders that kubelet makes for each pod. Only their names and times are read, never what is in the logs."""
 
-import os
 import re
 import time
 from collections.abc import Iterable
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from podresources_agent.core.model import PodName
 from podresources_agent.logs import Problems, Source
-from podresources_agent.node.files import subfolders
+from podresources_agent.node.files import FolderListing, subfolders
 
 POD_LOGS = Source("pod-logs", "a pod's UID is known only where kubelet's checkpoints prove it")
 
@@ -17,15 +16,29 @@ POD_LOGS = Source("pod-logs", "a pod's UID is known only where kubelet's checkpo
 _LOG_FOLDER = re.compile(r"([^_]+)_([^_]+)_([\w.-]+)", re.ASCII)
 
 
-def read_log_folders(root: Path, problems: Problems) -> dict[str, PodName] | None:
-    """Pod names by UID."""
-    try:
-        names = os.listdir(root)
-    except OSError as error:
-        problems.report_error(POD_LOGS, root, error)
-        return None
-    problems.clear(POD_LOGS)
-    return dict(filter(None, map(_parse_log_folder, names)))
+class PodFolderReader:
+    def __init__(self, pod_logs: Path, problems: Problems) -> None:
+        self._pod_logs = pod_logs
+        self._problems = problems
+        self._log_folders = FolderListing(lambda names: dict(filter(None, map(_parse_log_folder, names))))
+        self._pod_folders = FolderListing(frozenset[str])
+
+    def log_folders(self) -> dict[str, PodName] | None:
+        """Pod names by UID."""
+        try:
+            names = self._log_folders.read(self._pod_logs)
+        except OSError as error:
+            self._problems.report_error(POD_LOGS, self._pod_logs, error)
+            return None
+        self._problems.clear(POD_LOGS)
+        return names
+
+    def pod_folders(self, kubelet_root: Path) -> frozenset[str] | None:
+        """The UIDs in kubelet's pods/. It holds Secrets and is best masked, so empty counts as unknown."""
+        try:
+            return self._pod_folders.read(f"{kubelet_root}/pods") or None
+        except OSError:
+            return None
 
 
 def ran_since_boot(root: Path, pods: Iterable[tuple[str, PodName]]) -> frozenset[str]:
@@ -40,14 +53,6 @@ def ran_since_boot(root: Path, pods: Iterable[tuple[str, PodName]]) -> frozenset
             return False
 
     return frozenset(uid for uid, name in pods if ran(uid, name))
-
-
-def read_pod_folders(kubelet_root: Path) -> frozenset[str] | None:
-    """The UIDs in kubelet's pods/. It holds Secrets and is best masked, so empty counts as unknown."""
-    try:
-        return frozenset(os.listdir(kubelet_root / "pods")) or None
-    except OSError:
-        return None
 
 
 @lru_cache(maxsize=8192)
