@@ -1,0 +1,28 @@
+"""A client of podresources-agent. Replies and events are the messages of `podresources_agent.api.agent_pb2`.
+
+Only the names in `__all__` are public; the modules that define them are not.
+"""
+
+from podresources_agent.client.aio import AsyncClient, AsyncInformer
+from podresources_agent.client.blocking import Client, Informer
+from podresources_agent.client.errors import (
+    AgentError,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfRangeError,
+    UnavailableError,
+    UnimplementedError,
+)
+
+__all__ = [
+    "AgentError",
+    "AsyncClient",
+    "AsyncInformer",
+    "Client",
+    "Informer",
+    "InvalidArgumentError",
+    "NotFoundError",
+    "OutOfRangeError",
+    "UnavailableError",
+    "UnimplementedError",
+]

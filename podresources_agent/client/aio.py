@@ -1,0 +1,185 @@
+"""The client for asyncio."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from datetime import datetime
+from typing import TYPE_CHECKING, Self, cast
+
+import grpc
+
+from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.api.agent_pb2_grpc import PodResourcesStub
+from podresources_agent.client import calls
+from podresources_agent.client.errors import AgentError, UnavailableError
+from podresources_agent.client.informer import BaseInformer
+from podresources_agent.sockets import CHANNEL_OPTIONS, grpc_target
+
+if TYPE_CHECKING:
+    from podresources_agent.api.agent_pb2_grpc import PodResourcesAsyncStub
+
+
+class AsyncClient:
+    """The same as Client, for one event loop."""
+
+    def __init__(self, socket: str | os.PathLike[str] | None = None, *, timeout: float = calls.TIMEOUT_SECONDS) -> None:
+        self._socket = calls.find_socket(socket)
+        self._timeout = timeout
+        self._closed = asyncio.Event()
+        self._streams: set[grpc.aio.UnaryStreamCall[pb.WatchRequest, pb.WatchEvent]] = set()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """End the loops over this client's watches and informers, in whatever task they are."""
+        self._closed.set()
+        for stream in self._streams.copy():
+            stream.cancel()
+
+    async def list(
+        self, *, namespace: str = "", resource_name: str = "", exclusive_only: bool = False, consistent: bool = False
+    ) -> pb.ListResponse:
+        """The pods at one version."""
+        request = pb.ListRequest(
+            namespace=namespace, resource_name=resource_name, exclusive_only=exclusive_only, consistent=consistent
+        )
+        async with self._connect() as stub:
+            return await stub.List(request, timeout=self._timeout)
+
+    async def get(
+        self, namespace: str = "", name: str = "", *, uid: str = "", consistent: bool = False
+    ) -> pb.GetResponse:
+        """One pod, by namespace and name or by UID. Raises NotFoundError."""
+        request = pb.GetRequest(namespace=namespace, name=name, uid=uid, consistent=consistent)
+        async with self._connect() as stub:
+            return await stub.Get(request, timeout=self._timeout)
+
+    async def allocatable(self) -> pb.GetAllocatableResourcesResponse:
+        """What kubelet can hand out, and how much of it is free."""
+        async with self._connect() as stub:
+            return await stub.GetAllocatableResources(pb.GetAllocatableResourcesRequest(), timeout=self._timeout)
+
+    async def topology(self) -> pb.GetTopologyResponse:
+        """The machine's layout and kubelet's policies."""
+        async with self._connect() as stub:
+            return await stub.GetTopology(pb.GetTopologyRequest(), timeout=self._timeout)
+
+    async def holders(self, thing: str, *, at: datetime | None = None) -> pb.GetHoldersResponse:
+        """Who holds a device or a CPU, or who held it. A naive `at` is local time."""
+        async with self._connect() as stub:
+            return await stub.GetHolders(calls.holders_request(thing, at), timeout=self._timeout)
+
+    async def node_resource_topology(self) -> pb.GetNodeResourceTopologyResponse:
+        """This node's NodeResourceTopology object."""
+        async with self._connect() as stub:
+            return await stub.GetNodeResourceTopology(pb.GetNodeResourceTopologyRequest(), timeout=self._timeout)
+
+    async def status(self) -> pb.GetStatusResponse:
+        """The daemon's own state, and what it cannot read."""
+        async with self._connect() as stub:
+            return await stub.GetStatus(pb.GetStatusRequest(), timeout=self._timeout)
+
+    async def watch(
+        self,
+        *,
+        namespace: str = "",
+        resource_name: str = "",
+        exclusive_only: bool = False,
+        resource_version: int = 0,
+        send_initial_events: bool = False,
+        allow_modified: bool = False,
+        allow_bookmarks: bool = False,
+    ) -> AsyncGenerator[pb.WatchEvent, None]:
+        """One stream, which opens when the loop over it begins and raises when it breaks. See also `informer`."""
+        request = pb.WatchRequest(
+            namespace=namespace,
+            resource_name=resource_name,
+            exclusive_only=exclusive_only,
+            resource_version=resource_version,
+            send_initial_events=send_initial_events,
+            allow_modified=allow_modified,
+            allow_bookmarks=allow_bookmarks,
+        )
+        async with aclosing(self._stream(request)) as events:
+            async for event in events:
+                if event is not None:
+                    yield event
+
+    def informer(
+        self,
+        *,
+        namespace: str = "",
+        resource_name: str = "",
+        exclusive_only: bool = False,
+        allow_modified: bool = False,
+        allow_bookmarks: bool = False,
+    ) -> "AsyncInformer":
+        """The current pods as ADDED, then every change, across broken streams and restarts of the daemon."""
+        wanted = pb.WatchRequest(
+            namespace=namespace,
+            resource_name=resource_name,
+            exclusive_only=exclusive_only,
+            allow_modified=allow_modified,
+            allow_bookmarks=allow_bookmarks,
+        )
+        return AsyncInformer(self, wanted)
+
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator["PodResourcesAsyncStub"]:
+        try:
+            async with grpc.aio.insecure_channel(grpc_target(self._socket), CHANNEL_OPTIONS) as channel:
+                yield cast("PodResourcesAsyncStub", PodResourcesStub(channel))
+        except grpc.RpcError as failure:
+            raise calls.translate(failure, self._socket) from None
+
+    async def _stream(self, request: pb.WatchRequest) -> AsyncGenerator[pb.WatchEvent | None, None]:
+        """None once the daemon accepts the watch, then its events. Only `close` ends it without an error."""
+        async with self._connect() as stub:
+            if self._closed.is_set():
+                return
+            stream = stub.Watch(request)
+            self._streams.add(stream)
+            try:
+                if calls.is_accepted(await stream.initial_metadata()):
+                    yield None
+                async for event in stream:
+                    yield event
+                raise UnavailableError("the daemon ended the watch")
+            except asyncio.CancelledError:
+                # gRPC reports a cancelled stream as if the task were cancelled.
+                task = asyncio.current_task()
+                if not self._closed.is_set() or (task and task.cancelling()):
+                    raise
+            finally:
+                self._streams.discard(stream)
+
+
+class AsyncInformer(BaseInformer):
+    """Made by `AsyncClient.informer`. The same as Informer, for `async for`."""
+
+    def __init__(self, client: AsyncClient, wanted: pb.WatchRequest) -> None:
+        super().__init__(wanted)
+        self._client = client
+
+    async def __aiter__(self) -> AsyncIterator[pb.WatchEvent]:
+        tracker, closed = self._tracker, self._client._closed
+        for change in tracker.drain():
+            yield change
+        while not closed.is_set():
+            try:
+                async with aclosing(self._client._stream(tracker.begin())) as events:
+                    async for event in events:
+                        self._receive(event)
+                        for change in tracker.drain():
+                            yield change
+            except AgentError as error:
+                delay = self._recover(error)
+                for change in tracker.drain():
+                    yield change
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(closed.wait(), delay)

@@ -1,0 +1,32 @@
+"""What a pod's message says that it holds."""
+
+from collections.abc import Hashable
+
+from podresources_agent.api import agent_pb2 as pb
+
+
+def all_containers(pod: pb.Pod) -> list[pb.Container]:
+    return [*pod.containers, *pod.unlisted_containers]
+
+
+def exclusive_cpus(pod: pb.Pod) -> set[int]:
+    return {*pod.cpu_ids, *(cpu for container in all_containers(pod) for cpu in container.cpu_ids)}
+
+
+def exclusive_items(pod: pb.Pod) -> set[Hashable]:
+    """What no other pod can hold. DRA devices can be shared."""
+    devices = ((device.resource_name, device.id) for container in all_containers(pod) for device in container.devices)
+    return {*exclusive_cpus(pod), *devices}
+
+
+def same_assignment(one: pb.Pod, other: pb.Pod) -> bool:
+    return _assignment(one) == _assignment(other)
+
+
+def _assignment(pod: pb.Pod) -> object:
+    def of(container: pb.Container) -> object:
+        # Where a device sits, and its health, are no part of it.
+        devices = [(device.resource_name, device.id) for device in container.devices]
+        return container.name, list(container.cpu_ids), devices, list(container.memory), list(container.claims)
+
+    return list(pod.cpu_ids), list(pod.memory), list(map(of, pod.containers)), list(map(of, pod.unlisted_containers))

@@ -1,0 +1,177 @@
+"""The client for programs with threads."""
+
+import os
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime
+from typing import Self
+
+import grpc
+
+from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.api.agent_pb2_grpc import PodResourcesStub
+from podresources_agent.client import calls
+from podresources_agent.client.errors import AgentError, UnavailableError
+from podresources_agent.client.informer import BaseInformer
+from podresources_agent.sockets import CHANNEL_OPTIONS, grpc_target
+
+
+class Client:
+    """Calls the daemon at `socket`: else $PODRESOURCES_AGENT_SOCKET, else the default. Threads may share it.
+
+    Keyword arguments are the fields of the requests in agent.proto. A call that fails, or takes longer than
+    `timeout` seconds, raises an AgentError.
+    """
+
+    def __init__(self, socket: str | os.PathLike[str] | None = None, *, timeout: float = calls.TIMEOUT_SECONDS) -> None:
+        self._socket = calls.find_socket(socket)
+        self._timeout = timeout
+        self._closed = threading.Event()
+        self._streams: set[grpc.RpcContext] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the loops over this client's watches and informers, on whatever thread they are."""
+        self._closed.set()
+        for stream in self._streams.copy():
+            stream.cancel()
+
+    def list(
+        self, *, namespace: str = "", resource_name: str = "", exclusive_only: bool = False, consistent: bool = False
+    ) -> pb.ListResponse:
+        """The pods at one version."""
+        request = pb.ListRequest(
+            namespace=namespace, resource_name=resource_name, exclusive_only=exclusive_only, consistent=consistent
+        )
+        with self._connect() as stub:
+            return stub.List(request, timeout=self._timeout)
+
+    def get(self, namespace: str = "", name: str = "", *, uid: str = "", consistent: bool = False) -> pb.GetResponse:
+        """One pod, by namespace and name or by UID. Raises NotFoundError."""
+        request = pb.GetRequest(namespace=namespace, name=name, uid=uid, consistent=consistent)
+        with self._connect() as stub:
+            return stub.Get(request, timeout=self._timeout)
+
+    def allocatable(self) -> pb.GetAllocatableResourcesResponse:
+        """What kubelet can hand out, and how much of it is free."""
+        with self._connect() as stub:
+            return stub.GetAllocatableResources(pb.GetAllocatableResourcesRequest(), timeout=self._timeout)
+
+    def topology(self) -> pb.GetTopologyResponse:
+        """The machine's layout and kubelet's policies."""
+        with self._connect() as stub:
+            return stub.GetTopology(pb.GetTopologyRequest(), timeout=self._timeout)
+
+    def holders(self, thing: str, *, at: datetime | None = None) -> pb.GetHoldersResponse:
+        """Who holds a device or a CPU, or who held it. A naive `at` is local time."""
+        with self._connect() as stub:
+            return stub.GetHolders(calls.holders_request(thing, at), timeout=self._timeout)
+
+    def node_resource_topology(self) -> pb.GetNodeResourceTopologyResponse:
+        """This node's NodeResourceTopology object."""
+        with self._connect() as stub:
+            return stub.GetNodeResourceTopology(pb.GetNodeResourceTopologyRequest(), timeout=self._timeout)
+
+    def status(self) -> pb.GetStatusResponse:
+        """The daemon's own state, and what it cannot read."""
+        with self._connect() as stub:
+            return stub.GetStatus(pb.GetStatusRequest(), timeout=self._timeout)
+
+    def watch(
+        self,
+        *,
+        namespace: str = "",
+        resource_name: str = "",
+        exclusive_only: bool = False,
+        resource_version: int = 0,
+        send_initial_events: bool = False,
+        allow_modified: bool = False,
+        allow_bookmarks: bool = False,
+    ) -> Generator[pb.WatchEvent, None, None]:
+        """One stream, which opens when the loop over it begins and raises when it breaks. See also `informer`."""
+        request = pb.WatchRequest(
+            namespace=namespace,
+            resource_name=resource_name,
+            exclusive_only=exclusive_only,
+            resource_version=resource_version,
+            send_initial_events=send_initial_events,
+            allow_modified=allow_modified,
+            allow_bookmarks=allow_bookmarks,
+        )
+        with closing(self._stream(request)) as events:
+            for event in events:
+                if event is not None:
+                    yield event
+
+    def informer(
+        self,
+        *,
+        namespace: str = "",
+        resource_name: str = "",
+        exclusive_only: bool = False,
+        allow_modified: bool = False,
+        allow_bookmarks: bool = False,
+    ) -> "Informer":
+        """The current pods as ADDED, then every change, across broken streams and restarts of the daemon."""
+        wanted = pb.WatchRequest(
+            namespace=namespace,
+            resource_name=resource_name,
+            exclusive_only=exclusive_only,
+            allow_modified=allow_modified,
+            allow_bookmarks=allow_bookmarks,
+        )
+        return Informer(self, wanted)
+
+    @contextmanager
+    def _connect(self) -> Iterator[PodResourcesStub]:
+        try:
+            with grpc.insecure_channel(grpc_target(self._socket), CHANNEL_OPTIONS) as channel:
+                yield PodResourcesStub(channel)
+        except grpc.RpcError as failure:
+            raise calls.translate(failure, self._socket) from None
+
+    def _stream(self, request: pb.WatchRequest) -> Generator[pb.WatchEvent | None, None, None]:
+        """None once the daemon accepts the watch, then its events. Only `close` ends it without an error."""
+        with self._connect() as stub:
+            stream = stub.Watch(request)
+            self._streams.add(stream)
+            try:
+                if self._closed.is_set():
+                    return
+                if calls.is_accepted(stream.initial_metadata()):
+                    yield None
+                yield from stream
+                raise UnavailableError("the daemon ended the watch")
+            except grpc.RpcError:
+                if not self._closed.is_set():
+                    raise
+            finally:
+                self._streams.discard(stream)
+
+
+class Informer(BaseInformer):
+    """Made by `Client.informer`. It advances only while one loop runs over it; a later loop carries on from there."""
+
+    def __init__(self, client: Client, wanted: pb.WatchRequest) -> None:
+        super().__init__(wanted)
+        self._client = client
+
+    def __iter__(self) -> Iterator[pb.WatchEvent]:
+        tracker, closed = self._tracker, self._client._closed
+        yield from tracker.drain()
+        while not closed.is_set():
+            try:
+                with closing(self._client._stream(tracker.begin())) as events:
+                    for event in events:
+                        self._receive(event)
+                        yield from tracker.drain()
+            except AgentError as error:
+                delay = self._recover(error)
+                yield from tracker.drain()
+                closed.wait(delay)

@@ -1,0 +1,67 @@
+"""What the blocking and the asyncio client share: where the daemon is, and what its failures mean.
+
+Each call has a channel of its own. On a Unix socket that is cheap, and a shared one would go on failing for the
+length of its back-off after the daemon is back.
+"""
+
+import os
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import grpc
+from grpc import StatusCode
+
+from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.client import errors
+from podresources_agent.settings import values
+from podresources_agent.settings.schema import DEFAULT_SOCKET
+from podresources_agent.sockets import connect_error, explain
+
+SOCKET_VARIABLE = "PODRESOURCES_AGENT_SOCKET"
+TIMEOUT_SECONDS = 30.0
+# Trying a socket on which nothing listens costs the daemon nothing, so there is no back-off.
+RETRY_SECONDS = 0.2
+
+
+def find_socket(socket: str | os.PathLike[str] | None) -> Path:
+    if socket is None:
+        socket = os.environ.get(SOCKET_VARIABLE) or DEFAULT_SOCKET
+    return values.socket_path(os.fspath(socket))
+
+
+def holders_request(thing: str, at: datetime | None) -> pb.GetHoldersRequest:
+    request = pb.GetHoldersRequest(thing=thing)
+    if at is not None:
+        request.at.FromDatetime(at.astimezone())  # Protobuf would take a naive time for UTC, and Python for local.
+    return request
+
+
+def is_accepted(headers: object) -> bool:
+    """A refused watch has no headers of ours."""
+    return _header(headers, "resource-version") is not None
+
+
+def translate(failure: grpc.RpcError, socket: Path) -> errors.AgentError:
+    details = failure.details() or ""
+    match failure.code():
+        case StatusCode.UNAVAILABLE | StatusCode.CANCELLED:
+            error = connect_error(socket)
+            return errors.UnavailableError(f"cannot connect to {socket}: {explain(error)}" if error else details)
+        case StatusCode.DEADLINE_EXCEEDED:
+            return errors.UnavailableError(f"no answer from {socket} in time")
+        case StatusCode.NOT_FOUND:
+            headers = failure.initial_metadata() if isinstance(failure, grpc.Call | grpc.aio.AioRpcError) else None
+            return errors.NotFoundError(details, stale=_header(headers, "stale") == "true")
+        case StatusCode.OUT_OF_RANGE:
+            return errors.OutOfRangeError(details)
+        case StatusCode.INVALID_ARGUMENT:
+            return errors.InvalidArgumentError(details)
+        case StatusCode.UNIMPLEMENTED:
+            return errors.UnimplementedError(f"{socket} is not the socket of podresources-agent, or of an older one")
+        case code:
+            return errors.AgentError(f"{code.name}: {details}")
+
+
+def _header(headers: Any, name: str) -> str | None:
+    return next((value for key, value in headers or () if key == name), None)

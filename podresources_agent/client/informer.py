@@ -1,0 +1,45 @@
+"""What the blocking and the asyncio informer share."""
+
+import logging
+
+from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.client.calls import RETRY_SECONDS
+from podresources_agent.client.errors import AgentError, InvalidArgumentError, OutOfRangeError, UnimplementedError
+from podresources_agent.client.tracker import Tracker
+
+_log = logging.getLogger("podresources_agent.client")
+
+
+class BaseInformer:
+    def __init__(self, wanted: pb.WatchRequest) -> None:
+        self._tracker = Tracker(wanted)
+        self._has_warned = False
+
+    @property
+    def pods(self) -> dict[tuple[str, str], pb.Pod]:
+        """The pods by namespace and name, as of the last event handed out. A copy, which any thread may take."""
+        return self._tracker.pods.copy()
+
+    @property
+    def stale(self) -> bool:
+        """`pods` is only the last known state: the daemon is out of reach, or says that it is stale."""
+        return self._tracker.stale
+
+    def _receive(self, event: pb.WatchEvent | None) -> None:
+        """None stands for the stream's headers."""
+        if event is None:
+            self._has_warned = False
+            self._tracker.accepted()
+        else:
+            self._tracker.receive(event)
+
+    def _recover(self, error: AgentError) -> float:
+        """How long to wait before the next stream. Raises what waiting would not mend."""
+        expired = isinstance(error, OutOfRangeError)
+        self._tracker.broken(expired=expired)
+        if isinstance(error, UnimplementedError | InvalidArgumentError):
+            raise error
+        if not expired and not self._has_warned:
+            self._has_warned = True
+            _log.warning("waiting for podresources-agent: %s", error)
+        return 0 if expired else RETRY_SECONDS
