@@ -6,21 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import click
-import grpc
 
-from podresources_agent.api.agent_pb2_grpc import PodResourcesStub
+from podresources_agent.client import AgentError, Client, InvalidArgumentError
+from podresources_agent.client.calls import SOCKET_VARIABLE
 from podresources_agent.settings import values
-from podresources_agent.settings.load import ENV_PREFIX
 from podresources_agent.settings.schema import DEFAULT_SOCKET
-from podresources_agent.sockets import CHANNEL_OPTIONS, connect_error, explain, grpc_target
 
-TIMEOUT_SECONDS = 30
+NO_ANSWER = 3
 
 socket_option: Callable[[Any], Any] = click.option(
     "--socket",
     type=values.socket_path,
     default=DEFAULT_SOCKET,
-    envvar=f"{ENV_PREFIX}SOCKET",
+    envvar=SOCKET_VARIABLE,
     metavar="PATH",
     show_default=True,
     help="The daemon's socket.",
@@ -28,17 +26,24 @@ socket_option: Callable[[Any], Any] = click.option(
 
 
 class NoAnswerError(click.ClickException):
-    exit_code = 3
+    exit_code = NO_ANSWER
+
+
+def utf8(argument: str) -> str:
+    """An argument that goes into a request. Python lets any bytes through, and protobuf does not."""
+    try:
+        argument.encode()
+    except UnicodeError:
+        raise ValueError("expected text in UTF-8") from None
+    return argument
 
 
 @contextmanager
-def connect(socket: Path) -> Iterator[PodResourcesStub]:
-    if error := connect_error(socket):
-        raise NoAnswerError(f"cannot connect to {socket}: {explain(error)}")
+def connect(socket: Path) -> Iterator[Client]:
     try:
-        with grpc.insecure_channel(grpc_target(socket), CHANNEL_OPTIONS) as channel:
-            yield PodResourcesStub(channel)
-    except grpc.RpcError as failure:
-        if failure.code() is grpc.StatusCode.UNIMPLEMENTED:
-            raise NoAnswerError(f"{socket} is not the socket of podresources-agent, or of an older one") from None
-        raise NoAnswerError(f"{failure.code().name}: {failure.details()}") from None
+        with Client(socket) as client:
+            yield client
+    except InvalidArgumentError as error:
+        raise click.UsageError(str(error)) from None
+    except AgentError as error:
+        raise NoAnswerError(str(error)) from None

@@ -12,11 +12,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
-import grpc
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.cli import render
 from podresources_agent.cli.connection import connect
+from podresources_agent.cli.events import event_line, newsworthy
+from podresources_agent.cli.output import show
+from podresources_agent.client import AgentError
 from podresources_agent.settings import values
 from podresources_agent.settings.load import ENV_PREFIX
 
@@ -24,7 +25,7 @@ _STEP_SECONDS = 1.2
 _START_SECONDS = 30
 
 
-@click.command()
+@click.command(short_help="Run the daemon on a simulated GPU node.")
 @click.option(
     "--duration", type=values.positive_duration, metavar="DURATION", help="Stop after this long, such as 30s."
 )
@@ -72,8 +73,8 @@ def _daemon(root: Path, socket: Path, stop: threading.Event) -> Iterator[subproc
 
 
 def _is_ready(socket: Path) -> bool:
-    with suppress(click.ClickException), connect(socket) as agent:
-        status = agent.GetStatus(pb.GetStatusRequest(), timeout=_START_SECONDS)
+    with suppress(click.ClickException), connect(socket) as client:
+        status = client.status()
         return status.ready and status.node_name == "demo"
     return False
 
@@ -84,12 +85,12 @@ def _play(
     if stop.is_set():
         return
     click.echo(f"The daemon serves a simulated node with 2 sockets, 64 CPUs and 8 GPUs on\n\n    {socket}\n")
-    click.echo(f"In another terminal, try\n\n    podresources-agent list --socket {socket}")
+    click.echo(f"In another terminal, try\n\n    podresources-agent topology --watch --socket {socket}")
     click.echo(f"    grpcurl -plaintext unix://{socket} podresources.agent.v1.PodResources/List\n")
     click.echo("Lines with # say what happens on the node; the others are Watch events. Ctrl-C stops.\n")
     end = time.monotonic() + (duration or float("inf"))
-    with connect(socket) as agent:
-        events = agent.Watch(pb.WatchRequest(send_initial_events=True, allow_bookmarks=True))
+    with connect(socket) as client:
+        events = client.watch(send_initial_events=True, allow_bookmarks=True)
         printer = threading.Thread(target=_print_events, args=[events])
         printer.start()
         try:
@@ -100,11 +101,11 @@ def _play(
                 click.echo(f"# {description}")
                 act()
         finally:
-            events.cancel()
+            client.close()
             printer.join()
 
 
 def _print_events(events: Iterator[pb.WatchEvent]) -> None:
-    with suppress(grpc.RpcError, BrokenPipeError):
-        for event in render.newsworthy(events):
-            click.echo(render.event_line(event))
+    with suppress(AgentError, BrokenPipeError):
+        for event in newsworthy(events):
+            show([event_line(event)])

@@ -1,0 +1,161 @@
+"""One pod at length, in the manner of `kubectl describe`."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.cli import findings, words
+from podresources_agent.cli.output import BOLD, RED, UNKNOWN, YELLOW, Line, Span, Text, paragraph
+from podresources_agent.core.cpulist import format_cpu_list
+
+_LABEL_WIDTH = 16
+_NONE = "<none>"
+_NO_METADATA = f"{UNKNOWN} (needs the API server: see doctor)"
+_RESIZE_POLICIES = {pb.NOT_REQUIRED: "in place", pb.RESTART_CONTAINER: "restarts it"}
+
+# A label, and a line for each value. A field without values is left out.
+Field = tuple[str, Iterable[Text]]
+
+
+def describe(pod: pb.Pod) -> Iterator[Line]:
+    yield from _lines(_pod_fields(pod), indent=0)
+    for container in pod.containers:
+        yield []
+        yield [Span(f"Container {container.name}:", BOLD)]
+        yield from _lines([*_assignment(container, pod), *_enforcement(container)], indent=2)
+    for container in pod.unlisted_containers:
+        yield []
+        yield [Span(f"Container {container.name}", BOLD), " (holds these, though kubelet does not list it):"]
+        yield from _lines(_assignment(container, pod), indent=2)
+        if container.HasField("enforced"):
+            yield from _lines(_enforcement(container), indent=2)
+
+
+def _lines(fields: Iterable[Field], indent: int) -> Iterator[Line]:
+    for label, values in fields:
+        lead = f"{' ' * indent}{label}:"
+        for value in values:
+            lead = lead.ljust(_LABEL_WIDTH)
+            text, style = Span(value) if isinstance(value, str) else value
+            for margin, part in paragraph([lead], text):
+                yield [margin, Span(str(part), style)]
+            lead = ""
+
+
+def _pod_fields(pod: pb.Pod) -> Iterator[Field]:
+    yield "Name", [pod.name]
+    yield "Namespace", [pod.namespace]
+    yield "UID", [pod.uid or UNKNOWN]
+    yield "Version", [str(pod.resource_version)]
+    yield "QoS class", [pod.qos_class or UNKNOWN]
+    if pod.HasField("resize"):  # As it is whenever the API server has told of the pod.
+        yield "Owner", [f"{pod.owner.kind}/{pod.owner.name}" if pod.HasField("owner") else _NONE]
+        yield "Labels", [f"{name}={value}" for name, value in sorted(pod.labels.items())] or [_NONE]
+        state = words.spoken(pb.Resize.State.Name(pod.resize.state))
+        yield "Resize", [f"{state}: {pod.resize.message}" if pod.resize.message else state]
+    else:
+        yield from ((label, [_NO_METADATA]) for label in ("Owner", "Labels", "Resize"))
+    yield "Pod CPUs", [_cpus(pod)] if pod.cpu_ids else []
+    yield "Pod memory", map(_memory, pod.memory)
+    yield "Desired", [_resources(pod.desired)] if pod.HasField("desired") else []
+    yield "Allocated", [_resources(pod.allocated)] if pod.HasField("allocated") else []
+    yield "Classes", (f"{each.resource_name}: asks for {each.requested or 'none'}" for each in pod.classes)
+    yield "Alignment", [*_alignment(pod.alignment), *findings.misalignments(pod), *findings.alignment_doubts(pod)]
+
+
+def _assignment(container: pb.Container, pod: pb.Pod) -> Iterator[Field]:
+    yield "CPUs", [_cpus(container) if container.cpu_ids else "the pod's" if pod.cpu_ids else "none exclusive"]
+    yield "Memory", map(_memory, container.memory)
+    yield "Devices", map(_device, container.devices)
+    yield "Claims", (line for claim in container.claims for line in _claim(claim))
+    if len(pod.containers) > 1 and container in pod.containers:
+        yield "Alignment", _alignment(container.alignment)
+
+
+def _enforcement(container: pb.Container) -> Iterator[Field]:
+    yield "Desired", [_resources(container.desired)] if container.HasField("desired") else []
+    yield "Allocated", [_resources(container.allocated) if container.HasField("allocated") else UNKNOWN]
+    yield "Enforced", _enforced(container.enforced) if container.HasField("enforced") else [UNKNOWN]
+    policies = {"cpu": container.cpu_resize_policy, "memory": container.memory_resize_policy}
+    if any(policies.values()):
+        yield "On resize", [", ".join(f"{n} {_RESIZE_POLICIES.get(policy, UNKNOWN)}" for n, policy in policies.items())]
+    yield "Classes", map(_class, container.classes)
+    doubt = findings.drift_doubt(container)
+    drifts = [Span(drift, RED) for drift in findings.drifts(container)]
+    yield "Drift", drifts or [f"{UNKNOWN} ({doubt})" if doubt else "none"]
+
+
+def _alignment(alignment: pb.Alignment) -> Iterator[Text]:
+    verdict = words.verdict(alignment)
+    is_aligned = alignment.verdict == pb.Alignment.ALIGNED
+    yield Span(f"{verdict.text} on {words.on_numa(alignment.numa_nodes)}", verdict.style) if is_aligned else verdict
+    traits = []
+    if alignment.HasField("whole_cores"):
+        traits.append("whole cores" if alignment.whole_cores else "shares a core")
+    if alignment.HasField("one_last_level_cache"):
+        traits.append("one last-level cache" if alignment.one_last_level_cache else "several last-level caches")
+    if traits:
+        yield ", ".join(traits)
+
+
+def _cpus(holder: pb.Pod | pb.Container) -> str:
+    return f"{format_cpu_list(holder.cpu_ids)} on {words.on_numa(holder.cpu_numa_nodes)}"
+
+
+def _memory(block: pb.Memory) -> str:
+    kind = "" if block.type == "memory" else f" of {block.type}"
+    return f"{words.size(block.size_bytes)}{kind} on {words.on_numa(block.numa_nodes)}"
+
+
+def _device(device: pb.Device) -> Text:
+    text = f"{device.resource_name} {device.id} on {words.on_numa(device.numa_nodes)}"
+    if device.numa_source == pb.SYSFS:
+        text += " (from sysfs)"
+    return Span(f"{text}, unhealthy or without its plugin", YELLOW) if device.unallocatable else text
+
+
+def _claim(claim: pb.Claim) -> Iterator[str]:
+    yield f"{claim.namespace}/{claim.name}"
+    for device in claim.devices:
+        share = f", share {device.share_id}" if device.share_id else ""
+        yield f"- device {device.driver}/{device.pool}/{device.name}{share}"
+    yield from (f"- CDI {name}" for name in claim.cdi_devices)
+
+
+def _class(each: pb.ResourceClass) -> str:
+    parts = [f"{each.in_force or UNKNOWN} in force"]
+    if each.HasField("requested"):
+        asker = "the pod asks" if each.from_pod else "asks"
+        parts.append(f"{asker} for {each.requested or 'none'}{', which the node lacks' if each.missing else ''}")
+    return f"{each.resource_name}: {'; '.join(parts)}"
+
+
+def _millis(millis: int) -> str:
+    return f"{millis}m" if millis % 1000 else str(millis // 1000)
+
+
+def _resources(resources: pb.Resources) -> str:
+    def amounts(cpu: str, memory: str) -> str:
+        values = {field.name: value for field, value in resources.ListFields()}
+        parts = [f"cpu={_millis(values[cpu])}"] if cpu in values else []
+        parts += [f"memory={words.size(values[memory])}"] if memory in values else []
+        return ",".join(parts) or "none"
+
+    limits = UNKNOWN if resources.limits_unknown else amounts("cpu_limit_millis", "memory_limit_bytes")
+    return f"requests {amounts('cpu_request_millis', 'memory_request_bytes')}; limits {limits}"
+
+
+def _enforced(enforced: pb.Enforced) -> Iterator[str]:
+    values = {field.name: value for field, value in enforced.ListFields()}
+
+    def value(field: str, spell: Callable[[int], str] = str) -> str:
+        return spell(values[field]) if field in values else UNKNOWN if field in enforced.unknown_fields else "none"
+
+    cpus = "the shared pool" if enforced.shared_pool else f"cpu {format_cpu_list(enforced.cpu_ids) or UNKNOWN}"
+    yield f"runs on {cpus}, with memory from {words.on_numa(enforced.memory_nodes)}"
+    memory, swap = value("memory_limit_bytes", words.size), value("swap_limit_bytes", words.size)
+    yield f"limits cpu={value('cpu_limit_millis', _millis)},memory={memory},swap={swap}"
+    if weights := [f"{words.spoken(n)} {values[n]}" for n in ("cpu_weight", "cpu_shares", "io_weight") if n in values]:
+        yield ", ".join(weights)
+    if enforced.HasField("oom_group"):
+        yield f"out of memory kills {'all its processes' if enforced.oom_group else 'one process'}"
+    yield from (f"block device {limit.device}: {limit.kind} {limit.value}" for limit in enforced.io_limits)

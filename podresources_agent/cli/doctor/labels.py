@@ -1,0 +1,82 @@
+"""Why pod labels are empty."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from podresources_agent.apiserver.connection import Connection
+from podresources_agent.apiserver.errors import ApiError, BadReplyError
+from podresources_agent.apiserver.pods import LabelFilter, metadata_field
+from podresources_agent.apiserver.table import PodTable
+from podresources_agent.cli.doctor.finding import Finding, Level
+from podresources_agent.cli.doctor.remedies import remedy
+from podresources_agent.cli.words import abridged, count
+from podresources_agent.core.api_pod import ApiPod
+from podresources_agent.core.model import PodName
+from podresources_agent.settings.schema import Settings
+
+_PODS = "/api/v1/pods"
+_TIMEOUT_SECONDS = 5
+_EMPTY = "pod labels are empty"
+_ALL_LOST = f"{_EMPTY}; owners, desired resources, resize states and requested classes are unknown"
+
+
+def examine_labels(settings: Settings, kubelet_pods: set[PodName] | None) -> Iterator[Finding]:
+    if not settings.pod_metadata:
+        fix = "set --pod-metadata=true, name the labels with --labels, and allow list and watch on pods"
+        yield Finding(Level.NOTE, "labels", "pod-metadata is off, so the API server is not asked", _ALL_LOST, fix)
+        return
+    try:
+        pods = _list_and_watch(settings)
+    except ApiError as error:
+        yield Finding(Level.FAIL, "api-server", str(error), _ALL_LOST, remedy("api-server", str(error), settings))
+        if not settings.labels:
+            yield _allow_list(settings, set())
+        return
+    yield Finding(Level.OK, "api-server", f"it lists {count(len(pods), 'pod')} on the node {settings.node}")
+
+    # Without kubelet's pods to compare with, a node that has none at all is still suspect.
+    if kubelet_pods.isdisjoint((pod.namespace, pod.name) for pod in pods) if kubelet_pods else not pods:
+        yield Finding(
+            Level.FAIL if kubelet_pods else Level.WARN,
+            "node-name",
+            f"the API server has none of kubelet's pods on a node named {settings.node}",
+            _ALL_LOST,
+            "set --node-name, or NODE_NAME from spec.nodeName, to the name that 'kubectl get nodes' shows",
+        )
+    yield _allow_list(settings, {name for pod in pods for name, _ in pod.labels})
+
+
+def exporter_advice(settings: Settings) -> Finding:
+    """We cannot see an exporter's settings, so this is always worth saying."""
+    return Finding(
+        Level.NOTE,
+        "exporters",
+        "if an exporter's pod and namespace labels are empty, it may be at the wrong socket: "
+        "device-plugins/kubelet.sock has no pod-resources API, and a socket mounted as a file dies with its server",
+        fix=f"mount the folder {settings.socket.parent} in the exporter, and point it at {settings.socket.name} there",
+    )
+
+
+def _allow_list(settings: Settings, names: set[str]) -> Finding:
+    present = f"; this node's pods have {abridged(sorted(names), 100)}" if names else ""
+    fix = f"name the labels to serve with --labels{present}"
+    if not settings.labels:
+        return Finding(Level.WARN, "labels", "there is no allow-list, so no label is served", _EMPTY, fix)
+    if served := sorted(filter(LabelFilter(settings.labels).allows, names)):
+        return Finding(Level.OK, "labels", f"serving {abridged(served, 100)}")
+    return Finding(Level.WARN, "labels", f"no pod here has a label in {','.join(settings.labels)}", _EMPTY, fix)
+
+
+def _list_and_watch(settings: Settings) -> list[ApiPod]:
+    """The node's pods with all their labels. The daemon needs both verbs, so try both."""
+    selector = {"fieldSelector": f"spec.nodeName={settings.node}"}
+    table = PodTable(LabelFilter(["*"]))
+    with closing(Connection(settings.kubeconfig)) as connection:
+        reply = connection.request("GET", _PODS, selector | {"resourceVersion": "0"}, timeout=_TIMEOUT_SECONDS)
+        if reply.get("kind") != "PodList" or not isinstance(items := reply.get("items") or [], list):
+            raise BadReplyError("the server's reply is not a list of pods")
+        table.replace(items)
+        query = selector | {"resourceVersion": metadata_field(reply, "resourceVersion"), "timeoutSeconds": "1"}
+        with closing(connection.watch(_PODS, query, _TIMEOUT_SECONDS)) as events:
+            next(events, None)
+    return list(table.by_node_uid().values())

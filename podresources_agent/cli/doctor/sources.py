@@ -1,0 +1,116 @@
+"""Tries the node's sources with the daemon's own readers, so that the two cannot disagree."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from podresources_agent.cli.doctor.finding import Finding, Level
+from podresources_agent.cli.doctor.remedies import remedy
+from podresources_agent.core.classes import RDT
+from podresources_agent.core.evidence import Checkpoints
+from podresources_agent.core.model import PodName
+from podresources_agent.kubelet.client import KubeletClient, KubeletError
+from podresources_agent.logs import Problems, Source
+from podresources_agent.node.cgroups import CGROUPS, CgroupReader
+from podresources_agent.node.container_cgroups import CONTAINER_CGROUPS
+from podresources_agent.node.container_logs import CONTAINER_LOGS
+from podresources_agent.node.facts import FactsReader
+from podresources_agent.node.resctrl import RESCTRL
+from podresources_agent.settings.schema import Settings
+from podresources_agent.sync.feed import Feed
+from podresources_agent.sync.loop import KUBELET, KUBELET_PODS, SyncLoop
+
+# Kubelet's key, the pods' secrets and tokens, and sockets that act with kubelet's rights.
+_SENSITIVE_FOLDERS = ("pods", "pki", "plugins", "plugins_registry", "pods-api")
+
+
+class _Record(Problems):
+    """Also remembers the sources that were in order, and those that were merely absent."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tried: set[Source] = set()
+        self.absent: set[Source] = set()
+
+    def report(self, source: Source, cause: str, *, missing: bool = False) -> None:
+        super().report(source, cause, missing=missing)
+        self.tried.add(source)
+        (self.absent.add if missing and source.optional else self.absent.discard)(source)
+
+    def clear(self, source: Source) -> None:
+        super().clear(source)
+        self.tried.add(source)
+
+
+@dataclass(frozen=True)
+class Survey:
+    findings: list[Finding]
+    # The names of the sources that a healthy node may lack.
+    optional: set[str]
+    # Those that kubelet lists. None if it does not answer.
+    pods: set[PodName] | None
+
+
+async def survey(settings: Settings) -> Survey:
+    record, feed = _Record(), Feed(1, 1)
+    kubelet = KubeletClient(list(settings.kubelet_roots), settings.kubelet_timeout)
+    socket = next(iter(settings.kubelet_roots))
+    with suppress(KubeletError):
+        socket = kubelet.connect()
+    root = settings.kubelet_roots[socket]
+
+    # The loop reads these only once kubelet has answered.
+    reader = FactsReader(settings, CgroupReader(settings.cgroups, record), record)
+    facts = reader.read((), None, Checkpoints(), None, root, None)
+    loop = SyncLoop(replace(settings, pod_metadata=False), kubelet, feed, record)
+    async with asyncio.TaskGroup() as tasks:
+        running = tasks.create_task(loop.run())
+        read = await loop.next_read()
+        if feed.ready:
+            read = await loop.read_now()  # Some pods are believed only when a second read agrees.
+        running.cancel()
+    await kubelet.close()
+    pods = {*feed.snapshot.pods, *read.pending} if feed.ready else None
+
+    # Completeness takes longer to judge than we stay, and a reader that had nothing to read has proven nothing.
+    untried = {KUBELET_PODS}
+    if not record.current.keys().isdisjoint((KUBELET, CGROUPS, CONTAINER_LOGS)):
+        untried |= {CONTAINER_CGROUPS} - record.current.keys()
+    details = {KUBELET: f"{socket} lists {len(pods or ())} pods"}
+    if all(not resource.classes for resource in facts.class_resources if resource.resource_name == RDT):
+        details[RESCTRL] = "the node has no RDT classes"
+    sources = sorted(record.tried - untried, key=lambda source: (source is not KUBELET, source.name))
+    findings = [_finding(source, record, details.get(source, ""), settings) for source in sources]
+    return Survey([*findings, *_credentials(root)], {source.name for source in record.tried if source.optional}, pods)
+
+
+def _finding(source: Source, record: _Record, detail: str, settings: Settings) -> Finding:
+    if (cause := record.current.get(source)) is None:
+        return Finding(Level.OK, source.name, detail)
+    level = Level.NOTE if source in record.absent else Level.FAIL
+    return Finding(level, source.name, cause, source.consequence, remedy(source.name, cause, settings))
+
+
+def _credentials(kubelet_root: Path) -> Iterator[Finding]:
+    if exposed := [f"{name}/" for name in _SENSITIVE_FOLDERS if _has_entries(kubelet_root / name)]:
+        yield Finding(
+            Level.WARN,
+            "credentials",
+            f"{', '.join(exposed)} can be read in {kubelet_root}, where kubelet keeps its key, the pods' secrets "
+            "and privileged sockets",
+            fix="in a container, mount an empty folder over each; under systemd, list them in InaccessiblePaths",
+        )
+    else:
+        yield Finding(Level.OK, "credentials", "none can be read in kubelet's root")
+
+
+def _has_entries(folder: Path) -> bool:
+    """By names alone: nothing in it is opened."""
+    try:
+        with os.scandir(folder) as entries:
+            return next(entries, None) is not None
+    except OSError:
+        return False

@@ -1,0 +1,37 @@
+"""The letters that stand for pods in the picture. They need no colour, but with it runs of them stand out."""
+
+from collections.abc import Sequence
+from itertools import count
+from string import ascii_lowercase, ascii_uppercase
+
+from podresources_agent.cli.output import Span
+
+_LETTERS = ascii_uppercase + ascii_lowercase
+# Black on cyan, yellow, magenta, green, bright blue, bright red and white.
+_STYLES = [f"30;{background}" for background in (46, 43, 45, 42, 104, 101, 47)]
+
+
+class Marks:
+    """A pod keeps its mark from one frame to the next."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+        # Of every mark. With more pods than letters, each letter gets digits.
+        self.width = 1
+
+    def assign(self, pods: Sequence[str]) -> None:
+        self._numbers = {pod: self._numbers[pod] for pod in pods if pod in self._numbers}
+        taken = set(self._numbers.values())
+        unused = (number for number in count() if number not in taken)
+        self._numbers |= {pod: next(unused) for pod in pods if pod not in self._numbers}
+        rounds = max(self._numbers.values(), default=0) // len(_LETTERS)
+        self.width = 1 + len(str(rounds)) if rounds else 1
+
+    def number(self, pod: str) -> int:
+        return self._numbers[pod]
+
+    def __getitem__(self, pod: str) -> Span:
+        number = self._numbers[pod]
+        letter, digits = divmod(number, 10 ** (self.width - 1))
+        text = _LETTERS[letter] + (str(digits).zfill(self.width - 1) if self.width > 1 else "")
+        return Span(text, _STYLES[number % len(_STYLES)])

@@ -1,0 +1,136 @@
+"""podresources-agent topology"""
+
+import json
+import logging
+import shutil
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import click
+
+from podresources_agent.cli.connection import connect, socket_option
+from podresources_agent.cli.marks import Marks
+from podresources_agent.cli.output import (
+    DIM,
+    DOCUMENT_FORMATS,
+    RED,
+    Line,
+    Span,
+    columns,
+    is_terminal,
+    output_option,
+    paragraph,
+    rendered,
+    show,
+    show_document,
+    warn_if_stale,
+)
+from podresources_agent.cli.picture import NodeView, draw
+from podresources_agent.client import AgentError, Client, UnavailableError
+
+_FRAME_SECONDS = 0.2
+_ATTEMPTS = 3
+# The alternate screen, without a cursor and without line wrap; and back.
+_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
+_HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
+
+
+@click.command(short_help="Draw the node, with the holder of each core and device.")
+@click.option("-w", "--watch", is_flag=True, help="Keep the picture live.")
+@output_option("wide", "nrt")
+@socket_option
+def topology(watch: bool, output: str | None, socket: Path) -> None:
+    """Draw the node, NUMA node by NUMA node, with each core and device marked by its holder.
+
+    With -o wide, every CPU is numbered and every device named. With -o nrt, print the NodeResourceTopology object.
+
+    \b
+    Examples:
+      podresources-agent topology --watch
+      podresources-agent topology -o nrt | kubectl apply -f -
+    """
+    if watch and output not in (None, "wide"):
+        raise click.UsageError(f"--watch keeps the picture live, and does not go with -o {output}")
+    with connect(socket) as client:
+        if output == "nrt":
+            show_document(json.loads(client.node_resource_topology().json), "yaml")
+        elif output in DOCUMENT_FORMATS:
+            reply = client.topology()
+            warn_if_stale(reply.stale)
+            show_document(reply, output)
+        elif watch:
+            _keep_live(client, wide=output == "wide")
+        else:
+            show(draw(_look(client), Marks(), columns(), wide=output == "wide"))
+
+
+def _look(client: Client) -> NodeView:
+    """The answers of one version, unless the node is too busy for that."""
+    name = client.status().node_name
+    for _ in range(_ATTEMPTS):
+        layout, available = client.topology(), None
+        with suppress(UnavailableError):  # The holders are worth showing even if what is free is unknown.
+            available = client.allocatable()
+        listed = client.list()
+        if listed.resource_version == layout.resource_version:
+            break
+    return NodeView(name, layout, available, listed)
+
+
+def _keep_live(client: Client, *, wide: bool) -> None:
+    view, marks, changed = _look(client), Marks(), threading.Event()
+    threading.Thread(target=_signal_changes, args=[client, changed], daemon=True).start()
+    trouble: list[Line] = []
+    with _screen() as display:
+        shown = None
+        while True:
+            if (frame := (view, trouble, shutil.get_terminal_size())) != shown:
+                shown = frame
+                display([*trouble, *draw(view, marks, columns(), wide=wide)])
+            time.sleep(_FRAME_SECONDS)
+            if changed.is_set() or trouble:
+                changed.clear()
+                try:
+                    view, trouble = _look(client), []
+                except AgentError as error:
+                    trouble = paragraph([Span("STALE", RED), " "], str(error))
+
+
+def _signal_changes(client: Client, changed: threading.Event) -> None:
+    logging.disable()  # The picture says when the daemon is away.
+    with suppress(AgentError):
+        for _ in client.informer(allow_modified=True, allow_bookmarks=True):
+            changed.set()
+
+
+@contextmanager
+def _screen() -> Iterator[Callable[[list[Line]], None]]:
+    """A function that shows a frame: in place on a terminal, and elsewhere one after the other."""
+    if not is_terminal():
+        yield lambda lines: show([*lines, []])
+        return
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that the terminal is restored.
+    try:
+        click.echo(_ENTER, nl=False)
+        yield _repaint
+    finally:
+        click.echo(_LEAVE, nl=False)
+
+
+def _repaint(lines: list[Line]) -> None:
+    height = max(2, shutil.get_terminal_size().lines)
+    if len(lines) > height:
+        lines = [line for line in lines if line]
+    if len(lines) > height:
+        lines = [*lines[: height - 1], [Span(f"({len(lines) - height + 1} more lines: enlarge the window)", DIM)]]
+    click.echo(_HOME + "\n".join(_CLEAR_LINE + rendered(line) for line in lines) + _below(lines, height), nl=False)
+
+
+def _below(lines: list[Line], height: int) -> str:
+    # From the end of a full line, clearing would take its last character too.
+    return f"\n{_CLEAR_BELOW}" if len(lines) < height else ""
