@@ -114,6 +114,6 @@ def _notes(reply: Reply) -> Iterator[str]:
         cpus = [f"cpu {format_cpu_list(holder.container.cpu_ids)}"] if holder.container.cpu_ids else []
         held = ", ".join([*cpus, *(device.id for device in holder.container.devices)])
         yield f"{words.name(holder)} holds {held} through its unlisted container {holder.container.name}."
-    for resource in reply.class_resources:
+    for resource in (resource for resource in reply.class_resources if resource.classes):
         classes = (f"{each.name} ({words.count(each.container_count, 'container')})" for each in resource.classes)
-        yield f"Classes of {resource.resource_name}: {', '.join(classes) or 'none'}."
+        yield f"Classes of {resource.resource_name}: {', '.join(classes)}."

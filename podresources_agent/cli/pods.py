@@ -77,7 +77,7 @@ def _row(pod: pb.Pod, *, wide: bool) -> dict[str, Text]:
         "NAMESPACE": pod.namespace,
         "NAME": pod.name,
         "CPUS": words.cpus(pod),
-        "MEMORY": words.memory(pod),
+        "MEMORY": words.memory(pod, brief=not wide),
         "NUMA": words.numa_nodes(pod),
     }
     if not wide:

@@ -56,11 +56,13 @@ def cpus(pod: pb.Pod) -> str:
     return format_cpu_list(exclusive_cpus(pod))
 
 
-def memory(pod: pb.Pod) -> str:
+def memory(pod: pb.Pod, *, brief: bool = False) -> str:
+    """If `brief`, hugepages of all sizes are added up."""
     totals: dict[str, int] = {}
     # Pod-level memory includes the containers'.
     for block in pod.memory or (block for container in pod.containers for block in container.memory):
-        totals[block.type] = totals.get(block.type, 0) + block.size_bytes
+        kind = "huge" if brief and block.type != "memory" else block.type
+        totals[kind] = totals.get(kind, 0) + block.size_bytes
     ordinary = [size(totals.pop("memory"))] if "memory" in totals else []
     return ",".join([*ordinary, *(f"{kind}:{size(total)}" for kind, total in sorted(totals.items()))])
 

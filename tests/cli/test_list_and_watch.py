@@ -22,9 +22,10 @@ def node(node):
 def test_list_prints_a_table(agent):
     lines = run_command("list", "--socket", agent.socket, "-n", "ml").stdout.splitlines()
     assert [line.split() for line in lines] == [
-        ["NAMESPACE", "NAME", "UID", "CPUS", "MEMORY", "DEVICES"],
-        ["ml", "trainer", TRAINER.uid, "2-3,6", "1536Mi", "GPU-0"],
+        ["NAMESPACE", "NAME", "CPUS", "MEMORY", "NUMA", "DEVICES"],
+        ["ml", "trainer", "2-3,6", "1536Mi", "0,?", "GPU-0"],
     ]
+    assert TRAINER.uid in run_command("list", "--socket", agent.socket, "-o", "wide").stdout
 
 
 def test_list_prints_json_and_says_when_it_is_stale(node, agent):
@@ -36,9 +37,12 @@ def test_list_prints_json_and_says_when_it_is_stale(node, agent):
     assert "stale" in result.stderr
 
 
-def test_a_device_id_cannot_steer_the_terminal(node, agent):
+def test_a_device_id_cannot_steer_the_terminal(node, agent, cli):
     node.run(pod("evil", devices=[Device("example.com/x", "\x1b[2J\u202e")]))
     assert r"\x1b[2J\u202e" in run_command("list", "--consistent", "--socket", agent.socket).stdout
+    for output in ("json", "yaml"):
+        text = cli("get", "evil", "-o", output).stdout
+        assert (r"\u202e" in text.lower(), text.replace("\n", "").isprintable()) == (True, True)
 
 
 def test_an_unreachable_daemon_and_the_wrong_socket(root, node):
@@ -59,6 +63,6 @@ def test_watch_prints_one_event_a_line_and_ends_quietly(node, agent, ending):
         else:
             watch.stdout.close()
             node.run(pod("next", namespace="ml"))
-        watch.wait(TIMEOUT)
+        assert watch.wait(TIMEOUT) == (130 if ending == "ctrl-c" else 141)
         assert watch.stderr.read().strip() == ""
     assert [event["action"] for event in events] == ["ADDED", "BOOKMARK", "DELETED"]

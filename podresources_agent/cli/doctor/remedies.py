@@ -33,6 +33,7 @@ def remedy(source: str, cause: str, settings: Settings) -> str:
             "blockio-config": "mount the runtime's file of block I/O classes where --blockio-config says",
             "file-events": "raise the fs.inotify sysctls, or set --file-events=false",
             "metrics": "set --metrics-address to a free port",
+            "publish-topology": "install the CRD, and allow what the cause names on noderesourcetopologies and nodes",
             "api-server": _api_remedy(cause),
         }.get(source, "see the daemon's log")
     if "permission denied" in cause:

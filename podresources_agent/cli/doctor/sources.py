@@ -18,6 +18,7 @@ from podresources_agent.node.cgroups import CGROUPS, CgroupReader
 from podresources_agent.node.container_cgroups import CONTAINER_CGROUPS
 from podresources_agent.node.container_logs import CONTAINER_LOGS
 from podresources_agent.node.facts import FactsReader
+from podresources_agent.node.file_events import FileEvents
 from podresources_agent.node.resctrl import RESCTRL
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sync.feed import Feed
@@ -64,7 +65,7 @@ async def survey(settings: Settings) -> Survey:
 
     # The loop reads these only once kubelet has answered.
     reader = FactsReader(settings, CgroupReader(settings.cgroups, record), record)
-    facts = reader.read((), None, Checkpoints(), None, root, None)
+    facts = reader.read((), None, Checkpoints(), None, root, FileEvents(lambda: None, record))
     loop = SyncLoop(replace(settings, pod_metadata=False), kubelet, feed, record)
     async with asyncio.TaskGroup() as tasks:
         running = tasks.create_task(loop.run())

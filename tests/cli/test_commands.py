@@ -1,0 +1,127 @@
+"""get, free, topology, who, check and completion, through the real daemon."""
+
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+from datetime import UTC, datetime
+
+import pytest
+import yaml
+
+from podresources_agent.cli.who import moment
+from podresources_agent.core.model import Device
+from podresources_agent.simulator.sysfs import two_socket_machine
+from tests.support.agent import COMMAND, run_command
+from tests.support.pods import container, gpu, pod
+from tests.support.recording import frames
+from tests.support.waiting import TIMEOUT, wait_for
+
+
+def said(result):
+    return result.exit_code, " ".join(result.output.split())
+
+
+def expect(result, code, *texts):
+    assert (result.exit_code, [text for text in texts if text not in said(result)[1]]) == (code, []), result.output
+
+
+def test_a_real_node(recorded, start, cli):
+    recorded.play(frames("lifecycle")[0])
+    agent = start()
+    expect(cli("get", "default/trainer"), 0, "aligned on NUMA 0", "Container prep", "Labels: <unknown>")
+    assert yaml.safe_load(cli("get", "dpdk", "-o", "yaml").stdout)["pod"]["name"] == "dpdk"
+    expect(cli("get", "none"), 1, "no pod none")
+    expect(cli("free", "--numa", 1), 0, "1 cpu 4 2 2 6-7 (1 whole core)")
+    expect(cli("free", "--numa", 7), 2, "no NUMA node 7")
+    expect(cli("topology"), 0, "[0 # 1 A] [2 A 3 A]", "[6 . 7 .]", "A default/trainer")
+    assert yaml.safe_load(cli("topology", "-o", "nrt").stdout)["kind"] == "NodeResourceTopology"
+    expect(cli("who", "41:00.0"), 0, "default/dpdk", "before")
+    expect(cli("check"), 1, "0000:41:00.0", "is on NUMA 0, away from NUMA 1")
+    assert [cli("check", name).exit_code for name in ("trainer", "none", "a/b/c")] == [0, 3, 2]
+    expect(cli("completion", "zsh"), 0, "_PODRESOURCES_AGENT_COMPLETE")
+    typed = {"COMP_WORDS": f"podresources-agent get --socket {agent.socket} default/tr", "COMP_CWORD": "4"}
+    assert (
+        run_command(env={"_PODRESOURCES_AGENT_COMPLETE": "bash_complete", **typed}).stdout == "plain,default/trainer\n"
+    )
+
+    recorded.kubelet.stop()
+    agent.wait_until_stale()
+    for command, code in {"get trainer": 0, "get none": 3, "free": 0, "topology": 0, "check dpdk": 1}.items():
+        expect(cli(*command.split()), code, "stale")
+    expect(cli("check", "trainer"), 3, "stale")
+    expect(cli("who", "cpu7"), 3, "not observing")
+
+
+def test_check_follows_container_scope_and_finds_drift(node, start, cli):
+    node.install(two_socket_machine())
+    node.run(split := pod("split", container("a", cpus=[2]), container("b", cpus=[4])))
+    node.run(loose := pod("loose", cpus=[5]))
+    node.run(pod("unseen", cpus=[6]))
+    node.enforce(split)
+    node.enforce(loose, cpu_ids=(5, 7))
+    start(drift_grace="1ms")
+    expect(cli("check", "split"), 0, "aligned none")
+    expect(cli("check", "unseen"), 3, "may have drifted")
+    wait_for(lambda: cli("check", "loose").exit_code == 1)
+    expect(cli("check"), 1, "can run on cpu 7, which it does not hold")
+
+
+def test_who_knows_shared_and_partitioned_gpus_and_the_past(node, start, cli):
+    ids = ["GPU-a::0", "GPU-a::1", "MIG-1f", "MIG-2e::7", "nvidia0/gi1", "nvidia1/gi1/vgpu2"]
+    pods = [pod(f"p{n}", devices=[Device("nvidia.com/gpu.shared", name)]) for n, name in enumerate(ids)]
+    for each in pods:
+        node.run(each)
+    agent = start(holder_history_size=1)
+
+    def held(thing, *options):
+        return [each["id"] for each in json.loads(cli("who", thing, "-o", "json", *options).stdout)["holdings"]]
+
+    assert held("GPU-a") == ids[:2]
+    assert [held(thing) for thing in (*ids, "MIG-2e", "nvidia1")] == [[name] for name in (*ids, ids[3], ids[5])]
+    expect(cli("who", "GPU-b"), 0, "Nobody holds GPU-b", "do not say which GPU", "check the spelling")
+    expect(cli("who", "GPU-a", "--at", "1h ago"), 3, "was not observing")
+    then = datetime.now(UTC).isoformat()
+    node.delete(pods[2])
+    wait_for(lambda: not held("MIG-1f"))
+    assert held("MIG-1f", "--at", then) == ["MIG-1f"]
+    node.delete(pods[0])
+    wait_for(lambda: len(agent.uids()) == 4)
+    expect(cli("who", "MIG-1f", "--at", then), 3, "older than the history")
+    for bad in ("5", "25:00", "2999-01-01T00:00:00Z"):
+        assert cli("who", "GPU-a", "--at", bad).exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("5m", "02T11:55"), ("1h ago", "02T11:00"), ("9:30Z", "02T09:30"), ("13:00+00:00", "01T13:00")],
+)
+def test_times(text, expected):
+    assert moment(text, datetime(2026, 3, 2, 12, tzinfo=UTC)) == datetime.fromisoformat(f"2026-03-{expected}Z")
+
+
+def test_a_large_node_fits_80_columns_and_stays_live(node, start, cli):
+    node.install(two_socket_machine(64), [gpu(0), gpu(1, 2), Device("example.com/x", "\x1b[2J")])
+    for number in range(1, 61):
+        node.run(pod(f"worker-{number}", cpus=[2 * number, 2 * number + 1]))
+    agent = start()
+    result = cli("topology")
+    expect(result, 0, "cpu 0-15 #### A0A0", "NUMA 2", "NUMA unknown", r"[..] \x1b[2J", "F9 default/worker-60")
+    assert max(map(len, result.stdout.splitlines())) <= 80
+
+    screen, terminal = pty.openpty()
+    command = [*COMMAND, "topology", "--watch", "--socket", agent.socket]
+    environment = {**os.environ, "TERM": "xterm", "LINES": "99", "NO_COLOR": "1"}
+    with subprocess.Popen(command, stdout=terminal, env=environment) as live, open(screen, "rb", 0) as reader:
+        seen = bytearray()
+        try:
+            wait_for(lambda: seen.extend(reader.read(1 << 16)) or b"worker-60" in seen)
+            node.run(pod("newcomer", cpus=[200]))
+            wait_for(lambda: seen.extend(reader.read(1 << 16)) or re.search(b"newcomer.*reserved", seen, re.S))
+        finally:
+            live.send_signal(signal.SIGINT)
+        assert live.wait(TIMEOUT) == 130
+    os.close(terminal)
+    assert not re.search(rb"\x1b\[[0-9;]*m", seen)
