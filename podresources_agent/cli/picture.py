@@ -187,7 +187,8 @@ class _Picture:
                 rows = _grid([cell for unit in units for cell in self._named(*unit, room)], room, gap=2)
             else:
                 marks = [self._device_marks(replicas) for _, replicas in units]
-                rows = _grid([[*_joined(four)] for four in _chunks(marks, 4)], room, gap=2)
+                between = " " if any(len(each) > 1 for each in marks) else ""
+                rows = _grid([_joined(four, between) for four in _chunks(marks, 4)], room, gap=1 + len(between))
                 rows.append([Span(f"{units[0][0]} to {units[-1][0]}", DIM)])
             yield from self._labelled(resource, rows)
 

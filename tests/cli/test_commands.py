@@ -37,6 +37,7 @@ def test_a_real_node(recorded, start, cli):
     expect(cli("free", "--numa", 1), 0, "1 cpu 4 2 2 6-7 (1 whole core)")
     expect(cli("free", "--numa", 7), 2, "no NUMA node 7")
     expect(cli("topology"), 0, "[0 # 1 A] [2 A 3 A]", "[6 . 7 .]", "A default/trainer")
+    expect(cli("topology", "-o", "wide"), 0, "[===.................] 112Mi of 128Mi free")
     assert yaml.safe_load(cli("topology", "-o", "nrt").stdout)["kind"] == "NodeResourceTopology"
     expect(cli("who", "41:00.0"), 0, "default/dpdk", "before")
     expect(cli("check"), 1, "0000:41:00.0", "is on NUMA 0, away from NUMA 1")
