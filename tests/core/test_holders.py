@@ -15,7 +15,7 @@ A, B = pod("a", cpus=[2], gpus=[0]), pod("b", gpus=[0])
 
 class Timeline:
     def __init__(self):
-        self.store, self.history = Store(1, 10), HolderHistory(3)
+        self.store, self.history = Store(1, 10, 1 << 20), HolderHistory(3)
 
     def at(self, now, *pods, stale=False):
         events = self.store.commit({each.key: each for each in pods}, NodeState(), stale=stale)

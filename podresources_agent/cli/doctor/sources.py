@@ -56,7 +56,7 @@ class Survey:
 
 
 async def survey(settings: Settings) -> Survey:
-    record, feed = _Record(), Feed(1, 1)
+    record, feed = _Record(), Feed(settings)
     kubelet = KubeletClient(list(settings.kubelet_roots), settings.kubelet_timeout)
     socket = next(iter(settings.kubelet_roots))
     with suppress(KubeletError):
