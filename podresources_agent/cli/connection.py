@@ -10,14 +10,13 @@ import click
 from podresources_agent.client import AgentError, Client, InvalidArgumentError
 from podresources_agent.client.calls import SOCKET_VARIABLE
 from podresources_agent.settings import values
-from podresources_agent.settings.schema import DEFAULT_SOCKET
 
 NO_ANSWER = 3
 
 socket_option: Callable[[Any], Any] = click.option(
     "--socket",
     type=values.socket_path,
-    default=DEFAULT_SOCKET,
+    default=values.DEFAULT_SOCKET,
     envvar=SOCKET_VARIABLE,
     metavar="PATH",
     show_default=True,

@@ -15,7 +15,6 @@ from grpc import StatusCode
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.client import errors
 from podresources_agent.settings import values
-from podresources_agent.settings.schema import DEFAULT_SOCKET
 from podresources_agent.sockets import connect_error, explain
 
 SOCKET_VARIABLE = "PODRESOURCES_AGENT_SOCKET"
@@ -26,7 +25,7 @@ RETRY_SECONDS = 0.2
 
 def find_socket(socket: str | os.PathLike[str] | None) -> Path:
     if socket is None:
-        socket = os.environ.get(SOCKET_VARIABLE) or DEFAULT_SOCKET
+        socket = os.environ.get(SOCKET_VARIABLE) or values.DEFAULT_SOCKET
     return values.socket_path(os.fspath(socket))
 
 

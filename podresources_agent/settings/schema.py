@@ -11,7 +11,6 @@ from podresources_agent.core.cpulist import parse_cpu_list
 from podresources_agent.core.policies import TOPOLOGY_POLICIES, Options, Policies
 from podresources_agent.settings import values
 
-DEFAULT_SOCKET = "/run/podresources-agent/kubelet.sock"
 DEFAULT_METRICS_ADDRESS = "127.0.0.1:9480"
 # Where kubeadm, k0s, MicroK8s and old k3s keep kubelet's files.
 _KUBELET_ROOTS = (
@@ -64,7 +63,7 @@ def _duration(default: str, text: str) -> Any:
 
 @dataclass(frozen=True)
 class Settings:
-    socket: Path = _setting(values.socket_path, "PATH", DEFAULT_SOCKET, "The socket to serve on.")
+    socket: Path = _setting(values.socket_path, "PATH", values.DEFAULT_SOCKET, "The socket to serve on.")
     socket_mode: int = _setting(values.file_mode, "MODE", "0660", "The socket's permissions.")
     socket_group: int | None = _setting(values.group, "GROUP", None, "The socket's group, by name or number.")
     metrics_address: values.Address | None = _setting(

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from podresources_agent.core.quantity import parse_bytes
 
+# Here, so that clients need not import the whole schema.
+DEFAULT_SOCKET = "/run/podresources-agent/kubelet.sock"
+
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]+)?"
 _DURATION_PART = re.compile(rf"({_NUMBER})(ms|s|m|h)")
