@@ -4,10 +4,11 @@ import subprocess
 
 import pytest
 
-from podresources_agent.core.model import Device, Memory
+from podresources_agent.core.model import Claim, ClaimDevice, Device, Memory
 from tests.support.agent import COMMAND, run_command
+from tests.support.apiserver import NODE, FakeApiServer, container_json, pod_json
 from tests.support.pods import pod
-from tests.support.waiting import TIMEOUT
+from tests.support.waiting import TIMEOUT, wait_for
 
 TRAINER = pod("trainer", cpus=[2, 3, 6], gpus=[0], memory=[Memory("memory", 1536 << 20, (0,))], namespace="ml")
 
@@ -66,3 +67,32 @@ def test_watch_prints_one_event_a_line_and_ends_quietly(node, agent, ending):
         assert watch.wait(TIMEOUT) == (130 if ending == "ctrl-c" else 141)
         assert watch.stderr.read().strip() == ""
     assert [event["action"] for event in events] == ["ADDED", "BOOKMARK", "DELETED"]
+
+
+def test_watch_since_gives_only_what_came_later(node, agent):
+    version = agent.list().resource_version
+    node.delete(TRAINER)
+    agent.list(consistent=True)
+    command = [*COMMAND, "watch", "--socket", agent.socket, "--since", str(version)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
+        first = next(line for line in watch.stdout if "trainer" in line or "web" in line)
+        watch.terminate()
+    assert {"DELETED", "ml/trainer"} <= set(first.split())
+    expired = run_command("watch", "--socket", agent.socket, "--since", 1)
+    assert (expired.returncode, "list again" in expired.stderr) == (3, True)
+
+
+def test_get_shows_claims_resize_and_classes(tmp_path, node, start, cli):
+    subject = pod("a", claims=[Claim("default", "tpu", (ClaimDevice("example.com", "pool", "tpu-0"),))])
+    node.run(subject)
+    pending = {"type": "PodResizePending", "status": "True", "reason": "Deferred", "message": "no room"}
+    spec = {"containers": [container_json("main", {"cpu": "1500m"})], "status": {"conditions": [pending]}}
+    with FakeApiServer(tmp_path) as api:
+        api.put(pod_json("a", subject.uid, annotations={"rdt.resources.beta.kubernetes.io/pod": "gold"}, **spec))
+        agent = start(pod_metadata=True, kubeconfig=api.kubeconfig, node_name=NODE)
+        wait_for(lambda: agent.get("a").HasField("resize"))
+        text = " ".join(cli("get", "default/a").stdout.split())
+    assert "Resize: deferred: no room" in text
+    assert "Desired: requests cpu=1500m; limits none" in text
+    assert "device example.com/pool/tpu-0" in text
+    assert "the pod asks for gold, which the node lacks" in text
