@@ -16,7 +16,7 @@ _WORST_FIRST = (AlignmentVerdict.MISALIGNED, AlignmentVerdict.UNKNOWN, Alignment
 def container_alignment(container: Container, pod: Pod, topology: Topology) -> Alignment:
     """A container that has no CPUs or memory of its own uses those of its pod."""
     effective = replace(container, cpu_ids=container.cpu_ids or pod.cpu_ids, memory=container.memory or pod.memory)
-    return _together([effective], topology)
+    return _unless_disputed(_together([effective], topology), pod)
 
 
 def pod_alignment(pod: Pod, scope: str | None, topology: Topology) -> Alignment:
@@ -27,6 +27,10 @@ def pod_alignment(pod: Pod, scope: str | None, topology: Topology) -> Alignment:
         apart = _apart([_together([whole], topology), *(c.alignment for c in pod.containers if c.alignment)], together)
         is_clear = scope is not None or apart.verdict is together.verdict
         alignment = apart if is_clear else replace(apart, verdict=AlignmentVerdict.UNKNOWN)
+    return _unless_disputed(alignment, pod)
+
+
+def _unless_disputed(alignment: Alignment, pod: Pod) -> Alignment:
     if pod.conflict and alignment.verdict is not AlignmentVerdict.MISALIGNED:
         return replace(alignment, verdict=AlignmentVerdict.UNKNOWN)  # It may be using what was withheld from it.
     return alignment

@@ -105,7 +105,7 @@ class Describer:
         self, verdict: Verdict, facts: Facts, judge: DriftJudge, around: _Surroundings
     ) -> dict[PodName, Pod]:
         previous, self._known = self._known, {}
-        api_pods = facts.api.pods if facts.api else {}
+        api_pods, checkpoints = facts.api.pods if facts.api else {}, facts.checkpoints
         inputs = {}
         for name, pod in verdict.pods.items():
             # Each source lets go of a pod before kubelet's reply does, and that is no news about the pod. The
@@ -115,9 +115,13 @@ class Describer:
                 cgroup = facts.cgroups[pod.uid]
             elif name not in verdict.pending:
                 cgroup = PodEnforcement(cgroup.qos_class)
-            known = cgroup, api_pods.get(pod.uid, api_pod), facts.checkpoints.allocated.get(pod.uid, allocated)
+            if checkpoints.allocated is not None:
+                allocated = checkpoints.allocated.get(pod.uid, allocated)
+            elif pod.uid in api_pods:
+                allocated = {}  # The pod's status is newer than a checkpoint that can no longer be read.
+            known = cgroup, api_pods.get(pod.uid, api_pod), allocated
             self._known[pod.uid] = known
-            inputs[name] = (pod, around, judge.judge(pod, cgroup.containers), *known)
+            inputs[name] = (pod, around, judge.judge(pod, cgroup, checkpoints.holdings.get(pod.uid)), *known)
         return self._describe_each(inputs)
 
 

@@ -1,11 +1,12 @@
 """Where a container's cgroup disagrees with the assignments, for longer than kubelet takes to apply them."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from podresources_agent.core.details import Drift, Enforced
+from podresources_agent.core.details import Drift
 from podresources_agent.core.model import Container, Pod
+from podresources_agent.core.requests import PodEnforcement
 from podresources_agent.core.waits import Waits
 
 
@@ -22,29 +23,35 @@ class DriftJudge:
 
     def __init__(self, pods: Iterable[Pod], pools: Collection[tuple[int, ...]], waits: Waits, grace: float) -> None:
         """`pools` are the sets of CPUs that pass for the shared pool just now. There are none if it is unknown."""
-        self._exclusive = frozenset().union(*(pod.items for pod in pods))
+        self._holders = {item: pod.uid or pod.key for pod in pods for item in pod.items}
         self._pools = pools
         self._waits = waits
         self._grace = grace
-        self._by_cpuset: dict[tuple[int, ...], Finding] = {(): _NOTHING}
+        self._shared: dict[tuple[tuple[int, ...], tuple[int, ...]], Finding] = {}
 
-    def judge(self, pod: Pod, cgroups: Mapping[str, Enforced]) -> dict[str, Finding]:
-        """By container, for those that have a cgroup."""
+    def judge(self, pod: Pod, cgroup: PodEnforcement, recorded: Pod | None) -> dict[str, Finding]:
+        """By container, for those that have a cgroup. `recorded` is the pod as the checkpoints have it."""
+        # An init container also runs on the CPUs that later containers reuse, which its own entry leaves out.
+        names = {container.name for container in pod.unlisted_containers}
+        unlisted = (c for c in recorded.containers if c.name in names) if recorded and names else ()
         findings = {}
-        for container in pod.all_containers:
-            if (enforced := cgroups.get(container.name)) is None:
+        for container in (*pod.containers, *unlisted):
+            if (enforced := cgroup.containers.get(container.name)) is None:
                 continue
-            if container.cpu_ids or pod.cpu_ids:
+            if not enforced.cpu_ids:
+                finding = _NOTHING
+            elif container.cpu_ids or pod.cpu_ids:
                 finding = self._judge_pinned(pod, container, enforced.cpu_ids)
             else:
-                finding = self._by_cpuset.get(enforced.cpu_ids) or self._judge_shared(enforced.cpu_ids)
+                cpusets = enforced.cpu_ids, cgroup.cpu_ids
+                finding = self._shared.get(cpusets) or self._judge_shared(*cpusets)
             if container.memory and self._memory_differs(pod, container, enforced.memory_nodes):
                 finding = finding._replace(drift=replace(finding.drift or Drift(), memory_nodes_differ=True))
             findings[container.name] = finding
         return findings
 
     def _judge_pinned(self, pod: Pod, container: Container, cpus: tuple[int, ...]) -> Finding:
-        if not cpus or cpus == container.cpu_ids:
+        if cpus == container.cpu_ids:
             return _NOTHING
         # One without CPUs of its own shares those of the pod that no container has to itself.
         allowed = container.cpu_ids or set(pod.cpu_ids).difference(*(other.cpu_ids for other in pod.containers))
@@ -53,13 +60,13 @@ class DriftJudge:
             return Finding(drift=Drift(tuple(sorted(extra)), tuple(sorted(missing))))
         return _NOTHING
 
-    def _judge_shared(self, cpus: tuple[int, ...]) -> Finding:
+    def _judge_shared(self, cpus: tuple[int, ...], ceiling: tuple[int, ...]) -> Finding:
         # Kubelet updates these cgroups only every ten seconds, so one that lags still follows the pool. The waits
-        # belong to the cpuset and not to a container: on a busy node a container can be behind at every read.
-        taken = tuple(cpu for cpu in cpus if cpu in self._exclusive)
-        is_drift = bool(taken) and self._has_lasted("taken", cpus)
-        is_astray = bool(self._pools) and cpus not in self._pools and self._has_lasted("astray", cpus)
-        finding = self._by_cpuset[cpus] = Finding(not (is_drift or is_astray), Drift(taken) if is_drift else None)
+        # belong to a holder's CPU and to a cpuset: on a busy node a container can be behind at every read.
+        taken = tuple(cpu for cpu in cpus if cpu in self._holders and self._has_lasted(cpu, self._holders[cpu]))
+        is_pool = not self._pools or any(set(pool).intersection(ceiling or pool) == set(cpus) for pool in self._pools)
+        is_astray = not is_pool and self._has_lasted(cpus)
+        finding = self._shared[cpus, ceiling] = Finding(not (taken or is_astray), Drift(taken) if taken else None)
         return finding
 
     def _memory_differs(self, pod: Pod, container: Container, nodes: tuple[int, ...]) -> bool:

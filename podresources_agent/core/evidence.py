@@ -25,7 +25,7 @@ class Checkpoints:
     # The container names of each admitted pod. Kubelets before 1.33 keep none by default.
     admitted: Mapping[str, frozenset[str]] = field(default_factory=dict)
     # The requests and limits that kubelet has accepted, by container. The pod's own have the empty name.
-    allocated: Mapping[str, Mapping[str, Resources]] = field(default_factory=dict)
+    allocated: Mapping[str, Mapping[str, Resources]] | None = None
     cpu_policy: str | None = None
     shared_cpu_ids: tuple[int, ...] | None = None
     memory_policy: str | None = None

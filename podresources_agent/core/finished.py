@@ -18,15 +18,24 @@ class FinishedPods:
         self._sightings = sightings
         # Pods whose cgroup went while they were listed, as they were last published.
         self.seen: dict[PodName, Pod] = {}
+        # The UIDs of listed pods that the API server said had finished. That stays true through an outage.
+        self.reported: dict[PodName, str] = {}
         # Names listed since before we could tell what kubelet had just added.
         self._inherited: set[PodName] = set()
 
     def update(self, listed: Collection[PodName], recovering: bool) -> None:
         """While kubelet is `recovering`, a pod's coming and going says nothing about it."""
+        for uid, api_pod in self._sightings.evidence.api_pods.items():
+            name = PodName(api_pod.namespace, api_pod.name)
+            if api_pod.finished:
+                self.reported[name] = uid
+            else:
+                self.reported.pop(name, None)
         if recovering:
             self._inherited.update(listed)
         else:
             self.seen = {name: pod for name, pod in self.seen.items() if name in listed}
+            self.reported = {name: uid for name, uid in self.reported.items() if name in listed}
             self._inherited.intersection_update(listed)
 
     def among(self, listed: Mapping[PodName, Pod], uids: Mapping[PodName, str], identity: Identity) -> set[PodName]:
@@ -53,12 +62,10 @@ class FinishedPods:
         if last := self.seen.get(pod.key):
             same = pod.container_names == last.container_names and pod.items <= last.items
             return same and not identity.successor(pod, last.uid)
-        for uid, api_pod in self._sightings.evidence.api_pods.items():
-            if (
-                api_pod.finished
-                and (api_pod.namespace, api_pod.name) == pod.key
-                and not identity.is_succeeded(pod, uid)
-            ):
+        if (uid := self.reported.get(pod.key)) and not identity.is_succeeded(pod, uid):
+            # The API server can lag behind a namesake, whose CPUs and devices would then pass for free.
+            checkpoints = self._sightings.evidence.checkpoints
+            if all(checkpoints.confirms(uid, item) for item in pod.items):
                 return True
         if not pod.items:
             return bool(self._past_lives(pod, identity))

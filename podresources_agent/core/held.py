@@ -29,6 +29,9 @@ def held_by(
     if unidentified or not complete:
         for uid in _possibly_alive(unidentified, sightings).difference(pod.uid for pod in believed.values()):
             items |= holdings[uid].items
+            # Without a name it may be one of the listed pods, whose memory is counted already.
+            if (name := sightings[uid].name) and name not in listed and name not in believed:
+                memory += holdings[uid].pinned_memory
     return Held(frozenset(items), tuple(sorted(memory)))
 
 

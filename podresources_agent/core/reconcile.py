@@ -70,7 +70,7 @@ class Reconciler:
         self._waits.begin_read(now)
         self._pending = set()
         in_use = {pod.uid for pod in (*self._believed.values(), *self._finished.seen.values()) if pod.uid}
-        self._sightings.update(now, evidence, in_use)
+        self._sightings.update(now, evidence, in_use.union(self._finished.reported.values()))
         if listing is None:
             self._waits.skip_read()
             for name in [name for name, pod in self._believed.items() if self._has_lost_cgroup(pod)]:

@@ -17,6 +17,8 @@ class PodEnforcement:
     qos_class: str = ""
     containers: Mapping[str, Enforced] = field(default_factory=dict)
     rdt_classes: Mapping[str, str] = field(default_factory=dict)
+    # The pod's own cpuset, beyond which no container can go. Empty when unknown.
+    cpu_ids: tuple[int, ...] = ()
 
 
 def add_requests(

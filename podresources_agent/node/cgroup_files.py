@@ -167,6 +167,14 @@ class CgroupFiles:
         return values
 
 
+def read_cpus(folder: str, is_v2: bool) -> tuple[int, ...]:
+    """The CPUs that a cgroup can use. Empty when unknown."""
+    cpus: tuple[int, ...] = ()
+    with suppress(FileNotFoundError, _BadFileError):
+        cpus = (_V2 if is_v2 else _V1)["cpu_ids"].read(folder)
+    return cpus
+
+
 def read_pids(folders: Collection[str]) -> list[int]:
     """Some of the processes in these cgroups. One of another PID namespace is 0, or under v1 left out."""
     pids: set[int] = set()

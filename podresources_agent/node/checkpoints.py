@@ -39,15 +39,16 @@ class CheckpointReader:
         # The last good content of each: a file that turns unreadable erases nothing.
         self._contents: dict[Source, Checkpoint] = {}
         self._joined = Checkpoints()
+        self._unreadable: set[Source] = set()
 
     def read(self, kubelet_root: Path) -> Checkpoints:
         """Returns the same object for as long as no file changes."""
         changed = False
         for source in _PARSERS:
             changed |= self._refresh(source, self._path(source, kubelet_root))
-        readable = _CPUS not in self._problems.current, _DEVICES not in self._problems.current
-        if changed or readable != (self._joined.has_cpus, self._joined.has_devices):
-            self._joined = _join(self._contents.values(), *readable)
+        unreadable = _PARSERS.keys() & self._problems.current.keys()
+        if changed or unreadable != self._unreadable:
+            self._joined, self._unreadable = _join(self._contents.values(), unreadable), unreadable
         return self._joined
 
     def _path(self, source: Source, kubelet_root: Path) -> str:
@@ -73,7 +74,7 @@ class CheckpointReader:
         return True
 
 
-def _join(checkpoints: Iterable[Checkpoint], has_cpus: bool, has_devices: bool) -> Checkpoints:
+def _join(checkpoints: Iterable[Checkpoint], unreadable: set[Source]) -> Checkpoints:
     parts: dict[str, dict[str, list[Container]]] = {}
     facts: dict[str, Any] = {}
     for checkpoint in checkpoints:
@@ -81,7 +82,9 @@ def _join(checkpoints: Iterable[Checkpoint], has_cpus: bool, has_devices: bool) 
         for uid, part in checkpoint.holdings:
             parts.setdefault(uid, {}).setdefault(part.name, []).append(part)
     holdings = {uid: _pod(by_name) for uid, by_name in parts.items()}
-    return Checkpoints(holdings, has_cpus=has_cpus, has_devices=has_devices, **facts)
+    if _ALLOCATED in unreadable:
+        facts["allocated"] = None  # So that a fresher source can stand in.
+    return Checkpoints(holdings, has_cpus=_CPUS not in unreadable, has_devices=_DEVICES not in unreadable, **facts)
 
 
 def _pod(parts: dict[str, list[Container]]) -> Pod:

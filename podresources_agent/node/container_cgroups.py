@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from podresources_agent.core.model import Pod, PodName
 from podresources_agent.core.requests import PodEnforcement
 from podresources_agent.logs import Problems, Source
-from podresources_agent.node.cgroup_files import CgroupFiles
+from podresources_agent.node.cgroup_files import CgroupFiles, read_cpus
 from podresources_agent.node.cgroups import CgroupReader, PodFolders
 from podresources_agent.node.container_logs import ContainerLink
 from podresources_agent.node.faults import report_faults
@@ -93,7 +93,7 @@ class ContainerCgroupReader:
                 containers[container] = enforced
             if rdt_class := self._rdt_class(files.folders):
                 rdt_classes[container] = rdt_class
-        reading.enforcement = PodEnforcement(pod.qos_class, containers, rdt_classes)
+        reading.enforcement = PodEnforcement(pod.qos_class, containers, rdt_classes, read_cpus(pod.path, pod.is_v2))
         return reading
 
 

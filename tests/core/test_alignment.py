@@ -87,3 +87,8 @@ def test_where_the_scope_makes_no_difference(scope):
     assert verdict(pinned, unlisted_containers=(container("init", cpus=[7]),)) == "ALIGNED"
     assert verdict(container("y", gpus=[2]), cpu_ids=(2, 3)) == "MISALIGNED"
     assert verdict(pinned, conflict=Conflict((4,), ())) == "UNKNOWN"
+
+
+def test_a_container_is_not_aligned_while_something_is_withheld_from_its_pod():
+    subject = replace(pod("a", cpus=[2]), conflict=Conflict((), (gpu(2),)))
+    assert container_alignment(subject.containers[0], subject, MACHINE).verdict.name == "UNKNOWN"

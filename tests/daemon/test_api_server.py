@@ -153,6 +153,26 @@ def test_a_rejected_pod_that_an_older_kubelet_lists_is_dropped(node, api, connec
     agent = connect(admission_timeout="50ms")
     node.list(rejected)
     assert agent.uids(consistent=True) == {}
+    api.stop()
+    agent.wait_for_problem("api-server")
+    assert agent.uids(consistent=True) == {}
+
+
+def test_a_finished_pod_in_a_lagging_api_server_does_not_hide_a_namesakes_cpus(node, api, connect):
+    api.put(spec_of(pod("job"), status={"phase": "Succeeded"}))
+    agent = connect(admission_timeout="50ms")
+    node.list(pod("job", cpus=[4]))
+    assert agent.uids(consistent=True) == {"default/job": ""}
+
+
+def test_the_status_stands_in_for_a_checkpoint_that_turns_unreadable(node, api, connect):
+    web = pod("web")
+    node.run(web)
+    api.put(spec_of(web, container_json("main", {"cpu": "2"})))
+    agent = connect()
+    assert agent.get("web").containers[0].allocated == pb.Resources()
+    (node.kubelet_root / "allocated_pods_state").write_text("{")
+    wait_for(lambda: agent.get("web").containers[0].allocated.cpu_request_millis == 2000)
 
 
 def test_requested_classes_beside_those_in_force_and_on_offer(root, node, api, connect):

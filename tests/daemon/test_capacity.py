@@ -188,3 +188,10 @@ def test_without_a_checkpoint_free_is_only_an_upper_bound(node, start):
     (node.kubelet_root / "cpu_manager_state").write_text("{")
     wait_for(lambda: agent.allocatable().free_is_upper_bound)
     assert agent.allocatable().free_cpu_ids == [2, 3, 4, 5, 6, 7]
+
+
+def test_a_running_pod_that_kubelet_has_not_listed_yet_holds_its_cpus_and_memory(node, start):
+    node.run(pod("a", cpus=[2], memory=[Memory("memory", GIB, (0,))]))
+    node.kubelet.pods = ()
+    reply = start().allocatable()
+    assert (reply.stale, reply.total.cpus.held, by_name(reply.total.memory)["memory"][2]) == (True, 1, GIB)

@@ -164,3 +164,35 @@ def test_a_change_of_the_pool_is_no_event_for_those_in_it(node, start):
         node.enforce(each)
     assert agent.settled_story(mirror) == ["ADDED pinned"]
     assert agent.allocatable().shared_cpu_ids == [0, 1, 4, 5, 6, 7]
+
+
+def test_a_running_init_container_may_use_the_cpus_that_later_ones_reuse(node, start):
+    init = container("init", cpus=[2, 3, 4])
+    a = pod("a", cpus=[2, 3], unlisted=[init])
+    node.run(a)
+    node.enforce(replace(a, containers=(init,)))
+    agent = start(drift_grace="1ms")
+    wait_for_reads(node.kubelet)
+    (served,) = agent.get("a").unlisted_containers
+    assert (served.cpu_ids, served.enforced.cpu_ids, served.HasField("drift")) == ([4], [2, 3, 4], False)
+
+
+def test_a_pool_that_the_pods_cgroup_cuts_down_is_still_the_pool(node, start):
+    shared = pod("shared")
+    running(node, shared, cpu_ids=(2, 3, 4, 5, 6, 7))
+    node.cgroups.enforce(node.cgroups.pod_path(shared), Enforced((2, 3, 4, 5, 6, 7), memory_nodes=(0, 1)))
+    agent = start(drift_grace="1ms")
+    wait_for_reads(node.kubelet)
+    assert main(agent, "shared").enforced.shared_pool
+
+
+def test_drift_lasts_while_the_rest_of_the_cpuset_changes(node, start):
+    shared = pod("shared")
+    running(node, PINNED, shared)
+    node.enforce(shared, cpu_ids=(2, 4))
+    agent = start(drift_grace="200ms")
+    wait_for(lambda: main(agent, "shared").HasField("drift"))
+    mirror = agent.watch()
+    node.enforce(shared, cpu_ids=(2, 5))
+    changed = mirror.wait_for_changes(1)[0].pod.containers[0]
+    assert (changed.enforced.cpu_ids, changed.drift.extra_cpu_ids) == ([2, 5], [2])

@@ -104,6 +104,16 @@ def test_an_unreadable_source_erases_nothing(node, start, source):
     assert (agent.uids(), held_by(agent.get("trainer"))) == (uids(trainer), {1, 2})
 
 
+def test_checkpoints_that_turn_unreadable_modify_nothing(node, start):
+    node.run(pod("trainer", cpus=[2]))
+    agent = start()
+    mirror = agent.watch()
+    for path in list(node.kubelet_root.glob("*_state")):
+        path.write_text("{")
+    wait_for_reads(node.kubelet)
+    assert agent.settled_story(mirror) == []
+
+
 def test_a_static_pod_can_come_back_under_its_old_uid(node, agent):
     mirror = agent.watch()
     static = static_pod("etcd", cpus=[1])
