@@ -97,11 +97,13 @@ def never_a_silent_gap(history):
 
 
 def no_empty_lie(history):
+    coming, there = sorted(history.lives.items(), key=lambda item: -item[1].settled_at), {}
     for listed in (each for each in history.lists if not each.reply.stale):
-        uids = {pod.uid for pod in listed.reply.pods}
-        for uid, life in history.lives.items():
-            was_there = life.settled_at <= listed.asked_at and listed.answered_at < life.ended_at
-            assert uid in uids or not was_there, f"a fresh List lacks {life.name}"
+        while coming and coming[-1][1].settled_at <= listed.asked_at:
+            there.update([coming.pop()])
+        there = {uid: life for uid, life in there.items() if listed.answered_at < life.ended_at}
+        missing = there.keys() - {pod.uid for pod in listed.reply.pods}
+        assert not missing, f"a fresh List lacks {[there[uid].name for uid in missing]}"
 
 
 def folding_the_events_gives_list(history):

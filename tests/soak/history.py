@@ -48,5 +48,5 @@ class Listed:
 class History:
     lives: dict[str, Life] = field(default_factory=dict)
     streams: list[Stream] = field(default_factory=list)
-    # The last of them was taken when everything had come to rest.
+    # In order. The last was taken when everything had come to rest.
     lists: list[Listed] = field(default_factory=list)

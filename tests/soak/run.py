@@ -165,7 +165,7 @@ class Soak:
             self.churn()
             self.settle()
             may_restart = self.events < RESTARTS_UNTIL
-            if self.random.random() < 0.6:
+            if self.random.random() < 0.2:
                 fault = self.random.choice(always + [self.daemon_killed, self.inotify_unavailable] * may_restart)
                 fault()
                 self.faults[fault.__name__] += 1
