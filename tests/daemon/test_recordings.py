@@ -4,7 +4,7 @@ import pytest
 
 from podresources_agent.kubelet.replies import parse_allocatable
 from tests.support.kubelet import wait_for_reads
-from tests.support.mirror import Event, name_of
+from tests.support.mirror import Event, held_by, name_of
 from tests.support.recording import NAMES, frames
 from tests.support.waiting import wait_for
 
@@ -17,10 +17,11 @@ def test_list_and_watch_follow_the_api_server(name, pace, recorded, start):
     recorded.play(first)
     agent = start(poll_interval="20ms", admission_timeout="3s")
     mirror = agent.watch()
-    living, seen = None, 0
+    living, seen, notes = None, 0, ""
 
     for frame in rest[: last_expect + 1]:
         recorded.play(frame)
+        notes = frame.get("note", notes)
         if recorded.is_up and pace == "every frame is read":
             wait_for_reads(recorded.kubelet, 0)
         if "expect" not in frame:
@@ -35,9 +36,12 @@ def test_list_and_watch_follow_the_api_server(name, pace, recorded, start):
         wait_for(lambda: len(agent.allocatable().devices) == len(allocatable.devices))  # noqa: B023
         assert tuple(agent.allocatable().cpu_ids) == allocatable.cpu_ids
 
-        changes = [event for event in mirror.changes() if event.action != Event.MODIFIED]
-        unchanged = dict(expected.items() & (living or {}).items())
-        assert not [event for event in changes[seen:] if unchanged.get(name_of(event.pod)) == event.uid]
+        changes, unchanged = mirror.changes(), dict(expected.items() & (living or {}).items())
+        for event in changes[seen:]:
+            if unchanged.get(name_of(event.pod)) == event.uid:
+                # Such as a resize or an unhealthy device, for which the recording has a note.
+                is_noted = any(word in notes for word in {event.pod.name, *held_by(event.pod)} if isinstance(word, str))
+                assert (event.action, is_noted) == (Event.MODIFIED, True), f"at {frame['t']}s"
         living, seen = expected, len(changes)
 
     # The mirror itself checks that nothing ever has two holders.
