@@ -112,7 +112,7 @@ class Describer:
             # API server also drops a static pod whenever its mirror is made again.
             cgroup, api_pod, allocated = previous.get(pod.uid, _NOTHING_KNOWN)
             if pod.uid in facts.cgroups:
-                cgroup = facts.cgroups[pod.uid]
+                cgroup = self._without_flicker(pod.uid, cgroup, facts.cgroups[pod.uid])
             elif name not in verdict.pending:
                 cgroup = PodEnforcement(cgroup.qos_class)
             if checkpoints.allocated is not None:
@@ -123,6 +123,23 @@ class Describer:
             self._known[pod.uid] = known
             inputs[name] = (pod, around, judge.judge(pod, cgroup, checkpoints.holdings.get(pod.uid)), *known)
         return self._describe_each(inputs)
+
+    def _without_flicker(self, uid: str, old: PodEnforcement, new: PodEnforcement) -> PodEnforcement:
+        """Whenever a container is updated, systemd clears memory.oom.group until the runtime has set it again.
+
+        Every change of the shared pool updates every container in it.
+        """
+        if new is old:
+            return new
+        held_back = {
+            name: replace(enforced, oom_group=True)
+            for name, enforced in new.containers.items()
+            if enforced.oom_group is False
+            and name in old.containers
+            and old.containers[name].oom_group
+            and not self._waits.has_lasted((uid, name, "oom_group"), self._drift_grace)
+        }
+        return replace(new, containers={**new.containers, **held_back}) if held_back else new
 
 
 def _describe_node(verdict: Verdict, facts: Facts, policies: Policies, around: _Surroundings) -> NodeState:

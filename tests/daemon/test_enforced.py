@@ -9,6 +9,7 @@ from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.core.details import Enforced
 from podresources_agent.core.model import Memory
 from podresources_agent.simulator.cgroups import Layout, container_id
+from podresources_agent.simulator.files import put
 from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.kubelet import wait_for_reads
 from tests.support.pods import container, pod
@@ -196,3 +197,14 @@ def test_drift_lasts_while_the_rest_of_the_cpuset_changes(node, start):
     node.enforce(shared, cpu_ids=(2, 5))
     changed = mirror.wait_for_changes(1)[0].pod.containers[0]
     assert (changed.enforced.cpu_ids, changed.drift.extra_cpu_ids) == ([2, 5], [2])
+
+
+def test_an_oom_group_that_systemd_clears_counts_only_if_that_lasts(node, start):
+    running(node, PINNED)
+    path = node.cgroups.container_path(PINNED, "main") / "memory.oom.group"
+    path.write_text("1\n")
+    patient, impatient = start(), start(drift_grace="50ms", socket=node.root / "other.sock")
+    mirror = patient.watch()
+    put(path, "0\n")
+    wait_for(lambda: not main(impatient, "pinned").enforced.oom_group)
+    assert patient.settled_story(mirror) == []
