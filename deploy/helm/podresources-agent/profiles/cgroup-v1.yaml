@@ -1,0 +1,1 @@
+cgroupVersion: 1

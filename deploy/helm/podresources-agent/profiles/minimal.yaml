@@ -1,0 +1,7 @@
+# Nothing of kubelet's but its socket: no logs, no plugin sockets, and no Secrets to mask.
+# Pods then have a UID only with podMetadata.
+mounts:
+  kubeletRoot: false
+  devicePlugins: false
+  podLogs: false
+  pci: false

@@ -1,0 +1,85 @@
+{{/*
+Every mount, once, for both volumes and volumeMounts. Each has a `name` and a `path` on the node, and is mounted
+read-only at that path below /host, unless it says `at` or `writable`. Without a `path` it is an empty folder.
+
+A read-only mount leaves the mounts below it writable. So no folder that has any is listed here, but for kubelet's
+root, where they are masked.
+*/}}
+{{- define "agent.mounts" -}}
+{{- $v := .Values -}}
+{{- $root := $v.kubelet.root -}}
+{{- $pluginsInRoot := and $v.mounts.kubeletRoot (eq $v.kubelet.devicePlugins (print $root "/device-plugins")) -}}
+mounts:
+- {name: socket, path: {{ quote $v.socket.folder }}, type: DirectoryOrCreate, at: /run/podresources-agent, writable: true}
+
+{{- if $v.mounts.kubeletRoot }}
+{{- /* Without propagation, our copies of other pods' volume mounts would outlive those pods. */}}
+- {name: kubelet, path: {{ quote $root }}, propagation: HostToContainer}
+{{- $always := list "pods" "plugins" "plugins_registry" }}
+{{- if and $pluginsInRoot (not $v.mounts.devicePlugins) }}
+{{- $always = append $always "device-plugins" }}
+{{- end }}
+{{- range $always }}
+- {name: mask-{{ replace "_" "-" . }}, at: "/host{{ $root }}/{{ . }}"}
+{{- end }}
+{{- /*
+Not every kubelet has these, and nothing can be mounted on a folder that a read-only mount lacks. Masking each with
+an empty folder inside it has kubelet make both, so the mask also holds once an upgrade puts the folder to use.
+*/}}
+{{- range $i, $folder := concat (list "pki" "pods-api" "checkpoints") $v.kubelet.maskedFolders | uniq }}
+{{- if not (has $folder $always) }}
+- {name: mask-folder-{{ $i }}, path: "{{ $root }}/{{ $folder }}/.podresources-agent-mask", type: DirectoryOrCreate, at: "/host{{ $root }}/{{ $folder }}"}
+{{- end }}
+{{- end }}
+{{- range $i, $file := $v.kubelet.maskedFiles }}
+- {name: mask-file-{{ $i }}, path: /dev/null, type: CharDevice, at: "/host{{ $root }}/{{ $file }}"}
+{{- end }}
+{{- else }}
+- {name: pod-resources, path: "{{ $root }}/pod-resources"}
+{{- end }}
+
+{{- if and $v.mounts.devicePlugins (not $pluginsInRoot) }}
+- {name: device-plugins, path: {{ quote $v.kubelet.devicePlugins }}}
+{{- end }}
+{{- if $v.mounts.podLogs }}
+- {name: pod-logs, path: {{ quote $v.kubelet.podLogs }}}
+{{- end }}
+{{- if $v.mounts.containerLogs }}
+- {name: container-logs, path: /var/log/containers}
+{{- end }}
+
+{{- if and $v.mounts.cgroups (eq (int $v.cgroupVersion) 2) }}
+- {name: cgroup, path: /sys/fs/cgroup}
+{{- /* Under v1 that folder has every hierarchy below it, writable. Only v2 has this file, so there the pod stays down. */}}
+- {name: needs-cgroup-v2, path: /sys/fs/cgroup/cgroup.controllers, type: File, at: /host/needs-cgroup-v2}
+{{- else if $v.mounts.cgroups }}
+{{- /* Where the hierarchy is cpu,cpuacct, cpu is a link to it. */}}
+{{- range list "cpuset" "cpu" "memory" "blkio" }}
+- {name: cgroup-v1-{{ . }}, path: /sys/fs/cgroup/{{ . }}}
+{{- end }}
+{{- end }}
+
+{{- if $v.mounts.pci }}
+{{- /* The entries of the first are links to anywhere in the second. */}}
+- {name: sys-pci, path: /sys/bus/pci}
+- {name: sys-devices, path: /sys/devices}
+{{- else if $v.mounts.topology }}
+{{- /* Not cpu and node one by one: a kernel without NUMA lacks the latter. */}}
+- {name: sys-system, path: /sys/devices/system}
+{{- end }}
+{{- if $v.mounts.topology }}
+- {name: sys-mm, path: /sys/kernel/mm}
+{{- end }}
+{{- if $v.resctrl.enabled }}
+- {name: resctrl, path: /sys/fs/resctrl}
+{{- end }}
+
+{{- range $i, $folder := $v.mounts.extraFolders }}
+{{- range list "/proc" "/sys/fs/cgroup" "/run/containerd" "/var/run/containerd" (print $root "/pods") }}
+{{- if hasPrefix (print $folder "/") (print . "/") }}
+{{- fail (printf "mounts.extraFolders: %s has writable mounts below it; name a narrower folder" $folder) }}
+{{- end }}
+{{- end }}
+- {name: extra-{{ $i }}, path: {{ quote $folder }}}
+{{- end }}
+{{- end -}}

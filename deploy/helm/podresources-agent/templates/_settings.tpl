@@ -1,0 +1,44 @@
+{{/* Settings go in the environment, so that `doctor` under kubectl exec has the same ones as the daemon. */}}
+{{- define "agent.env" -}}
+{{- $v := .Values -}}
+{{- $own := dict
+  "socket" "/run/podresources-agent/kubelet.sock"
+  "socket-mode" $v.socket.mode
+  "socket-group" $v.socket.group
+  "metrics-address" (printf "[$(POD_IP)]:%d" (int $v.metrics.port))
+  "node-name" "$(NODE_NAME)"
+  "host-root" "/host"
+  "proc-root" "/proc"
+  "kubelet-root" (print "/host" $v.kubelet.root)
+  "device-plugins-dir" (print "/host" $v.kubelet.devicePlugins)
+  "pod-logs-dir" (print "/host" $v.kubelet.podLogs)
+  "pod-metadata" $v.podMetadata.enabled
+  "labels" $v.podMetadata.labels
+  "publish-topology" $v.nodeResourceTopology.enabled
+-}}
+{{- if and $v.podMetadata.labels (not $v.podMetadata.enabled) -}}
+{{- fail "podMetadata.labels needs podMetadata.enabled" -}}
+{{- end -}}
+{{- range $name, $_ := $v.settings -}}
+{{- if hasKey $own $name -}}
+{{- fail (printf "settings.%s is set by the chart: use the value for it in values.yaml" $name) -}}
+{{- end -}}
+{{- end -}}
+- name: NODE_NAME
+  valueFrom:
+    fieldRef:
+      fieldPath: spec.nodeName
+- name: POD_IP
+  valueFrom:
+    fieldRef:
+      fieldPath: status.podIP
+{{- range $settings := list $own $v.settings }}
+{{- range $name, $value := $settings }}
+{{- if or $value (hasKey $v.settings $name) }}
+- name: PODRESOURCES_AGENT_{{ $name | upper | replace "-" "_" }}
+  {{- /* toJson, since a large number would otherwise be printed with an exponent. */}}
+  value: {{ kindIs "slice" $value | ternary (join "," $value) (kindIs "string" $value | ternary $value (toJson $value)) | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end -}}

@@ -1,0 +1,9 @@
+{{- if .Values.dashboard.enabled -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "agent.metadata" (list . .Values.dashboard.labels) | nindent 2 }}
+data:
+  podresources-agent.json: |
+    {{- .Files.Get "files/dashboard.json" | nindent 4 }}
+{{- end }}

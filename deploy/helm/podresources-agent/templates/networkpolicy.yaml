@@ -1,0 +1,29 @@
+{{- if .Values.networkPolicy.enabled -}}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "agent.metadata" (list . dict) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "agent.selector" . | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  {{- with .Values.networkPolicy.metricsFrom }}
+  ingress:
+    - ports:
+        - port: metrics
+      from:
+        {{- toYaml . | nindent 8 }}
+  {{- end }}
+  {{- if include "agent.usesApi" . }}
+  egress:
+    - ports:
+        {{- range .Values.networkPolicy.apiServer.ports }}
+        - port: {{ . }}
+        {{- end }}
+      {{- with .Values.networkPolicy.apiServer.to }}
+      to:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,39 @@
+{{- if include "agent.usesApi" . -}}
+{{- $name := printf "%s:%s" .Release.Namespace (include "agent.name" .) -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ quote $name }}
+  labels:
+    {{- include "agent.labels" . | nindent 4 }}
+rules:
+  {{- if .Values.podMetadata.enabled }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if .Values.nodeResourceTopology.enabled }}
+  # The Node owns the object, which takes its UID.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  - apiGroups: [topology.node.k8s.io]
+    resources: [noderesourcetopologies]
+    verbs: [get, create, update]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ quote $name }}
+  labels:
+    {{- include "agent.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ quote $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "agent.name" . }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}

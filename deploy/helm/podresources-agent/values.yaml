@@ -1,0 +1,111 @@
+image:
+  # Required. No image is published: build the Dockerfile and push it to a registry of yours.
+  repository: ""
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # Such as sha256:..., in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+# The daemon's settings, such as {log-format: json}. Those that another value here controls are refused.
+settings: {}
+
+socket:
+  # The node's folder for our socket, kubelet.sock. Clients mount it.
+  folder: /run/podresources-agent
+  mode: "0660"
+  # The socket's numeric group, for clients that are not root.
+  group: 0
+
+kubelet:
+  root: /var/lib/kubelet
+  # Kubelet keeps this folder here whatever its root.
+  devicePlugins: /var/lib/kubelet/device-plugins
+  podLogs: /var/log/pods
+  # More to hide in kubelet's root, by name. A folder is made if it is missing. A file must exist on every node.
+  maskedFolders: []
+  maskedFiles: []
+
+# 1 or 2. On a node of the other kind the pod does not start.
+cgroupVersion: 2
+
+# What the daemon may read. docs/security.md says what each buys and exposes.
+mounts:
+  # Without this, only its pod-resources folder is mounted.
+  kubeletRoot: true
+  devicePlugins: true
+  podLogs: true
+  containerLogs: true
+  cgroups: true
+  topology: true
+  pci: true
+  # More of the node's folders, mounted read-only below /host: the one with kubelet's configuration, for instance.
+  extraFolders: []
+
+# Labels, owners, desired resources and resize states. Grants list and watch on all pods.
+podMetadata:
+  enabled: false
+  # The labels to serve. A * stands for any text.
+  labels: []
+
+# Publishes each node's NodeResourceTopology. Its CRD must be installed.
+nodeResourceTopology:
+  enabled: false
+
+# RDT classes. Mounts /sys/fs/resctrl, which must exist.
+resctrl:
+  enabled: false
+  # The class in force for each container needs the node's PID namespace.
+  hostPID: true
+
+metrics:
+  port: 9480
+
+# These two need the Prometheus Operator.
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+# Denies all but scrapes and, where an option needs it, the API server.
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may scrape. With none, no pod may.
+  metricsFrom: []
+  apiServer:
+    # Peers, such as an ipBlock. With none, any address.
+    to: []
+    ports: [443, 6443]
+
+# Such as {type: spc_t}, on nodes that enforce SELinux.
+seLinuxOptions: {}
+
+# docs/install.md has the measurements. Commands run by kubectl exec count against the limits.
+resources:
+  requests:
+    cpu: 30m
+    memory: 96Mi
+  limits:
+    cpu: "1"
+    memory: 256Mi
+
+priorityClassName: system-node-critical
+maxUnavailable: 10%
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+affinity: {}
+podLabels: {}
+podAnnotations: {}

@@ -1,0 +1,200 @@
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from podresources_agent import __version__
+from podresources_agent.settings.load import load_settings
+from tests.deploy.pins import ROOT
+from tests.support.metrics import needs_promtool, promtool
+
+pytestmark = pytest.mark.skipif(not shutil.which("helm"), reason="helm is not installed")
+
+CHART = ROOT / "deploy/helm/podresources-agent"
+PROFILES = ["", *sorted(path.stem for path in (CHART / "profiles").iterdir())]
+OPTIONS = (
+    "podMetadata",
+    "nodeResourceTopology",
+    "resctrl",
+    "podMonitor",
+    "prometheusRule",
+    "dashboard",
+    "networkPolicy",
+)
+EVERYTHING = {option: {"enabled": True} for option in OPTIONS}
+
+
+def helm(command, profile="", **values):
+    files = ["-f", CHART / f"profiles/{profile}.yaml"] if profile else []
+    text = json.dumps({"image": {"repository": "registry.invalid/agent"}, **values})
+    arguments = ["helm", *command.split(), CHART, "--kube-version=1.25.0", *files, "-f", "-"]
+    return subprocess.run(arguments, input=text, capture_output=True, text=True)
+
+
+def render(profile="", **values):
+    """The objects, by kind."""
+    done = helm("template", profile, **values)
+    assert done.returncode == 0, done.stderr
+    return {each["kind"]: each for each in yaml.safe_load_all(done.stdout) if each}
+
+
+def pod_spec(profile="", **values):
+    return render(profile, **values)["DaemonSet"]["spec"]["template"]["spec"]
+
+
+def mounts(spec):
+    """Each mount joined with its volume, by its path in the container."""
+    volumes = {volume["name"]: volume.get("hostPath", {}) for volume in spec["volumes"]}
+    return {mount["mountPath"]: mount | volumes[mount["name"]] for mount in spec["containers"][0]["volumeMounts"]}
+
+
+def settings(spec, address="10.0.0.7"):
+    """As the daemon reads them."""
+    env = {each["name"]: each.get("value", "") for each in spec["containers"][0]["env"]}
+    env = {name: text.replace("$(POD_IP)", address).replace("$(NODE_NAME)", "node-a") for name, text in env.items()}
+    return load_settings({}, env)
+
+
+@pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["default", "everything"])
+def test_lint(values):
+    done = helm("lint --strict", **values)
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("folder", sorted((ROOT / "deploy/kustomize").iterdir()), ids=lambda folder: folder.name)
+def test_the_plain_manifests_are_the_charts(folder):
+    rendered = subprocess.run([ROOT / "deploy/render", folder.name], capture_output=True, text=True, check=True)
+    assert (folder / "manifests.yaml").read_text() == rendered.stdout, "run 'make manifests'"
+
+
+def test_the_default_has_no_privilege():
+    objects = render()
+    assert objects.keys() == {"DaemonSet", "ServiceAccount"}
+    assert objects["DaemonSet"]["spec"]["updateStrategy"]["rollingUpdate"]["maxSurge"] == 0
+    spec = objects["DaemonSet"]["spec"]["template"]["spec"]
+    assert spec["automountServiceAccountToken"] is False
+    assert not {"hostPID", "hostNetwork", "hostIPC"} & spec.keys()
+    assert spec["securityContext"]["seccompProfile"] == {"type": "RuntimeDefault"}
+    assert spec["containers"][0]["image"] == f"registry.invalid/agent:{__version__}"
+    assert spec["containers"][0]["securityContext"] == {
+        "privileged": False,
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"]},
+    }
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_mounts_are_narrow_and_hold_what_the_daemon_reads(profile):
+    spec = pod_spec(profile)
+    mounted, read = mounts(spec), settings(spec)
+    assert [path for path, mount in mounted.items() if not mount.get("readOnly")] == [str(read.socket.parent)]
+    on_node = {mount.get("path", "") for mount in mounted.values()}
+    assert not on_node & {"/", "/sys", "/proc", "/sys/fs"}
+    assert not [path for path in on_node if path.endswith(".sock")]
+    assert ("/sys/fs/cgroup" in on_node) == ("/sys/fs/cgroup/cgroup.controllers" in on_node) == (profile != "cgroup-v1")
+
+    def visible(path):
+        nearest = next((mounted[str(each)] for each in (path, *path.parents) if str(each) in mounted), None)
+        return bool(nearest) and not nearest["name"].startswith("mask-")
+
+    needed = [*read.kubelet_roots, read.container_logs, read.cgroups / "cpuset", read.sysfs / "devices/system/node"]
+    assert all(map(visible, needed))
+    for path in (read.kubelet_root / "cpu_manager_state", read.device_plugins, read.pod_logs, read.sysfs / "bus/pci"):
+        assert visible(path) == (profile != "minimal"), path
+    for name in ("pods", "pki", "plugins", "plugins_registry", "pods-api", "checkpoints"):
+        assert not visible(read.kubelet_root / name), name
+    if profile != "minimal":
+        assert mounted[str(read.kubelet_root)]["mountPropagation"] == "HostToContainer"
+
+
+def test_more_can_be_masked():
+    masks = {"maskedFolders": ["pki", "tls"], "maskedFiles": ["kubeconfig"]}
+    mounted = mounts(pod_spec(kubelet=masks, mounts={"devicePlugins": False}))
+    for name in ("tls", "kubeconfig", "device-plugins"):
+        assert mounted[f"/host/var/lib/kubelet/{name}"]["name"].startswith("mask-")
+
+
+@pytest.mark.parametrize("address", ["10.0.0.7", "fd00::7"])
+def test_settings_reach_the_daemon(address):
+    spec = pod_spec(
+        settings={"history-size": 2_000_000, "file-events": False, "reserved-cpus": [0, 1], "log-format": "json"},
+        podMetadata={"enabled": True, "labels": ["app", "example.com/*"]},
+        nodeResourceTopology={"enabled": True},
+        socket={"group": 1000660000},
+    )
+    read = settings(spec, address)
+    assert (read.history_size, read.file_events, read.reserved_cpus) == (2_000_000, False, (0, 1))
+    assert (read.pod_metadata, read.labels, read.publish_topology) == (True, ("app", "example.com/*"), True)
+    assert (read.metrics_address, read.node, read.procfs) == ((address, 9480), "node-a", Path("/proc"))
+    assert [read.socket_group] == spec["securityContext"]["supplementalGroups"] == [1000660000]
+
+
+@pytest.mark.parametrize(
+    ("option", "granted"),
+    [
+        ("podMetadata", {"pods": ["list", "watch"]}),
+        ("nodeResourceTopology", {"nodes": ["get"], "noderesourcetopologies": ["get", "create", "update"]}),
+    ],
+)
+def test_each_option_gets_only_its_own_permissions(option, granted):
+    objects = render(**{option: {"enabled": True}}, networkPolicy={"enabled": True})
+    assert {name: rule["verbs"] for rule in objects["ClusterRole"]["rules"] for name in rule["resources"]} == granted
+    assert objects["DaemonSet"]["spec"]["template"]["spec"]["automountServiceAccountToken"] is True
+    assert objects["NetworkPolicy"]["spec"]["egress"] == [{"ports": [{"port": 443}, {"port": 6443}]}]
+
+
+def test_the_network_policy_otherwise_allows_nothing():
+    policy = render(networkPolicy={"enabled": True})["NetworkPolicy"]["spec"]
+    assert (policy.keys(), policy["policyTypes"]) == ({"podSelector", "policyTypes"}, ["Ingress", "Egress"])
+
+
+def test_resctrl_and_selinux():
+    spec = pod_spec(resctrl={"enabled": True}, seLinuxOptions={"type": "spc_t"})
+    assert spec["hostPID"] is True
+    assert mounts(spec)[str(settings(spec).resctrl)]["readOnly"]
+    assert spec["securityContext"]["seLinuxOptions"] == {"type": "spc_t"}
+
+
+def test_monitoring():
+    objects = render(**EVERYTHING)
+    assert objects["PodMonitor"]["spec"]["podMetricsEndpoints"][0]["honorLabels"] is True
+    assert objects["PrometheusRule"]["spec"] == yaml.safe_load((CHART / "files/rules.yaml").read_text())
+
+
+@needs_promtool
+def test_the_dashboard_asks_valid_queries_about_documented_series(tmp_path):
+    dashboard = json.loads(render(**EVERYTHING)["ConfigMap"]["data"]["podresources-agent.json"])
+    queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    rules = tmp_path / "rules.yaml"
+    records = [{"record": f"panel_{number}", "expr": query} for number, query in enumerate(queries)]
+    rules.write_text(json.dumps({"groups": [{"name": "dashboard", "rules": records}]}))
+    status, output = promtool("check", "rules", rules)
+    assert status == 0, output
+    manual = (ROOT / "docs/metrics.md").read_text().replace("<level>_<amount>", "numa_free")
+    for query in queries:
+        assert f"`{re.search(r'podresources_[a-z_]+', query)[0].removesuffix('_bucket')}`" in manual
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"image": {"repository": ""}}, "set image.repository"),
+        ({"podMetdata": {"enabled": True}}, "podMetdata"),
+        ({"cgroupVersion": 3}, "cgroupVersion"),
+        ({"socket": {"mode": 660}}, "mode"),
+        ({"kubelet": {"root": "/var/lib/kubelet/"}}, "root"),
+        ({"maxUnavailable": 0}, "maxUnavailable"),
+        ({"podMetadata": {"labels": ["app"]}}, "needs podMetadata.enabled"),
+        ({"settings": {"pod-metadata": True}}, "set by the chart"),
+        *(({"mounts": {"extraFolders": [path]}}, "narrower") for path in ("/sys", "/proc", "/run", "/var/lib")),
+    ],
+)
+def test_bad_values_are_refused(values, message):
+    done = helm("template", **values)
+    assert done.returncode
+    assert message in done.stderr
