@@ -4,11 +4,16 @@ OLDEST := .venv-oldest/bin
 API := podresources_agent/api
 PROTOS := $(wildcard proto/$(API)/*.proto)
 DESCRIPTORS := proto/descriptors.binpb
+DOCKER ?= docker
+IMAGE ?= podresources-agent:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' podresources_agent/__init__.py)
+# A helm of the machine's own comes first.
+export PATH := $(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: help demo bench soak fuzz test test-oldest lint format proto check-proto check-breaking clean
+.PHONY: e2e image image-pins manifests helm
 
 help: ## Show this list
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
 
 demo: .venv/ready ## Run the daemon on a simulated node; DURATION=30s stops it by itself
 	@$(BIN)/podresources-agent demo $(if $(DURATION),--duration $(DURATION))
@@ -28,6 +33,22 @@ soak: .venv/ready ## Run the daemon under churn and faults, and judge what watch
 fuzz: .venv/ready ## Give each parser a few seconds of atheris
 	$(BIN)/pip install --quiet atheris
 	$(BIN)/python -m tests.fuzz.run
+
+e2e: .venv/ready helm ## Test the image and the chart on a real kubelet, slowly; ARGS go to pytest
+	$(BIN)/pytest tests/e2e -v --timeout 1500 $(ARGS)
+
+image: ## Build the image, named IMAGE
+	$(DOCKER) build -t $(IMAGE) .
+
+image-pins: .venv/ready ## Copy the image's pins from requirements/dev.txt
+	$(BIN)/python -m tests.deploy.pins
+
+manifests: helm ## Regenerate deploy/kustomize from the chart
+	for folder in deploy/kustomize/*; do deploy/render $${folder##*/} >$$folder/manifests.yaml || exit; done
+
+helm:
+	@command -v helm >/dev/null || { micromamba create -y -q -p $(CURDIR)/.tools/helm -c conda-forge kubernetes-helm \
+		&& mkdir -p .tools/bin && ln -sf ../helm/bin/helm .tools/bin/helm; }
 
 lint: .venv/ready ## Check style, types and imports
 	$(BIN)/ruff check .
@@ -66,4 +87,4 @@ check-breaking: .venv/ready
 	touch $@
 
 clean: ## Remove what the other targets made
-	rm -rf .venv .venv-oldest build dist .*_cache
+	rm -rf .venv .venv-oldest .tools build dist .*_cache

@@ -1,0 +1,78 @@
+"""Boots each machine once, and runs on it the tests that are marked for it."""
+
+import subprocess
+
+import pytest
+
+from tests.e2e.cluster import LAB, MACHINES, Cluster
+from tests.e2e.release import Release
+
+
+def pytest_addoption(parser):
+    parser.addoption("--machine", action="append", choices=list(MACHINES), help="Run only on this machine.")
+    parser.addoption("--reuse-lab", action="store_true", help="Use the lab if it has this image, and leave it up.")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "on(*machines): where a test runs, if not just on the default machine")
+    config.addinivalue_line("markers", "last: it changes the installation, which takes time to restore")
+
+
+def pytest_generate_tests(metafunc):
+    marker = metafunc.definition.get_closest_marker("on")
+    metafunc.parametrize("cluster", marker.args if marker else ["default"], indirect=True, scope="session")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    def machine(item):
+        return item.callspec.params["cluster"]
+
+    def order(item):
+        return list(MACHINES).index(machine(item)), bool(item.get_closest_marker("last")), item.location[:2]
+
+    wanted = config.getoption("machine") or MACHINES
+    config.hook.pytest_deselected(items=[item for item in items if machine(item) not in wanted])
+    items[:] = sorted((item for item in items if machine(item) in wanted), key=order)
+
+
+@pytest.fixture(scope="session")
+def image():
+    return subprocess.run([LAB, "image"], stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+
+
+@pytest.fixture(scope="session")
+def cluster(request, image):
+    cluster = Cluster(request.param)
+    reuse = request.config.getoption("reuse_lab")
+    try:
+        if not (reuse and cluster.is_up_with(image)):
+            cluster.boot()
+        yield cluster
+    finally:
+        if not reuse:
+            cluster.lab("down")
+
+
+@pytest.fixture(scope="session")
+def release(cluster, image):
+    release = Release(cluster, image)
+    yield release
+    release.channel.close()
+
+
+@pytest.fixture
+def agent(cluster, release):
+    """The installed agent, on a node without other pods."""
+    cluster.kubectl("delete", "pods", "--all", "--grace-period=1")
+    release.install()
+    release.agree()
+    yield release
+    release.close_watches()
+    assert "Traceback" not in release.log()
+    assert not [s for pod in release.pods() for s in pod["status"].get("containerStatuses", ()) if s["restartCount"]]
+
+
+@pytest.fixture
+def mirror(agent):
+    return agent.watch(send_initial_events=True, allow_modified=True, allow_bookmarks=True)
