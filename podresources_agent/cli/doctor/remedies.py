@@ -6,10 +6,11 @@ _FLAGS = "kubelet's policies as flags, such as --topology-manager-policy and --t
 
 
 def remedy(source: str, cause: str, settings: Settings) -> str:
-    def mount(folder: str, setting: str) -> str:
-        target = settings.host_root / folder.lstrip("/")
-        return f"mount the node's {folder} at {target}, or set --{setting}"
+    def mount(folders: str, setting: str) -> str:
+        return f"mount the node's {folders} below {settings.host_root}, read-only, or set --{setting}"
 
+    # Never /sys or /proc whole: a read-only mount leaves the mounts below it writable.
+    cgroups = mount("/sys/fs/cgroup (under v1, each hierarchy by itself)", "cgroup-root")
     checkpoint = f"{mount('/var/lib/kubelet', 'kubelet-root')}; mount empty folders over its credentials"
     if source.endswith("_state"):
         fix = checkpoint
@@ -22,14 +23,14 @@ def remedy(source: str, cause: str, settings: Settings) -> str:
             "kubelet-pods": "wait for --restart-grace; if it lasts, check that kubelet reaches the API server",
             "kubelet-config": f"mount kubelet's configuration file and set --kubelet-config, or give {_FLAGS}",
             "kubelet_internal_checkpoint": mount("/var/lib/kubelet/device-plugins", "device-plugins-dir"),
-            "cgroups": mount("/sys/fs/cgroup", "cgroup-root"),
-            "container-cgroups": f"enable the missing controllers; {mount('/sys/fs/cgroup', 'cgroup-root')}",
+            "cgroups": cgroups,
+            "container-cgroups": f"enable the missing controllers; {cgroups}",
             "pod-logs": mount("/var/log/pods", "pod-logs-dir"),
             "container-logs": mount("/var/log/containers", "container-logs-dir"),
-            "topology": mount("/sys", "sys-root"),
-            "pci": mount("/sys", "sys-root"),
+            "topology": mount("/sys/devices/system and /sys/kernel/mm", "sys-root"),
+            "pci": mount("/sys/bus/pci and /sys/devices", "sys-root"),
             "resctrl": mount("/sys/fs/resctrl", "resctrl-root"),
-            "resctrl-tasks": f"run with hostPID; {mount('/proc', 'proc-root')}",
+            "resctrl-tasks": "run with hostPID, and set --proc-root=/proc",
             "blockio-config": "mount the runtime's file of block I/O classes where --blockio-config says",
             "file-events": "raise the fs.inotify sysctls, or set --file-events=false",
             "metrics": "set --metrics-address to a free port",
