@@ -50,7 +50,8 @@ def test_a_gpu_pod_that_ends_is_deleted_once_and_leaves_no_series(node, start):
     node.run(trainer)
     agent = start(metrics_address="127.0.0.1:0")
     mirror = agent.watch()
-    assert agent.http("/metrics")[1].count(trainer.uid) == 2
+    series = {line.partition("{")[0] for line in agent.http("/metrics")[1].splitlines() if trainer.uid in line}
+    assert series == {"podresources_pod_info", "podresources_device_info", "podresources_cpuset_info"}
 
     node.delete(trainer)
     assert agent.settled_story(mirror) == ["DELETED trainer POD_ENDED"]
