@@ -1023,6 +1023,293 @@ class GetNodeResourceTopologyResponse(google.protobuf.message.Message):
 global___GetNodeResourceTopologyResponse = GetNodeResourceTopologyResponse
 
 @typing.final
+class FitRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SPEC_FIELD_NUMBER: builtins.int
+    POLICY_FIELD_NUMBER: builtins.int
+    SCOPE_FIELD_NUMBER: builtins.int
+    policy: builtins.str
+    """Assume this Topology Manager policy, in kubelet's spelling, rather than the node's."""
+    scope: builtins.str
+    """Assume this scope: "container" or "pod"."""
+    @property
+    def spec(self) -> global___PodSpec: ...
+    def __init__(
+        self,
+        *,
+        spec: global___PodSpec | None = ...,
+        policy: builtins.str = ...,
+        scope: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["spec", b"spec"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["policy", b"policy", "scope", b"scope", "spec", b"spec"]) -> None: ...
+
+global___FitRequest = FitRequest
+
+@typing.final
+class PodSpec(google.protobuf.message.Message):
+    """What matters of a Kubernetes PodSpec. In JSON, the two look alike."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CONTAINERS_FIELD_NUMBER: builtins.int
+    INIT_CONTAINERS_FIELD_NUMBER: builtins.int
+    RESOURCES_FIELD_NUMBER: builtins.int
+    @property
+    def containers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ContainerSpec]: ...
+    @property
+    def init_containers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ContainerSpec]: ...
+    @property
+    def resources(self) -> global___ResourceRequirements:
+        """Pod-level resources."""
+
+    def __init__(
+        self,
+        *,
+        containers: collections.abc.Iterable[global___ContainerSpec] | None = ...,
+        init_containers: collections.abc.Iterable[global___ContainerSpec] | None = ...,
+        resources: global___ResourceRequirements | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["resources", b"resources"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["containers", b"containers", "init_containers", b"init_containers", "resources", b"resources"]) -> None: ...
+
+global___PodSpec = PodSpec
+
+@typing.final
+class ContainerSpec(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    RESOURCES_FIELD_NUMBER: builtins.int
+    RESTART_POLICY_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    restart_policy: builtins.str
+    """"Always" makes an init container a sidecar."""
+    @property
+    def resources(self) -> global___ResourceRequirements: ...
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        resources: global___ResourceRequirements | None = ...,
+        restart_policy: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["resources", b"resources"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "resources", b"resources", "restart_policy", b"restart_policy"]) -> None: ...
+
+global___ContainerSpec = ContainerSpec
+
+@typing.final
+class ResourceRequirements(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class Claim(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: builtins.int
+        name: builtins.str
+        def __init__(
+            self,
+            *,
+            name: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
+
+    @typing.final
+    class RequestsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    @typing.final
+    class LimitsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    REQUESTS_FIELD_NUMBER: builtins.int
+    LIMITS_FIELD_NUMBER: builtins.int
+    CLAIMS_FIELD_NUMBER: builtins.int
+    @property
+    def requests(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Quantities such as "500m" or "2Gi", by resource. A request that is left out equals its limit."""
+
+    @property
+    def limits(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+    @property
+    def claims(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ResourceRequirements.Claim]: ...
+    def __init__(
+        self,
+        *,
+        requests: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        limits: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        claims: collections.abc.Iterable[global___ResourceRequirements.Claim] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["claims", b"claims", "limits", b"limits", "requests", b"requests"]) -> None: ...
+
+global___ResourceRequirements = ResourceRequirements
+
+@typing.final
+class FitResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _Verdict:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _VerdictEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[FitResponse._Verdict.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        VERDICT_UNSPECIFIED: FitResponse._Verdict.ValueType  # 0
+        ADMITTED: FitResponse._Verdict.ValueType  # 1
+        REJECTED: FitResponse._Verdict.ValueType  # 2
+        CANNOT_TELL: FitResponse._Verdict.ValueType  # 3
+        """Something is unknown or not modelled, or the verdict depends on chance."""
+
+    class Verdict(_Verdict, metaclass=_VerdictEnumTypeWrapper): ...
+    VERDICT_UNSPECIFIED: FitResponse.Verdict.ValueType  # 0
+    ADMITTED: FitResponse.Verdict.ValueType  # 1
+    REJECTED: FitResponse.Verdict.ValueType  # 2
+    CANNOT_TELL: FitResponse.Verdict.ValueType  # 3
+    """Something is unknown or not modelled, or the verdict depends on chance."""
+
+    VERDICT_FIELD_NUMBER: builtins.int
+    EXPLANATION_FIELD_NUMBER: builtins.int
+    KUBELET_REASON_FIELD_NUMBER: builtins.int
+    CONFLICTING_RESOURCES_FIELD_NUMBER: builtins.int
+    CONTAINERS_FIELD_NUMBER: builtins.int
+    NOTES_FIELD_NUMBER: builtins.int
+    POLICY_FIELD_NUMBER: builtins.int
+    SCOPE_FIELD_NUMBER: builtins.int
+    RESOURCE_VERSION_FIELD_NUMBER: builtins.int
+    verdict: global___FitResponse.Verdict.ValueType
+    explanation: builtins.str
+    """Why it is rejected, or why we cannot tell."""
+    kubelet_reason: builtins.str
+    """The reason that kubelet would put in the rejected pod's status, such as "TopologyAffinityError". Empty
+    if that depends on chance.
+    """
+    policy: builtins.str
+    """The settings that it was judged under. Empty when unknown."""
+    scope: builtins.str
+    resource_version: builtins.int
+    """The state that it was judged against."""
+    @property
+    def conflicting_resources(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """If it is rejected: "cpu", memory types and devices' resources."""
+
+    @property
+    def containers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ContainerFit]:
+        """If it is admitted: init containers and sidecars, then app containers."""
+
+    @property
+    def notes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Sentences on what the answer assumes or leaves out."""
+
+    def __init__(
+        self,
+        *,
+        verdict: global___FitResponse.Verdict.ValueType = ...,
+        explanation: builtins.str = ...,
+        kubelet_reason: builtins.str = ...,
+        conflicting_resources: collections.abc.Iterable[builtins.str] | None = ...,
+        containers: collections.abc.Iterable[global___ContainerFit] | None = ...,
+        notes: collections.abc.Iterable[builtins.str] | None = ...,
+        policy: builtins.str = ...,
+        scope: builtins.str = ...,
+        resource_version: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["conflicting_resources", b"conflicting_resources", "containers", b"containers", "explanation", b"explanation", "kubelet_reason", b"kubelet_reason", "notes", b"notes", "policy", b"policy", "resource_version", b"resource_version", "scope", b"scope", "verdict", b"verdict"]) -> None: ...
+
+global___FitResponse = FitResponse
+
+@typing.final
+class ContainerFit(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    NUMA_NODES_FIELD_NUMBER: builtins.int
+    CHANCE_NUMA_NODES_FIELD_NUMBER: builtins.int
+    RESOURCES_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    @property
+    def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The nodes that it would certainly have something on."""
+
+    @property
+    def chance_numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The nodes that it may or may not use, depending on which devices kubelet happens to pick."""
+
+    @property
+    def resources(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ResourceFit]:
+        """Empty if nothing would be pinned."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        numa_nodes: collections.abc.Iterable[builtins.int] | None = ...,
+        chance_numa_nodes: collections.abc.Iterable[builtins.int] | None = ...,
+        resources: collections.abc.Iterable[global___ResourceFit] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chance_numa_nodes", b"chance_numa_nodes", "name", b"name", "numa_nodes", b"numa_nodes", "resources", b"resources"]) -> None: ...
+
+global___ContainerFit = ContainerFit
+
+@typing.final
+class ResourceFit(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RESOURCE_NAME_FIELD_NUMBER: builtins.int
+    AMOUNT_FIELD_NUMBER: builtins.int
+    NUMA_NODES_FIELD_NUMBER: builtins.int
+    CHANCE_NUMA_NODES_FIELD_NUMBER: builtins.int
+    resource_name: builtins.str
+    """"cpu", a memory type, or a device's resource."""
+    amount: builtins.int
+    """CPUs, bytes or devices."""
+    @property
+    def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """As for the container. Both are empty for devices whose plugin tells kubelet no locality. A device on
+        several nodes counts as being on those that the Topology Manager chose.
+        """
+
+    @property
+    def chance_numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        resource_name: builtins.str = ...,
+        amount: builtins.int = ...,
+        numa_nodes: collections.abc.Iterable[builtins.int] | None = ...,
+        chance_numa_nodes: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["amount", b"amount", "chance_numa_nodes", b"chance_numa_nodes", "numa_nodes", b"numa_nodes", "resource_name", b"resource_name"]) -> None: ...
+
+global___ResourceFit = ResourceFit
+
+@typing.final
 class GetStatusRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

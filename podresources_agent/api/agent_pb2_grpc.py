@@ -71,6 +71,11 @@ class PodResourcesStub(object):
                 request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetNodeResourceTopologyRequest.SerializeToString,
                 response_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetNodeResourceTopologyResponse.FromString,
                 _registered_method=True)
+        self.Fit = channel.unary_unary(
+                '/podresources.agent.v1.PodResources/Fit',
+                request_serializer=podresources__agent_dot_api_dot_agent__pb2.FitRequest.SerializeToString,
+                response_deserializer=podresources__agent_dot_api_dot_agent__pb2.FitResponse.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/podresources.agent.v1.PodResources/GetStatus',
                 request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetStatusRequest.SerializeToString,
@@ -138,6 +143,14 @@ class PodResourcesServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Fit(self, request, context):
+        """Whether kubelet would admit a pod now, as far as topology and exclusive resources go, and where it would
+        put it. It reads kubelet first. INVALID_ARGUMENT names what the API server would refuse in the spec.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """The agent's own state, and what it cannot read. It always answers.
         """
@@ -182,6 +195,11 @@ def add_PodResourcesServicer_to_server(servicer, server):
                     servicer.GetNodeResourceTopology,
                     request_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetNodeResourceTopologyRequest.FromString,
                     response_serializer=podresources__agent_dot_api_dot_agent__pb2.GetNodeResourceTopologyResponse.SerializeToString,
+            ),
+            'Fit': grpc.unary_unary_rpc_method_handler(
+                    servicer.Fit,
+                    request_deserializer=podresources__agent_dot_api_dot_agent__pb2.FitRequest.FromString,
+                    response_serializer=podresources__agent_dot_api_dot_agent__pb2.FitResponse.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -380,6 +398,33 @@ class PodResources(object):
             '/podresources.agent.v1.PodResources/GetNodeResourceTopology',
             podresources__agent_dot_api_dot_agent__pb2.GetNodeResourceTopologyRequest.SerializeToString,
             podresources__agent_dot_api_dot_agent__pb2.GetNodeResourceTopologyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Fit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/podresources.agent.v1.PodResources/Fit',
+            podresources__agent_dot_api_dot_agent__pb2.FitRequest.SerializeToString,
+            podresources__agent_dot_api_dot_agent__pb2.FitResponse.FromString,
             options,
             channel_credentials,
             insecure,

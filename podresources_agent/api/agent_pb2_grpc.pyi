@@ -78,6 +78,14 @@ class PodResourcesStub:
     are stale, and FAILED_PRECONDITION if the NUMA nodes are unknown.
     """
 
+    Fit: grpc.UnaryUnaryMultiCallable[
+        podresources_agent.api.agent_pb2.FitRequest,
+        podresources_agent.api.agent_pb2.FitResponse,
+    ]
+    """Whether kubelet would admit a pod now, as far as topology and exclusive resources go, and where it would
+    put it. It reads kubelet first. INVALID_ARGUMENT names what the API server would refuse in the spec.
+    """
+
     GetStatus: grpc.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetStatusRequest,
         podresources_agent.api.agent_pb2.GetStatusResponse,
@@ -138,6 +146,14 @@ class PodResourcesAsyncStub:
     ]
     """This node's NodeResourceTopology object, as the agent publishes it or would. UNAVAILABLE while answers
     are stale, and FAILED_PRECONDITION if the NUMA nodes are unknown.
+    """
+
+    Fit: grpc.aio.UnaryUnaryMultiCallable[
+        podresources_agent.api.agent_pb2.FitRequest,
+        podresources_agent.api.agent_pb2.FitResponse,
+    ]
+    """Whether kubelet would admit a pod now, as far as topology and exclusive resources go, and where it would
+    put it. It reads kubelet first. INVALID_ARGUMENT names what the API server would refuse in the spec.
     """
 
     GetStatus: grpc.aio.UnaryUnaryMultiCallable[
@@ -214,6 +230,16 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[podresources_agent.api.agent_pb2.GetNodeResourceTopologyResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetNodeResourceTopologyResponse]]:
         """This node's NodeResourceTopology object, as the agent publishes it or would. UNAVAILABLE while answers
         are stale, and FAILED_PRECONDITION if the NUMA nodes are unknown.
+        """
+
+    @abc.abstractmethod
+    def Fit(
+        self,
+        request: podresources_agent.api.agent_pb2.FitRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[podresources_agent.api.agent_pb2.FitResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.FitResponse]]:
+        """Whether kubelet would admit a pod now, as far as topology and exclusive resources go, and where it would
+        put it. It reads kubelet first. INVALID_ARGUMENT names what the API server would refuse in the spec.
         """
 
     @abc.abstractmethod

@@ -23,6 +23,7 @@ _COMMANDS = {
     "free": ("free", "free"),
     "topology": ("topology", "topology"),
     "who": ("who", "who"),
+    "fit": ("fit", "fit"),
     "check": ("check", "check"),
     "doctor": ("doctor.command", "doctor"),
     "serve": ("serve", "serve"),

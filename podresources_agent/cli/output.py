@@ -77,10 +77,14 @@ def paragraph(lead: Line, text: str, width: int | None = None) -> list[Line]:
     return [[*lead, first], *([" " * indent, line] for line in rest)]
 
 
+def as_document(message: Message) -> dict[str, Any]:
+    return MessageToDict(message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True)
+
+
 def show_document(document: object, output: str | None, *, one_of_many: bool = False) -> None:
     """Both formats escape all but printable ASCII, so they are safe on a terminal and lose nothing."""
     if isinstance(document, Message):
-        document = MessageToDict(document, preserving_proto_field_name=True, always_print_fields_with_no_presence=True)
+        document = as_document(document)
     if output == "json":
         click.echo(json.dumps(document, indent=None if one_of_many else 2))
     else:

@@ -2,10 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from datetime import datetime
-from typing import TYPE_CHECKING, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import grpc
 
@@ -78,6 +78,12 @@ class AsyncClient:
         """This node's NodeResourceTopology object."""
         async with self._connect() as stub:
             return await stub.GetNodeResourceTopology(pb.GetNodeResourceTopologyRequest(), timeout=self._timeout)
+
+    async def fit(self, spec: Mapping[str, Any], *, policy: str = "", scope: str = "") -> pb.FitResponse:
+        """Whether kubelet would admit a pod now. `spec` is the pod's, as it is in a manifest."""
+        request = calls.fit_request(spec, policy, scope)
+        async with self._connect() as stub:
+            return await stub.Fit(request, timeout=self._timeout)
 
     async def status(self) -> pb.GetStatusResponse:
         """The daemon's own state, and what it cannot read."""

@@ -2,10 +2,10 @@
 
 import os
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import datetime
-from typing import Self
+from typing import Any, Self
 
 import grpc
 
@@ -77,6 +77,12 @@ class Client:
         """This node's NodeResourceTopology object."""
         with self._connect() as stub:
             return stub.GetNodeResourceTopology(pb.GetNodeResourceTopologyRequest(), timeout=self._timeout)
+
+    def fit(self, spec: Mapping[str, Any], *, policy: str = "", scope: str = "") -> pb.FitResponse:
+        """Whether kubelet would admit a pod now. `spec` is the pod's, as it is in a manifest."""
+        request = calls.fit_request(spec, policy, scope)
+        with self._connect() as stub:
+            return stub.Fit(request, timeout=self._timeout)
 
     def status(self) -> pb.GetStatusResponse:
         """The daemon's own state, and what it cannot read."""

@@ -5,6 +5,7 @@ length of its back-off after the daemon is back.
 """
 
 import os
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,35 @@ def holders_request(thing: str, at: datetime | None) -> pb.GetHoldersRequest:
     if at is not None:
         request.at.FromDatetime(at.astimezone())  # Protobuf would take a naive time for UTC, and Python for local.
     return request
+
+
+def fit_request(spec: Mapping[str, Any], policy: str, scope: str) -> pb.FitRequest:
+    """Only the resources leave this process, and none of the environment or the arguments."""
+    from podresources_agent.core.fit.spec import parse_spec  # Here, so that the other calls start sooner.
+
+    try:
+        parse_spec(spec)
+    except ValueError as error:
+        raise errors.InvalidArgumentError(str(error)) from None
+
+    def requirements(owner: Mapping[str, Any]) -> pb.ResourceRequirements:
+        fields = owner.get("resources") or {}
+        return pb.ResourceRequirements(
+            requests={name: str(quantity) for name, quantity in (fields.get("requests") or {}).items()},
+            limits={name: str(quantity) for name, quantity in (fields.get("limits") or {}).items()},
+            claims=(pb.ResourceRequirements.Claim(name=claim["name"]) for claim in fields.get("claims") or ()),
+        )
+
+    def containers(key: str) -> list[pb.ContainerSpec]:
+        return [
+            pb.ContainerSpec(name=each["name"], resources=requirements(each), restart_policy=each.get("restartPolicy"))
+            for each in spec.get(key) or ()
+        ]
+
+    message = pb.PodSpec(
+        containers=containers("containers"), init_containers=containers("initContainers"), resources=requirements(spec)
+    )
+    return pb.FitRequest(spec=message, policy=policy, scope=scope)
 
 
 def is_accepted(headers: object) -> bool:

@@ -48,6 +48,8 @@ class Availability:
     cpu_management: Management
     memory_management: Management
     free_is_upper_bound: bool
+    # The sets of nodes from which memory is pinned.
+    memory_groups: frozenset[tuple[int, ...]]
 
 
 class Accounts:
@@ -88,6 +90,7 @@ class Accounts:
             memory_management=_management(bool(allocatable.memory), self._policies.memory_manager_policy),
             free_is_upper_bound=bool(allocatable.cpu_ids and not checkpoints.has_cpus)
             or bool(allocatable.devices and not checkpoints.has_devices),
+            memory_groups=frozenset(block.numa_nodes for block in self._held.memory),
         )
 
     def _total(self) -> Capacity:

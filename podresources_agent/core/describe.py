@@ -92,7 +92,7 @@ class Describer:
         around = _Surroundings(facts.topology, scope, facts.pci_nodes, unallocatable, facts.class_resources)
         # As the same object while it is equal, which makes it quick to compare for each pod.
         around = self._around = self._around if around == self._around else around
-        node = _describe_node(verdict, facts, policies, around)
+        node = _describe_node(verdict, facts, policies, around, self._health)
         judge = DriftJudge(verdict.pods.values(), _pools(node, facts, verdict), self._waits, self._drift_grace)
         pods = self._describe_pods(verdict, facts, judge, around)
 
@@ -142,15 +142,17 @@ class Describer:
         return replace(new, containers={**new.containers, **held_back}) if held_back else new
 
 
-def _describe_node(verdict: Verdict, facts: Facts, policies: Policies, around: _Surroundings) -> NodeState:
+def _describe_node(
+    verdict: Verdict, facts: Facts, policies: Policies, around: _Surroundings, health: DeviceHealth
+) -> NodeState:
     if facts.allocatable is None:
         return NodeState(facts.topology, policies)
     allocatable = replace(facts.allocatable, devices=tuple(_locate(d, around) for d in facts.allocatable.devices))
-    held_devices = (
-        _locate(d, around) for pod in verdict.pods.values() if pod.items for c in pod.all_containers for d in c.devices
-    )
-    accounts = Accounts(allocatable, verdict.held, held_devices, facts.topology, policies, facts.checkpoints)
-    return NodeState(facts.topology, policies, allocatable, accounts.availability())
+    held = [d for pod in verdict.pods.values() if pod.items for c in pod.all_containers for d in c.devices]
+    located = (_locate(device, around) for device in held)
+    accounts = Accounts(allocatable, verdict.held, located, facts.topology, policies, facts.checkpoints)
+    withdrawn = health.withdrawn(facts.allocatable, held)
+    return NodeState(facts.topology, policies, allocatable, accounts.availability(), withdrawn_devices=withdrawn)
 
 
 def _pools(node: NodeState, facts: Facts, verdict: Verdict) -> list[tuple[int, ...]]:

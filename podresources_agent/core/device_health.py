@@ -1,10 +1,14 @@
-"""Which held devices kubelet would not hand out again."""
+"""Which devices kubelet would not hand out again."""
 
-from podresources_agent.core.model import Allocatable, DeviceKey, Item
+from collections.abc import Iterable
+
+from podresources_agent.core.model import Allocatable, Device, DeviceKey, Item
 from podresources_agent.core.waits import Waits
 
 # After a restart, each plugin's devices are missing until it has registered again.
 _REGISTRATION_SECONDS = 60.0
+# A plugin may make up new IDs for ever.
+_MAX_WITHDRAWN = 4096
 
 
 class DeviceHealth:
@@ -12,6 +16,15 @@ class DeviceHealth:
         self._connection: int | None = None
         self._registered: set[str] = set()
         self._unallocatable: frozenset[DeviceKey] = frozenset()
+        self._seen: dict[DeviceKey, Device] = {}
+
+    def withdrawn(self, allocatable: Allocatable, held: Iterable[Device]) -> tuple[Device, ...]:
+        """The devices that are held or have been allocatable, and are not allocatable now."""
+        present = {device.key: device for device in allocatable.devices}
+        known = self._seen | {device.key: device for device in held}
+        absent = [device for key, device in known.items() if key not in present][-_MAX_WITHDRAWN:]
+        self._seen = {device.key: device for device in absent} | present
+        return tuple(sorted(absent))
 
     def update(
         self, held: frozenset[Item], allocatable: Allocatable | None, connection: int | None, waits: Waits

@@ -173,6 +173,8 @@ class Allocatable:
     cpu_ids: tuple[int, ...] = ()
     devices: tuple[Device, ...] = ()
     memory: tuple[Memory, ...] = ()
+    # Resources whose plugin names a node such as -1. To us that means unknown, but kubelet tries to align it.
+    on_no_node: frozenset[str] = frozenset()
 
 
 def merge_devices(entries: Iterable[tuple[DeviceKey, Iterable[int]]]) -> tuple[Device, ...]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from podresources_agent.core.capacity import Availability
 from podresources_agent.core.classes import ClassResource, count_containers
-from podresources_agent.core.model import Allocatable
+from podresources_agent.core.model import Allocatable, Device
 from podresources_agent.core.policies import Policies
 from podresources_agent.core.topology import Topology
 
@@ -17,6 +17,8 @@ class NodeState:
     allocatable: Allocatable | None = None
     availability: Availability | None = None
     class_resources: tuple[ClassResource, ...] = ()
+    # Devices that were allocatable or are held, and are not allocatable now.
+    withdrawn_devices: tuple[Device, ...] = ()
 
     def differs_only_in_use(self, other: "NodeState") -> bool:
         """Whether pods coming and going could account for the difference."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 TOPOLOGY_POLICIES = ("none", "best-effort", "restricted", "single-numa-node")
+TOPOLOGY_SCOPES = ("container", "pod")
 
 # (name, value), sorted.
 Options = tuple[tuple[str, str], ...]

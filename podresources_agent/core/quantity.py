@@ -20,14 +20,14 @@ _QUANTITY = re.compile(
 
 
 def parse_millis(text: str) -> int:
-    return _round(_parse(text) * 1000)
+    return _round(parse_exact(text) * 1000)
 
 
 def parse_bytes(text: str) -> int:
-    return _round(_parse(text))
+    return _round(parse_exact(text))
 
 
-def _parse(text: str) -> Fraction:
+def parse_exact(text: str) -> Fraction:
     if len(text) > _MAX_LENGTH:
         raise ValueError(f"{text[:_MAX_LENGTH]!r}... is too long for a quantity")
     match = _QUANTITY.fullmatch(text)

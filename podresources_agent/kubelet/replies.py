@@ -59,7 +59,8 @@ def _unshuffled(pod: v1.PodResources) -> Hashable:
 
 def parse_allocatable(data: bytes) -> Allocatable:
     message = _decode(v1.AllocatableResourcesResponse, data)
-    return Allocatable(_ids(message.cpu_ids), _devices(message.devices), _memory(message.memory))
+    on_no_node = frozenset(e.resource_name for e in message.devices if e.topology.nodes and not _nodes(e.topology))
+    return Allocatable(_ids(message.cpu_ids), _devices(message.devices), _memory(message.memory), on_no_node)
 
 
 def _decode(kind: type[M], data: bytes) -> M:

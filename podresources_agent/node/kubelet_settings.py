@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from podresources_agent.core.cpulist import parse_cpu_list
-from podresources_agent.core.policies import TOPOLOGY_POLICIES, Options, Policies
+from podresources_agent.core.policies import TOPOLOGY_POLICIES, TOPOLOGY_SCOPES, Options, Policies
 from podresources_agent.node.yaml_documents import Value
 
 
@@ -50,7 +50,7 @@ def _shown(value: Value) -> str:
 # Each key's field in Policies, and a parser that turns None into kubelet's default.
 _KEYS: Mapping[str, tuple[str, Callable[[Value], Any]]] = {
     "topologyManagerPolicy": ("topology_manager_policy", _choice(*TOPOLOGY_POLICIES)),
-    "topologyManagerScope": ("topology_manager_scope", _choice("container", "pod")),
+    "topologyManagerScope": ("topology_manager_scope", _choice(*TOPOLOGY_SCOPES)),
     "topologyManagerPolicyOptions": ("topology_manager_options", _options),
     "cpuManagerPolicy": ("cpu_manager_policy", _choice("none", "static")),
     "cpuManagerPolicyOptions": ("cpu_manager_options", _options),

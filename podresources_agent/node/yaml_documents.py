@@ -16,11 +16,12 @@ Value: TypeAlias = "dict[str, Value] | list[Value] | str | None"
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 64
-# In a whole file, with each alias counted as all that it stands for.
+# In a whole file, with each alias counted as all that it stands for. They grow with the limit on bytes.
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 4 * MAX_BYTES
 
 _NULLS = ("", "~", "null", "Null", "NULL")
+_VISIBLE = re.compile(r"\S")
 # An escape can spell half a character, which could not be encoded again.
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 # Go's parser is a port of libyaml. The one written in Python is slower, and refuses tabs that they accept.
@@ -29,18 +30,20 @@ _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 def read_documents(path: Path | str) -> Iterator[Value]:
     """Parses each document when it is asked for. Raises OSError or ValueError."""
-    text = _decode(read_bytes(path, MAX_BYTES))
+    yield from parse_documents(read_bytes(path, MAX_BYTES))
+
+
+def parse_documents(data: bytes, max_bytes: int = MAX_BYTES) -> Iterator[Value]:
+    if len(data) > max_bytes:
+        raise ValueError(f"larger than {max_bytes >> 20} MiB")
+    text = _decode(data)
     try:
         # JSON is almost YAML, but for details such as surrogate pairs.
-        document = json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
+        events = _json_stream(list(_json_documents(text)))
     except (ValueError, RecursionError):
-        pass
-    else:
-        yield _Builder(_json_events(document)).document()
-        return
-    try:
         events = yaml.parse(text, _LOADER)
-        builder = _Builder(events)
+    try:
+        builder = _Builder(events, max_bytes // MAX_BYTES)
         yield from (builder.document() for event in events if isinstance(event, yaml.DocumentStartEvent))
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
@@ -52,6 +55,22 @@ def _decode(data: bytes) -> str:
         return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError("not text in UTF-8, or in UTF-16 with a byte-order mark") from None
+
+
+def _json_documents(text: str) -> Iterator[object]:
+    """Objects, one after the other, as jq prints them."""
+    decoder, position = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str), 0
+    while start := _VISIBLE.search(text, position):
+        if start[0] not in "{[":
+            raise ValueError("not JSON")
+        document, position = decoder.raw_decode(text, start.start())
+        yield document
+
+
+def _json_stream(documents: list[object]) -> Iterator[yaml.Event]:
+    for document in documents:
+        yield yaml.DocumentStartEvent()
+        yield from _json_events(document)
 
 
 def _json_events(value: object) -> Iterator[yaml.Event]:
@@ -75,8 +94,9 @@ def _json_events(value: object) -> Iterator[yaml.Event]:
 class _Builder:
     """Works on the parser's events, so that a bound stops the work before it is done."""
 
-    def __init__(self, events: Iterator[yaml.Event]) -> None:
+    def __init__(self, events: Iterator[yaml.Event], scale: int) -> None:
         self._events = events
+        self._max_values, self._max_characters = scale * MAX_VALUES, scale * MAX_CHARACTERS
         self._anchors: dict[str | None, Value] = {}
         self._values = 0
         self._characters = 0
@@ -123,8 +143,8 @@ class _Builder:
         self._characters += len(text)
         if depth > MAX_DEPTH:
             raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
-        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
-            raise ValueError(f"expands to more than {MAX_VALUES} values or {MAX_CHARACTERS} characters")
+        if self._values > self._max_values or self._characters > self._max_characters:
+            raise ValueError(f"expands to more than {self._max_values} values or {self._max_characters} characters")
 
 
 def _mapping(children: list[Value]) -> dict[str, Value]:

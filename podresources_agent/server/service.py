@@ -55,6 +55,7 @@ class AgentService:
         self._export = export
         self._problems = problems
         self._lists = ListEncoder()
+        self._fitting = asyncio.Lock()
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods = {
@@ -64,6 +65,7 @@ class AgentService:
             "GetTopology": self._get_topology,
             "GetHolders": self._get_holders,
             "GetNodeResourceTopology": self._get_resource_topology,
+            "Fit": self._fit,
             "GetStatus": self._get_status,
         }
         handlers = {name: unary(f"/{SERVICE}/{name}", method, self._problems) for name, method in methods.items()}
@@ -142,6 +144,18 @@ class AgentService:
         except NoZonesError as error:
             raise RefusalError(StatusCode.FAILED_PRECONDITION, str(error)) from None
         return pb.GetNodeResourceTopologyResponse(json=text, resource_version=version).SerializeToString()
+
+    async def _fit(self, data: bytes, context: Context) -> bytes:
+        # Here, so that a daemon that is never asked does not carry the model.
+        from podresources_agent.server import fit
+
+        request = decode(pb.FitRequest, data)
+        pod = fit.pod_of(request)
+        if not self._snapshot().stale:
+            await self._catch_up(lambda name: True)
+        # One search at a time, or their steps would add up to a wait for everyone else.
+        async with self._fitting:
+            return (await fit.judge(pod, request, self._snapshot())).SerializeToString()
 
     async def _get_status(self, data: bytes, context: Context) -> bytes:
         decode(pb.GetStatusRequest, data)

@@ -1,0 +1,54 @@
+"""The Fit call: from its request to the model, and from the model's answer to its reply."""
+
+import asyncio
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+from grpc import StatusCode
+
+from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.core.cpulist import ids_in_mask
+from podresources_agent.core.fit.answer import ContainerFit, Nodes
+from podresources_agent.core.fit.inquiry import Inquiry
+from podresources_agent.core.fit.spec import PodSpec, parse_spec
+from podresources_agent.core.policies import TOPOLOGY_POLICIES, TOPOLOGY_SCOPES
+from podresources_agent.core.store import Snapshot
+from podresources_agent.server.handlers import RefusalError
+
+
+def pod_of(request: pb.FitRequest) -> PodSpec:
+    try:
+        for name, choices in (("policy", TOPOLOGY_POLICIES), ("scope", TOPOLOGY_SCOPES)):
+            if getattr(request, name) not in ("", *choices):
+                raise ValueError(f"{name}: expected one of {', '.join(choices)}")
+        return parse_spec(MessageToDict(request.spec))
+    except ValueError as error:
+        raise RefusalError(StatusCode.INVALID_ARGUMENT, str(error)) from None
+
+
+async def judge(pod: PodSpec, request: pb.FitRequest, snapshot: Snapshot) -> pb.FitResponse:
+    # In steps on the event loop. A thread would hold the interpreter's lock against each of the loop's system calls.
+    inquiry = Inquiry(pod, snapshot, request.policy, request.scope)
+    for _ in inquiry.steps():
+        await asyncio.sleep(0)
+    answer = inquiry.answer
+    return pb.FitResponse(
+        verdict=pb.FitResponse.Verdict.Value(answer.verdict.name),
+        explanation=answer.explanation,
+        kubelet_reason=answer.kubelet_reason,
+        conflicting_resources=answer.conflicting_resources,
+        containers=map(_container, answer.containers),
+        notes=answer.notes,
+        policy=inquiry.policy,
+        scope=inquiry.scope,
+        resource_version=snapshot.version,
+    )
+
+
+def _container(fit: ContainerFit) -> pb.ContainerFit:
+    resources = (pb.ResourceFit(resource_name=g.resource, amount=g.amount, **_nodes(g.nodes)) for g in fit.grants)
+    return pb.ContainerFit(name=fit.name, resources=resources, **_nodes(fit.nodes))
+
+
+def _nodes(nodes: Nodes) -> dict[str, Any]:
+    return {"numa_nodes": ids_in_mask(nodes.certain), "chance_numa_nodes": ids_in_mask(nodes.possible & ~nodes.certain)}

@@ -1,0 +1,98 @@
+"""Nodes and pods for the model alone, without a daemon."""
+
+from dataclasses import replace
+
+from podresources_agent.core.capacity import Accounts
+from podresources_agent.core.cpulist import ids_in_mask
+from podresources_agent.core.evidence import Checkpoints
+from podresources_agent.core.fit.inquiry import Inquiry
+from podresources_agent.core.fit.spec import parse_spec
+from podresources_agent.core.held import Held
+from podresources_agent.core.model import Allocatable, Device, Memory
+from podresources_agent.core.node_state import NodeState
+from podresources_agent.core.policies import Policies
+from podresources_agent.core.store import Snapshot
+from podresources_agent.core.topology import CpuGroup, NumaNode, Topology
+
+GI = 1 << 30
+GPU = "example.com/gpu"
+READABLE = Checkpoints(has_cpus=True, has_devices=True)
+STATIC = Policies("single-numa-node", "container", (), "static", (), "Static", (0,))
+
+
+def topology(nodes=2, cpus=4, distance=lambda one, other: 20):
+    """Two sockets, and `cpus` on each node in cores of two."""
+    everything = tuple(range(nodes * cpus))
+    half = len(everything) // 2
+
+    def numa_node(n):
+        distances = tuple((other, 10 if other == n else distance(*sorted((n, other)))) for other in range(nodes))
+        return NumaNode(n, everything[n * cpus : (n + 1) * cpus], 4 * GI, (), distances)
+
+    return Topology(
+        numa_nodes=tuple(map(numa_node, range(nodes))),
+        sockets=(CpuGroup(0, everything[:half]), CpuGroup(1, everything[half:])),
+        cores=tuple(CpuGroup(cpu // 2, (cpu, cpu + 1)) for cpu in everything[::2]),
+        online_cpu_ids=everything,
+    )
+
+
+def devices(*nodes, resource=GPU):
+    """One on each of these nodes, or sets of nodes."""
+    return tuple(Device(resource, f"{i}", n if isinstance(n, tuple) else (n,)) for i, n in enumerate(nodes))
+
+
+TWO_EACH = devices(0, 0, 1, 1)
+
+
+def node(layout=None, gpus=TWO_EACH, held=(), memory=(), withdrawn=(), checkpoints=READABLE, **policies):
+    """CPU 0 is reserved. `held` has CPUs and devices, and `memory` has (GiB, nodes) that are pinned."""
+    layout, policies = layout or topology(), replace(STATIC, **policies)
+    pools = [
+        Memory(kind, size, (n.id,))
+        for n in layout.numa_nodes
+        for kind, size in (("memory", 4 * GI), ("hugepages-1Gi", GI))
+    ]
+    allocatable = Allocatable(
+        layout.online_cpu_ids[1:] if policies.cpu_manager_policy == "static" else (),
+        tuple(gpus),
+        tuple(pools) if policies.memory_manager_policy == "Static" else (),
+    )
+    items = frozenset(item if isinstance(item, int) else item.key for item in held)
+    taken = Held(items, tuple(Memory("memory", size * GI, nodes) for size, nodes in memory))
+    availability = Accounts(allocatable, taken, (), layout, policies, checkpoints).availability()
+    return Snapshot(1, stale=False, node=NodeState(layout, policies, allocatable, availability, (), tuple(withdrawn)))
+
+
+def wants(cpu="100m", memory="1Mi", gpu=None, huge=None, **fields):
+    limits = {"cpu": cpu, "memory": memory, GPU: gpu, "hugepages-1Gi": huge, **fields.pop("limits", {})}
+    return {"resources": {"limits": {name: value for name, value in limits.items() if value is not None}}, **fields}
+
+
+def sidecar(**amounts):
+    return wants(restartPolicy="Always", **amounts)
+
+
+def spec(*containers, init=()):
+    """Containers are named a, b, c, and init containers i, j, k."""
+    return {
+        "containers": [{"name": chr(ord("a") + index), **each} for index, each in enumerate(containers)],
+        "initContainers": [{"name": chr(ord("i") + index), **each} for index, each in enumerate(init)],
+    }
+
+
+def ask(snapshot, pod, policy="", scope=""):
+    inquiry = Inquiry(parse_spec(pod), snapshot, policy, scope)
+    for _ in inquiry.steps():
+        pass
+    return inquiry.answer
+
+
+def places(answer):
+    """Such as "a:0 b:01 c:0?1?", where ? marks a node that is left to chance."""
+    assert answer.verdict.name == "ADMITTED", answer.explanation
+
+    def text(nodes):
+        return "".join(f"{n}{'' if nodes.certain >> n & 1 else '?'}" for n in ids_in_mask(nodes.possible))
+
+    return " ".join(f"{container.name}:{text(container.nodes)}" for container in answer.containers)

@@ -1,0 +1,120 @@
+import json
+from fractions import Fraction
+
+import pytest
+import yaml
+
+from podresources_agent.cli.manifests import MAX_BYTES, find_pods
+from podresources_agent.core.fit.spec import Role, parse_spec
+
+SPEC = {"containers": [{"name": "main", "resources": {"limits": {"cpu": "2", "memory": "1Gi"}}}]}
+TEMPLATE = {"metadata": {"labels": {"app": "x"}}, "spec": SPEC}
+
+
+def thing(kind, api="v1", **fields):
+    return {"apiVersion": api, "kind": kind, "metadata": {"name": "x"}, **fields}
+
+
+POD = thing("Pod", spec=SPEC)
+
+
+def titles(text):
+    pods = find_pods(text if isinstance(text, bytes) else text.encode())
+    assert all(pod.spec == SPEC for pod in pods)
+    return [pod.title for pod in pods]
+
+
+def with_container(text):
+    return f"kind: Pod\nmetadata: {{name: x}}\nspec:\n  containers:\n  - {{name: main, {text}}}\n".encode()
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        POD,
+        thing("PodTemplate", template=TEMPLATE),
+        thing("ReplicationController", spec={"template": TEMPLATE}),
+        *(thing(kind, "apps/v1", spec={"template": TEMPLATE}) for kind in ("Deployment", "StatefulSet", "DaemonSet")),
+        thing("CronJob", "batch/v1", spec={"jobTemplate": {"spec": {"template": TEMPLATE}}}),
+        thing("Job", "batch.example.com/v1", spec={"tasks": [{"template": TEMPLATE}]}),
+    ],
+    ids=lambda workload: workload["kind"],
+)
+def test_each_kind_of_workload(workload):
+    assert titles(yaml.safe_dump(workload)) == titles(json.dumps(workload)) == [f"{workload['kind']}/x"]
+
+
+def test_several_templates_in_one_object_are_told_apart():
+    group = thing("Group", "example.com/v1", spec={"leaderTemplate": TEMPLATE, "workerTemplate": TEMPLATE})
+    assert titles(json.dumps(group)) == ["Group/x spec.leaderTemplate", "Group/x spec.workerTemplate"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        yaml.safe_dump_all([POD, None, thing("Service", spec={"ports": []}), POD]),
+        yaml.safe_dump(thing("List", items=[POD, thing("ConfigMap"), thing("List", items=[POD])])),
+        json.dumps(thing("PodList", items=[{"metadata": {"name": "x"}, "spec": SPEC}] * 2)),
+        json.dumps([POD, POD]),
+        json.dumps(POD, indent="\t") + "\n" + json.dumps(POD),
+        json.dumps(POD) + "\n---\n" + json.dumps(POD),
+        "\ufeff# two\n" + yaml.safe_dump_all([POD, POD]).replace("\n", "\r\n"),
+        yaml.safe_dump_all([POD, POD]).encode("utf-16"),
+    ],
+)
+def test_each_way_to_put_two_pods_in_a_file(text):
+    assert titles(text) == ["Pod/x", "Pod/x"]
+
+
+@pytest.mark.parametrize(
+    "cpu", ["2", "'2'", "2.0", "2.", "+2", "02", "2000m", "2e0", "0.002k", "20E-1", "' 2 '", "1.9999"]
+)
+def test_each_spelling_of_a_quantity(cpu):
+    (pod,) = find_pods(with_container(f"resources: {{limits: {{cpu: {cpu}, memory: 1.5Gi}}}}"))
+    parsed = parse_spec(pod.spec)
+    assert parsed.containers[0].requests == {"cpu": 2, "memory": 3 << 29}
+    assert parsed.is_guaranteed
+
+
+def test_a_request_is_not_overwritten_by_its_limit():
+    resources = {"requests": {"cpu": 0.5}, "limits": {"cpu": 1, "memory": 1}}
+    parsed = parse_spec({**SPEC, "initContainers": [{"name": "i", "resources": resources, "restartPolicy": "Always"}]})
+    assert (parsed.containers[0].role, parsed.containers[0].requests["cpu"]) == (Role.SIDECAR, Fraction(1, 2))
+    assert not parsed.is_guaranteed
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"just words", "document 1 is no Kubernetes object"),
+        (b"kind: Pod\n---\n", "Pod (document 1), in spec: expected a pod's spec"),
+        (b"kind: Pod\nspec: {containers: []}", "at least one"),
+        (b"kind: Pod\nspec: {containers: [{}]}", "containers[0]: expected a name"),
+        (b"kind: Pod\nspec: {containers: {name: a}}", "containers: expected a list"),
+        (b"kind: Pod\nspec: {containers: [{name: a}], initContainers: [{name: a}]}", "two containers are named 'a'"),
+        (b"kind: Pod\nspec: {containers: [{name: a}], init_containers: []}", "should be spelt initContainers"),
+        (b"kind: Deployment\nspec: {containers: [{name: a}]}", "in spec.template.spec: expected a pod's spec"),
+        (b"kind: Pod\nspec:\n  a: b\n c: d", "at line 4"),
+        (b" " * (MAX_BYTES + 1), "larger than 16 MiB"),
+        (with_container("resources: {limits: {memory: 1GB}}"), "Pod/x, in spec: containers[0].resources.limits.memory"),
+        (with_container("resources: {limits: {cpu: -1}}"), "negative"),
+        (with_container("resources: {limits: {cpu: }}"), "expected a quantity"),
+        (with_container("resources: {limits: {cpu: 010}}"), "octal"),
+        (with_container("resources: {limits: {gpu: 1}}"), "'gpu' is no resource"),
+        (with_container("resources: {limits: {a.b/gpu: 0.5}}"), "whole number"),
+        (with_container("resources: {requests: {a.b/gpu: 1}}"), "needs a limit"),
+        (with_container("resources: {limits: {hugepages-2Mi: 3Mi}}"), "multiple of the page size"),
+        (with_container("resources: {limits: {hugepages-0: 0}}"), "names no page size"),
+        (with_container("resources: {limits: {cpu: 1}, requests: {cpu: 2}}"), "above its limit"),
+        (with_container("resources: {limit: {cpu: 1}}"), "should be spelt limits"),
+        (with_container("resources: {cpu: 1}"), "cpu is none of requests, limits and claims"),
+        (with_container("resource: {limits: {cpu: 1}}"), "should be spelt resources"),
+        (with_container("resources: , limits: {cpu: 1}"), "belongs under resources"),
+        (with_container("restartPolicy: always"), "expected Always"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_would_be_misread_is_refused(data, words):
+    with pytest.raises(ValueError) as error:  # noqa: PT011
+        find_pods(data)
+    assert words in str(error.value)

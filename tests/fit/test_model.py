@@ -1,0 +1,241 @@
+"""One test for each of kubelet's rules, and for each thing that must not be guessed."""
+
+from dataclasses import replace
+
+import pytest
+
+from podresources_agent.core.evidence import Checkpoints
+from podresources_agent.core.fit.answer import Verdict
+from podresources_agent.core.fit.cpu_layout import CpuLayout
+from podresources_agent.core.fit.inquiry import NOT_EVALUATED
+from tests.fit.machines import GI, GPU, TWO_EACH, ask, devices, node, places, sidecar, spec, topology, wants
+
+CLOSEST = (("prefer-closest-numa-nodes", "true"),)
+FULL_CORES = (("full-pcpus-only", "true"),)
+
+
+def rejection(answer, reason="TopologyAffinityError"):
+    assert (answer.verdict, answer.kubelet_reason) == (Verdict.REJECTED, reason), answer
+    return answer.explanation
+
+
+def doubt(answer):
+    assert answer.verdict is Verdict.CANNOT_TELL, answer
+    return answer.explanation
+
+
+def test_a_conflict_says_what_each_node_has_and_lacks():
+    answer = ask(node(held=[1, 2, *TWO_EACH[2:]]), spec(wants(4, gpu=2)))
+    assert rejection(answer) == (
+        "container a wants 4 CPUs and 2 example.com/gpu on one NUMA node: "
+        "node 0 has the example.com/gpu but 1 of the 4 CPUs; node 1 has the CPUs but no example.com/gpu"
+    )
+    assert answer.conflicting_resources == ("cpu", GPU)
+    assert answer.notes == (NOT_EVALUATED,)
+
+
+def test_a_plain_shortage_is_called_so():
+    assert rejection(ask(node(), spec(wants(gpu=5)))).endswith("but the whole machine has 4 free")
+    for policy in ("none", "best-effort"):
+        answer = ask(node(), spec(wants(8)), policy)
+        assert rejection(answer, "UnexpectedAdmissionError").endswith("8 CPUs, but the whole machine has 7 free")
+
+
+def test_containers_take_their_turns_under_container_scope_and_share_a_node_under_pod_scope():
+    pod = spec(wants(gpu=2), wants(gpu=1))
+    assert places(ask(node(), pod)) == "a:0 b:1"
+    assert rejection(ask(node(), pod, scope="pod")).startswith(f"the pod wants 3 {GPU} on one NUMA node")
+    assert places(ask(node(), spec(wants(2), wants(2)), scope="pod")) == "a:1 b:1"
+
+
+def test_an_earlier_container_can_take_the_only_place_of_a_later_one():
+    snapshot = node(held=TWO_EACH[2:])
+    assert places(ask(snapshot, spec(wants(2, gpu=1), wants(2)))) == "a:0 b:1"
+    assert rejection(ask(snapshot, spec(wants(2), wants(2, gpu=1)))).endswith("(after placing a)")
+
+
+@pytest.mark.parametrize(
+    ("init", "expected"),
+    [
+        ([wants(3)], "i:0 a:0"),
+        ([wants(4)], "i:1 a:1"),
+        ([sidecar(cpu=3)], "i:1 a:1"),
+        ([wants(3), sidecar(cpu=1)], "i:0 j:0 a:0"),
+        ([sidecar(cpu=1), wants(3)], "i:1 j:1 a:1"),
+        ([sidecar(cpu="900m"), wants(3)], "i:0 j:0 a:0"),
+    ],
+)
+def test_pod_scope_places_the_most_that_is_needed_at_any_time(init, expected):
+    assert places(ask(node(), spec(wants(1), init=init), scope="pod")) == expected
+
+
+def test_a_container_must_take_over_what_an_init_container_had():
+    assert places(ask(node(), spec(wants(3, gpu=2), init=[wants(3, gpu=2)]))) == "i:0 a:0"
+    assert "node 1 has not the CPUs that it must take over" in rejection(ask(node(), spec(wants(4), init=[wants(1)])))
+    assert f"the {GPU} that it must take over" in rejection(ask(node(), spec(wants(4, gpu=1), init=[wants(gpu=1)])))
+    assert places(ask(node(), spec(wants(4), init=[sidecar(cpu=1)]))) == "i:0 a:1"
+    assert places(ask(node(), spec(wants(memory="3Gi"), init=[wants(memory="3Gi")]))) == "i:0 a:0"
+
+
+def test_restricted_spans_nodes_only_if_every_resource_must():
+    assert places(ask(node(), spec(wants(5, "5Gi", gpu=3)), "restricted")) == "a:01"
+    assert "5 CPUs on 2 NUMA nodes and 1Mi memory on one" in rejection(ask(node(), spec(wants(5)), "restricted"))
+    assert "node 1 has 3 of the 4 CPUs" in rejection(ask(node(held=[4]), spec(wants(4)), "restricted"))
+
+
+def test_a_limit_of_zero_devices_takes_part():
+    pod = spec(wants(5, "5Gi", gpu=0))
+    assert GPU in rejection(ask(node(), pod, "restricted"))
+    assert places(ask(node(gpus=()), pod, "restricted")) == "a:01"
+
+
+def test_best_effort_admits_what_is_not_aligned_and_says_so():
+    answer = ask(node(held=TWO_EACH[2:]), spec(wants(4, gpu=1)), "best-effort")
+    assert places(answer) == "a:01"
+    assert answer.notes[0].startswith("It is admitted without being aligned, since container a wants 4 CPUs")
+
+
+def test_only_guaranteed_pods_with_whole_cpus_have_them_pinned():
+    burstable = {"resources": {"requests": {"cpu": 4}, "limits": {"cpu": 5, "memory": "1Gi"}}}
+    answer = ask(node(), spec(burstable, wants(7, gpu=1)))
+    assert [[grant.resource for grant in each.grants] for each in answer.containers] == [[], [GPU]]
+    assert "not Guaranteed" in answer.notes[0]
+    assert places(ask(node(), spec(wants("4500m")))) == "a:0"
+    assert places(ask(node(cpu_manager_policy="none", memory_manager_policy="None"), spec(wants(7, "7Gi")))) == "a:"
+
+
+def test_memory_and_hugepages_come_from_the_same_nodes():
+    assert places(ask(node(memory=[(3, (0,))]), spec(wants(memory="2Gi", huge="1Gi")))) == "a:1"
+    answer = ask(node(memory=[(3, (0,))]), spec(wants(memory="2Gi", huge="1Gi"), wants(memory="2Gi", huge="1Gi")))
+    assert "node 1 has the memory but no hugepages-1Gi" in rejection(answer, "UnexpectedAdmissionError")
+
+
+def test_memory_on_one_node_and_memory_across_nodes_do_not_mix():
+    answer = ask(node(memory=[(1, (0,))]), spec(wants(memory="5Gi")), "best-effort")
+    assert "already given out from node 0 alone" in rejection(answer, "UnexpectedAdmissionError")
+    split = Checkpoints(has_cpus=True, has_devices=True, reserved_memory={("memory", 0): 4 * GI, ("memory", 1): GI})
+    spanning = node(memory=[(5, (0, 1))], checkpoints=split)
+    assert "from nodes 0-1 together" in rejection(ask(spanning, spec(wants())))
+    assert places(ask(spanning, spec(wants()), "best-effort")) == "a:01"
+    assert "memory that spans nodes" in doubt(ask(node(memory=[(5, (0, 1))]), spec(wants())))
+
+
+def test_kubelet_cannot_pin_a_fraction_of_a_byte():
+    assert "whole number of bytes" in rejection(ask(node(), spec(wants(memory="1.1Gi"))), "UnexpectedAdmissionError")
+    assert places(ask(node(), spec(wants(memory="1.5Gi")))) == "a:0"
+
+
+def test_full_pcpus_only():
+    snapshot = node(cpu_manager_options=FULL_CORES)
+    assert "whole cores of 2" in rejection(ask(snapshot, spec(wants(3))), "SMTAlignmentError")
+    assert places(ask(snapshot, spec(wants(2), wants(4)))) == "a:0 b:1"
+    nearly_full = node(held=range(2, 8), cpu_manager_options=FULL_CORES)
+    assert "finds 0 free" in rejection(ask(nearly_full, spec(wants(2)), "none"), "SMTAlignmentError")
+
+
+def test_prefer_closest_numa_nodes():
+    layout = topology(4, distance=lambda *pair: 11 if pair == (1, 3) else 20)
+    pod = spec(wants(6, "5Gi"))
+    assert places(ask(node(layout), pod, "restricted")) == "a:01"
+    assert places(ask(node(layout, topology_manager_options=CLOSEST), pod, "restricted")) == "a:13"
+    assert places(ask(node(layout, topology_manager_options=None), pod, "restricted")) == "a:0?13?"
+
+
+@pytest.mark.parametrize(
+    ("free", "count", "expected"),
+    [
+        (range(1, 8), 1, [1]),
+        (range(1, 8), 2, [2, 3]),
+        (range(1, 8), 5, [1, 4, 5, 6, 7]),
+        ([1, 2, 3, 6, 7], 2, [6, 7]),
+        ([1, 2, 3, 5], 2, [2, 3]),
+        ([1, 2, 3, 5], 1, [5]),
+    ],
+)
+def test_cpus_are_taken_in_whole_units_from_the_fullest_place(free, count, expected):
+    assert sorted(CpuLayout(topology()).pick(frozenset(free), count)) == expected
+
+
+def test_a_device_on_two_nodes_suits_either():
+    assert places(ask(node(gpus=devices((0, 1))), spec(wants(4, gpu=1)))) == "a:1"
+
+
+def test_locality_that_only_sysfs_knows_plays_no_part():
+    gpus = [replace(device, looked_up=True) for device in devices(0)]
+    (container,) = ask(node(gpus=gpus), spec(wants(4, gpu=1))).containers
+    assert {grant.resource: grant.nodes.possible for grant in container.grants} == {"cpu": 2, "memory": 2, GPU: 0}
+
+
+def test_nodes_that_are_left_to_chance_are_marked():
+    assert places(ask(node(), spec(wants(memory=None, gpu=1)), "none")) == "a:0?1?"
+    three_and_one = spec(wants(memory=None, gpu=3), wants(memory=None, gpu=1))
+    for scope in ("container", "pod"):
+        assert places(ask(node(), three_and_one, "restricted", scope)) == "a:01 b:0?1?"
+
+
+def test_a_verdict_that_is_left_to_chance_is_not_given():
+    pod = spec(wants(memory="1Mi", gpu=3), wants(4, gpu=1))
+    assert "happens to pick" in doubt(ask(node(memory_manager_policy="None"), pod, "restricted"))
+
+
+def test_a_withdrawn_device_may_still_count():
+    """If it is only unhealthy, two would fit on one node, so kubelet will not take them from two."""
+    pod = spec(wants(memory=None, gpu=2))
+    answer = ask(node(gpus=devices(0, 1)), pod, "restricted")
+    assert places(answer) == "a:01"
+    assert any("unhealthy" in note for note in answer.notes)
+    assert "unhealthy" in doubt(ask(node(gpus=devices(0, 1), withdrawn=devices(0)), pod, "restricted"))
+    assert "none is healthy" in rejection(
+        ask(node(gpus=(), withdrawn=devices(0)), pod, "none"), "UnexpectedAdmissionError"
+    )
+
+
+@pytest.mark.parametrize(
+    ("snapshot", "words"),
+    [
+        (replace(node(), stale=True), "down or restarting"),
+        (node(topology_manager_policy=None), "policy is unknown"),
+        (node(topology_manager_scope=None), "scope is unknown"),
+        (node(cpu_manager_options=None), "options are unknown"),
+        (node(cpu_manager_policy=None), "no allocatable CPUs"),
+        (node(memory_manager_policy=None), "no allocatable memory"),
+        (node(cpu_manager_options=(("align-by-socket", "true"),)), "align-by-socket is not modelled"),
+        (node(topology_manager_options=(("from-the-future", "1"),)), "from-the-future is not modelled"),
+        (node(checkpoints=Checkpoints()), "checkpoints cannot be read"),
+        (node(replace(topology(), numa_nodes=())), "NUMA nodes are unknown"),
+        (node(replace(topology(), cores=())), "core of every CPU"),
+        (node(reserved_cpu_ids=(0, 8)), "not those that kubelet started with"),
+        (node(topology(10)), "10 NUMA nodes, and the limit is 8"),
+        (node(gpus=devices(5)), "node that does not exist"),
+        (node(gpus=()), f"no device of {GPU}"),
+    ],
+)
+def test_what_is_unknown_is_not_guessed(snapshot, words):
+    assert words in doubt(ask(snapshot, spec(wants(1, gpu=1))))
+
+
+def test_an_unknown_does_not_matter_to_a_pod_that_it_cannot_affect():
+    assert places(ask(node(topology_manager_policy=None, checkpoints=Checkpoints()), spec({}))) == "a:"
+    assert places(ask(node(cpu_manager_options=(("align-by-socket", "true"),)), spec(wants(gpu=1)))) == "a:0"
+    assert places(ask(node(cpu_manager_options=(("align-by-socket", "false"),)), spec(wants(1)))) == "a:0"
+    assert places(ask(node(topology_manager_scope=None), spec(wants(1)), "none")) == "a:0"
+
+
+def test_what_is_not_modelled_casts_doubt_on_admission_but_not_on_rejection():
+    def with_claim(cpu):
+        container = wants(cpu)
+        container["resources"]["claims"] = [{"name": "accelerator"}]
+        return spec(container)
+
+    assert "DRA claim accelerator" in doubt(ask(node(), with_claim(1)))
+    assert "5 CPUs" in rejection(ask(node(), with_claim(5)))
+    assert "pod-level" in doubt(ask(node(), {**spec(wants(1)), "resources": {"limits": {"cpu": 1}}}))
+
+
+def test_eight_nodes_are_searched_and_a_larger_search_is_refused():
+    big = node(topology(8, 32), devices(*list(range(8)) * 8))
+    assert places(ask(big, spec(wants(40, "5Gi", gpu=16), wants(2, gpu=1)), "restricted")) == "a:01 b:2"
+    many = spec(*[wants(memory=None, gpu=25)] * 2)
+    assert places(ask(big, many, "none")) == " ".join(f"{name}:0?1?2?3?4?5?6?7?" for name in "ab")
+    crowd = spec(wants(200, gpu=20), wants(40, gpu=20))
+    assert "too large" in doubt(ask(big, crowd, "best-effort"))
