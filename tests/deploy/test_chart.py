@@ -119,6 +119,12 @@ def test_more_can_be_masked():
         assert mounted[f"/host/var/lib/kubelet/{name}"]["name"].startswith("mask-")
 
 
+def test_another_root_has_its_device_plugins_masked_and_a_file_can_be_added():
+    spec = pod_spec("microk8s", mounts={"devicePlugins": False, "extraFiles": ["/etc/kubernetes/kubelet.conf"]})
+    assert mounts(spec)[f"{settings(spec).kubelet_root}/device-plugins"]["name"].startswith("mask-")
+    assert mounts(spec)["/host/etc/kubernetes/kubelet.conf"].items() >= {("type", "File"), ("readOnly", True)}
+
+
 @pytest.mark.parametrize("address", ["10.0.0.7", "fd00::7"])
 def test_settings_reach_the_daemon(address):
     spec = pod_spec(
@@ -191,7 +197,9 @@ def test_the_dashboard_asks_valid_queries_about_documented_series(tmp_path):
         ({"maxUnavailable": 0}, "maxUnavailable"),
         ({"podMetadata": {"labels": ["app"]}}, "needs podMetadata.enabled"),
         ({"settings": {"pod-metadata": True}}, "set by the chart"),
-        *(({"mounts": {"extraFolders": [path]}}, "narrower") for path in ("/sys", "/proc", "/run", "/var/lib")),
+        *(({"mounts": {"extraFolders": [path]}}, "narrower") for path in ("/sys", "/var/run", "/etc/kubernetes")),
+        ({"mounts": {"extraFiles": ["/var/lib/kubelet/pki/kubelet.key"]}}, "would expose /var/lib/kubelet/pki"),
+        *(({"socket": {"folder": path}}, "of its own") for path in ("/run", "/var/lib/kubelet/pod-resources")),
     ],
 )
 def test_bad_values_are_refused(values, message):

@@ -13,7 +13,7 @@ image:
 settings: {}
 
 socket:
-  # The node's folder for our socket, kubelet.sock. Clients mount it.
+  # The node's folder for our socket, kubelet.sock, and nothing else. Clients mount it.
   folder: /run/podresources-agent
   mode: "0660"
   # The socket's numeric group, for clients that are not root.
@@ -41,8 +41,10 @@ mounts:
   cgroups: true
   topology: true
   pci: true
-  # More of the node's folders, mounted read-only below /host: the one with kubelet's configuration, for instance.
+  # More of the node's folders and files, mounted read-only below /host. Each must exist on every node.
   extraFolders: []
+  # For kubelet's configuration, which often lies beside credentials. If it is replaced, restart the pod.
+  extraFiles: []
 
 # Labels, owners, desired resources and resize states. Grants list and watch on all pods.
 podMetadata:

@@ -9,6 +9,7 @@ root, where they are masked.
 {{- $v := .Values -}}
 {{- $root := $v.kubelet.root -}}
 {{- $pluginsInRoot := and $v.mounts.kubeletRoot (eq $v.kubelet.devicePlugins (print $root "/device-plugins")) -}}
+{{- include "agent.checkPaths" . -}}
 mounts:
 - {name: socket, path: {{ quote $v.socket.folder }}, type: DirectoryOrCreate, at: /run/podresources-agent, writable: true}
 
@@ -16,8 +17,12 @@ mounts:
 {{- /* Without propagation, our copies of other pods' volume mounts would outlive those pods. */}}
 - {name: kubelet, path: {{ quote $root }}, propagation: HostToContainer}
 {{- $always := list "pods" "plugins" "plugins_registry" }}
+{{- $sometimes := list "pki" "pods-api" "checkpoints" }}
 {{- if and $pluginsInRoot (not $v.mounts.devicePlugins) }}
 {{- $always = append $always "device-plugins" }}
+{{- else if not $v.mounts.devicePlugins }}
+{{- /* It is there all the same where /var/lib/kubelet is a link to the root, as on MicroK8s. */}}
+{{- $sometimes = append $sometimes "device-plugins" }}
 {{- end }}
 {{- range $always }}
 - {name: mask-{{ replace "_" "-" . }}, at: "/host{{ $root }}/{{ . }}"}
@@ -26,7 +31,7 @@ mounts:
 Not every kubelet has these, and nothing can be mounted on a folder that a read-only mount lacks. Masking each with
 an empty folder inside it has kubelet make both, so the mask also holds once an upgrade puts the folder to use.
 */}}
-{{- range $i, $folder := concat (list "pki" "pods-api" "checkpoints") $v.kubelet.maskedFolders | uniq }}
+{{- range $i, $folder := concat $sometimes $v.kubelet.maskedFolders | uniq }}
 {{- if not (has $folder $always) }}
 - {name: mask-folder-{{ $i }}, path: "{{ $root }}/{{ $folder }}/.podresources-agent-mask", type: DirectoryOrCreate, at: "/host{{ $root }}/{{ $folder }}"}
 {{- end }}
@@ -75,11 +80,9 @@ an empty folder inside it has kubelet make both, so the mask also holds once an 
 {{- end }}
 
 {{- range $i, $folder := $v.mounts.extraFolders }}
-{{- range list "/proc" "/sys/fs/cgroup" "/run/containerd" "/var/run/containerd" (print $root "/pods") }}
-{{- if hasPrefix (print $folder "/") (print . "/") }}
-{{- fail (printf "mounts.extraFolders: %s has writable mounts below it; name a narrower folder" $folder) }}
-{{- end }}
-{{- end }}
 - {name: extra-{{ $i }}, path: {{ quote $folder }}}
+{{- end }}
+{{- range $i, $file := $v.mounts.extraFiles }}
+- {name: extra-file-{{ $i }}, path: {{ quote $file }}, type: File}
 {{- end }}
 {{- end -}}

@@ -1,0 +1,34 @@
+{{/* Refuses the likely mistakes in the paths that values name. It cannot know every node's secrets. */}}
+{{- define "agent.checkPaths" -}}
+{{- $v := .Values -}}
+{{- /* These have writable mounts below them, credentials, or a runtime's socket. */ -}}
+{{- $unsafe := list "/proc" "/dev" "/sys/fs/cgroup" "/etc/kubernetes/pki" -}}
+{{- $unsafe = concat $unsafe (list "/run/containerd" "/run/crio" "/run/k0s/containerd" "/run/k3s/containerd") -}}
+{{- range concat (list "pods" "pki" "plugins" "plugins_registry" "pods-api" "checkpoints") $v.kubelet.maskedFolders $v.kubelet.maskedFiles -}}
+{{- $unsafe = append $unsafe (print $v.kubelet.root "/" .) -}}
+{{- end -}}
+
+{{- range $path := concat $v.mounts.extraFolders $v.mounts.extraFiles -}}
+{{- with include "agent.overlap" (list $path $unsafe) -}}
+{{- fail (printf "mounts: %s would expose %s; name a narrower folder, or one file in extraFiles" $path .) -}}
+{{- end -}}
+{{- end -}}
+
+{{- /* The daemon refuses kubelet's own socket paths, but cannot recognize them behind a mount. */ -}}
+{{- $taken := concat $unsafe (list (print $v.kubelet.root "/pod-resources") $v.kubelet.devicePlugins $v.kubelet.podLogs) -}}
+{{- with include "agent.overlap" (list $v.socket.folder $taken) -}}
+{{- fail (printf "socket.folder is mounted writable, and overlaps %s; give it a folder of its own" .) -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Takes a list: a path, and other paths. Gives the first of those that is at, above or below it. */}}
+{{- define "agent.overlap" -}}
+{{- $path := regexReplaceAll "^/var/run/" (print (first .) "/") "/run/" -}}
+{{- $found := "" -}}
+{{- range last . -}}
+{{- if or (hasPrefix $path (print . "/")) (hasPrefix (print . "/") $path) -}}
+{{- $found = $found | default . -}}
+{{- end -}}
+{{- end -}}
+{{- $found -}}
+{{- end -}}
