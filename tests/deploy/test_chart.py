@@ -8,7 +8,9 @@ import pytest
 import yaml
 
 from podresources_agent import __version__
+from podresources_agent.core.model import Device
 from podresources_agent.settings.load import load_settings
+from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.deploy.pins import ROOT
 from tests.support.metrics import needs_promtool, promtool
 
@@ -170,6 +172,16 @@ def test_monitoring():
     objects = render(**EVERYTHING)
     assert objects["PodMonitor"]["spec"]["podMetricsEndpoints"][0]["honorLabels"] is True
     assert objects["PrometheusRule"]["spec"] == yaml.safe_load((CHART / "files/rules.yaml").read_text())
+
+
+def test_sources_that_are_not_mounted_raise_no_alert(node, start):
+    node.install(two_socket_machine(), [Device("example.com/nic", "0000:41:00.0")])
+    unmounted = dict.fromkeys(("kubelet_root", "device_plugins_dir", "pod_logs_dir"), node.root / "none")
+    _, metrics = start(kubelet_socket=node.kubelet.socket, metrics_address="127.0.0.1:0", **unmounted).http("/metrics")
+    failing = re.findall(r'source_failing{.*optional="false",source="(.*)"', metrics)
+    [ignored] = re.findall('source!~"(.*?)"', str(render("minimal", **EVERYTHING)["PrometheusRule"]))
+    assert sorted(failing) == ["cpu_manager_state", "pci", "pod-logs"]
+    assert [source for source in (*failing, "cgroups") if not re.fullmatch(ignored, source)] == ["cgroups"]
 
 
 @needs_promtool

@@ -39,7 +39,7 @@ groups:
         annotations:
           summary: Kubelet on {{ $labels.node }} fails more than a tenth of the agent's reads.
       - alert: PodResourcesAgentSourceFailing
-        expr: max by (node, source) (podresources_agent_source_failing{optional="false", source!="kubelet"}) == 1
+        expr: max by (node, source) (podresources_agent_source_failing{optional="false", source!~"kubelet"}) == 1
         for: 15m
         labels:
           severity: warning
