@@ -23,16 +23,21 @@ def doctor(root, node, cli):
 
 
 def test_without_the_daemon_and_then_without_kubelet(root, node, doctor, cli):
+    for name in ("bootstrap-kubeconfig", "config.json"):
+        (node.kubelet_root / name).write_text("secret")
     found = doctor()
     assert [text for text in found.values() if text.startswith("fail")] == []
     assert "pod-metadata is off" in found["labels"]
-    assert found["credentials"].startswith("warn credentials pods/ can be read")
+    assert found["credentials"].startswith("warn credentials pods/, bootstrap-kubeconfig, config.json can be read")
     assert found["daemon"].startswith("warn")
     assert "not to kubelet's" in doctor("--socket", node.kubelet.socket)["daemon"]
 
     node.kubelet.stop()
     shutil.rmtree(node.container_logs)
     shutil.rmtree(node.kubelet_root / "pods")
+    for name in ("bootstrap-kubeconfig", "config.json"):
+        (node.kubelet_root / name).unlink()
+        (node.kubelet_root / name).symlink_to("/dev/null")
     found = doctor()
     assert [found[source].split()[0] for source in ("kubelet", "container-logs", "credentials")] == [
         "fail",

@@ -1,12 +1,10 @@
 """Tries the node's sources with the daemon's own readers, so that the two cannot disagree."""
 
 import asyncio
-import os
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
+from podresources_agent.cli.doctor.credentials import examine_credentials
 from podresources_agent.cli.doctor.finding import Finding, Level
 from podresources_agent.cli.doctor.remedies import remedy
 from podresources_agent.core.classes import RDT
@@ -23,9 +21,6 @@ from podresources_agent.node.resctrl import RESCTRL
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sync.feed import Feed
 from podresources_agent.sync.loop import KUBELET, KUBELET_PODS, SyncLoop
-
-# Kubelet's key, the pods' secrets and tokens, and sockets that act with kubelet's rights.
-_SENSITIVE_FOLDERS = ("pods", "pki", "plugins", "plugins_registry", "pods-api")
 
 
 class _Record(Problems):
@@ -85,7 +80,8 @@ async def survey(settings: Settings) -> Survey:
         details[RESCTRL] = "the node has no RDT classes"
     sources = sorted(record.tried - untried, key=lambda source: (source is not KUBELET, source.name))
     findings = [_finding(source, record, details.get(source, ""), settings) for source in sources]
-    return Survey([*findings, *_credentials(root)], {source.name for source in record.tried if source.optional}, pods)
+    optional = {source.name for source in record.tried if source.optional}
+    return Survey([*findings, examine_credentials(root)], optional, pods)
 
 
 def _finding(source: Source, record: _Record, detail: str, settings: Settings) -> Finding:
@@ -93,25 +89,3 @@ def _finding(source: Source, record: _Record, detail: str, settings: Settings) -
         return Finding(Level.OK, source.name, detail)
     level = Level.NOTE if source in record.absent else Level.FAIL
     return Finding(level, source.name, cause, source.consequence, remedy(source.name, cause, settings))
-
-
-def _credentials(kubelet_root: Path) -> Iterator[Finding]:
-    if exposed := [f"{name}/" for name in _SENSITIVE_FOLDERS if _has_entries(kubelet_root / name)]:
-        yield Finding(
-            Level.WARN,
-            "credentials",
-            f"{', '.join(exposed)} can be read in {kubelet_root}, where kubelet keeps its key, the pods' secrets "
-            "and privileged sockets",
-            fix="in a container, mount an empty folder over each; under systemd, list them in InaccessiblePaths",
-        )
-    else:
-        yield Finding(Level.OK, "credentials", "none can be read in kubelet's root")
-
-
-def _has_entries(folder: Path) -> bool:
-    """By names alone: nothing in it is opened."""
-    try:
-        with os.scandir(folder) as entries:
-            return next(entries, None) is not None
-    except OSError:
-        return False
