@@ -84,7 +84,10 @@ def _holdings(reply: Reply, *, wide: bool) -> list[Line]:
     def cells(holding: pb.Holding) -> Iterator[str]:
         yield from (words.name(holding), holding.container)
         yield f"cpu {holding.id}" if holding.resource_name == "cpu" else holding.id
-        yield ("before " if holding.since_earlier else "") + _clock(_local(holding.since), full=wide)
+        since = _first_second(holding.since)
+        if holding.HasField("until"):
+            since = min(since, _local(holding.until))
+        yield ("before " if holding.since_earlier else "") + _clock(since, full=wide)
         ongoing = UNKNOWN if reply.stale else "now"
         yield _clock(_local(holding.until), full=wide) if holding.HasField("until") else ongoing
         if wide:
@@ -98,18 +101,23 @@ def _negative(reply: Reply, thing: str, at: datetime | None) -> str:
     if at is None:
         is_sure = reply.answer == Reply.NOBODY
         return f"Nobody holds {thing}." if is_sure else "Unknown: the agent is not observing while kubelet is away."
-    since = _local(reply.history_since)
-    then, start = _clock(at, full=True), _clock(since, full=True)
+    then, start = _clock(at, full=True), _clock(_first_second(reply.history_since), full=True)
     if reply.answer == Reply.NOBODY:
         return f"Nobody held {thing} at {then}."
     if reply.answer == Reply.OLDER_THAN_HISTORY:
         return f"Unknown: {then} is older than the history, which begins at {start}. See --holder-history-size."
-    why = f"Its history begins at {start}." if at < since else "Kubelet was down or restarting."
+    is_too_early = at < _local(reply.history_since)
+    why = f"Its history begins at {start}." if is_too_early else "Kubelet was down or restarting."
     return f"Unknown: the agent was not observing at {then}. {why}"
 
 
 def _local(timestamp: Timestamp) -> datetime:
     return datetime.fromtimestamp(timestamp.ToMilliseconds() / 1000).astimezone()
+
+
+def _first_second(start: Timestamp) -> datetime:
+    """Rounded up, so that asking about the time that is shown does not give the holder before."""
+    return _local(Timestamp(seconds=start.seconds + bool(start.nanos)))
 
 
 def _clock(when: datetime, *, full: bool) -> str:

@@ -1,17 +1,19 @@
 """Who held what, from when until when. Times are seconds since the epoch, since people ask by the clock."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from math import inf
 
+from podresources_agent.core.cpulist import format_cpu_list
 from podresources_agent.core.events import Action, Event, Reason
-from podresources_agent.core.model import PodName
+from podresources_agent.core.model import Pod, PodName
 from podresources_agent.core.store import Snapshot
 from podresources_agent.core.things import Query, Thing, device_thing, things_of
 
 _MIG_CAVEAT = "MIG devices were held, and their IDs do not say which GPU they are part of"
+_NO_THING = Thing("", "")
 
 
 class Answer(Enum):
@@ -47,6 +49,7 @@ class Holders:
 class HolderHistory:
     def __init__(self, size: int) -> None:
         self._size = size
+        # One for each single CPU, since a pod can keep some of a set. They are joined when they end or are asked for.
         self._current: dict[PodName, dict[tuple[str, Thing], Holding]] = {}
         self._past: deque[Holding] = deque()
         # When answers were stale. The last one ends at infinity while they still are.
@@ -75,7 +78,7 @@ class HolderHistory:
                     released |= {(event.pod.key, *key): holding for key, holding in holdings.items()}
             elif event.pod and event.action is Action.ADDED:
                 pod, holdings = event.pod, {}
-                for key in things_of(pod):
+                for key in _single_things(pod):
                     # What a living pod keeps through a change is one holding, not two.
                     kept = released.pop((pod.key, *key), None)
                     holdings[key] = (
@@ -89,7 +92,7 @@ class HolderHistory:
     def ask(self, query: Query, at: float | None, snapshot: Snapshot) -> Holders:
         """`at` is None for now."""
         assert self._started_at is not None
-        current = [holding for holdings in self._current.values() for holding in holdings.values()]
+        current = _joined(holding for holdings in self._current.values() for holding in holdings.values())
         everything = [*self._past, *current]
         if at is None:
             then, is_observed = current, not snapshot.stale
@@ -123,9 +126,31 @@ class HolderHistory:
         return bool(self._gaps) and self._gaps[-1][1] == inf
 
     def _end(self, holdings: Iterable[Holding], now: float) -> None:
-        self._past.extend(replace(holding, until=now) for holding in holdings)
+        self._past.extend(replace(holding, until=now) for holding in _joined(holdings))
         while len(self._past) > self._size:
             self._horizon = max(self._horizon, self._past.popleft().until or now)
+
+
+def _single_things(pod: Pod) -> Iterator[tuple[str, Thing]]:
+    for container, thing in things_of(pod):
+        singles = [_cpus_thing([cpu]) for cpu in thing.cpu_ids] or [thing]
+        yield from ((container, single) for single in singles)
+
+
+def _joined(holdings: Iterable[Holding]) -> list[Holding]:
+    """The CPUs that a container has had for the same time become one holding."""
+    others: list[Holding] = []
+    cpus: dict[Holding, list[int]] = {}
+    for holding in holdings:
+        if holding.thing.cpu_ids:
+            cpus.setdefault(replace(holding, thing=_NO_THING), []).extend(holding.thing.cpu_ids)
+        else:
+            others.append(holding)
+    return [*(replace(holding, thing=_cpus_thing(ids)) for holding, ids in cpus.items()), *others]
+
+
+def _cpus_thing(cpus: list[int]) -> Thing:
+    return Thing("cpu", format_cpu_list(cpus), cpu_ids=frozenset(cpus))
 
 
 def _node_has(query: Query, snapshot: Snapshot) -> bool:

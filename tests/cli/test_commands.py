@@ -95,6 +95,23 @@ def test_who_knows_shared_and_partitioned_gpus_and_the_past(node, start, cli):
         assert cli("who", "GPU-a", "--at", bad).exit_code == 2
 
 
+def test_who_dates_each_cpu_of_a_changed_set_from_when_it_came(node, start, cli):
+    node.run(before := pod("db", cpus=[2, 3, 4]))
+    agent = start()
+    [shown] = re.findall(r"before (\S+)", cli("who", "cpu3", "-o", "wide").stdout)
+    expect(cli("who", "cpu3", "--at", shown), 0, "default/db main cpu 2-4")
+    then = datetime.now(UTC).isoformat()
+    node.run(pod("db", uid=before.uid, cpus=[3, 4, 5]))
+    wait_for(lambda: 5 in agent.get("db").containers[0].cpu_ids)
+
+    def held(*options):
+        holdings = json.loads(cli("who", "cpu:0-7", "-o", "json", *options).stdout)["holdings"]
+        return [(each["id"], each["since_earlier"], "until" in each) for each in holdings]
+
+    assert held() == [("3-4", True, False), ("5", False, False)]
+    assert held("--at", then) == [("2", True, True), ("3-4", True, False)]
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [("5m", "02T11:55"), ("1h ago", "02T11:00"), ("9:30Z", "02T09:30"), ("13:00+00:00", "01T13:00")],
