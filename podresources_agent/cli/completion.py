@@ -13,6 +13,24 @@ _TIMEOUT_SECONDS = 1
 # A shell puts what we offer on the command line unquoted.
 _PLAIN = re.compile(r"[\w.:/=-]+", re.ASCII)
 
+# Click's own script fails on PCI addresses, replicas and --option=value, since bash also splits words at : and =.
+_BASH = r"""
+_podresources_agent() {
+    local IFS=$'\n' words=() piece last= kind offer
+    for piece in "${COMP_WORDS[@]:0:COMP_CWORD + 1}"; do
+        if [[ $piece =~ ^[:=]+$ || $last =~ ^[:=]+$ ]]; then words[-1]+=$piece; else words+=("$piece"); fi
+        last=$piece
+    done
+    # An offer replaces only $2, which is what follows the last of them.
+    local typed=${words[-1]#--*=}
+    while IFS=, read -r kind offer; do
+        [[ $kind == plain ]] && COMPREPLY+=("${offer#"${typed%"$2"}"}")
+    done < <(env COMP_WORDS="${words[*]}" COMP_CWORD=$((${#words[@]} - 1)) \
+        _PODRESOURCES_AGENT_COMPLETE=bash_complete "$1")
+}
+complete -o nosort -F _podresources_agent podresources-agent
+""".strip()
+
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
 
@@ -27,16 +45,22 @@ def completion(context: click.Context, shell: str) -> None:
       source <(podresources-agent completion bash)
       podresources-agent completion fish | source
     """
+    if shell == "bash":
+        click.echo(_BASH)
+        return
     script = get_completion_class(shell)
     assert script
     click.echo(script(context.find_root().command, {}, "podresources-agent", "_PODRESOURCES_AGENT_COMPLETE").source())
 
 
-def _from_daemon(ask: Callable[[Client], Iterable[str]]) -> Completer:
+def _from_daemon(ask: Callable[[Client, str], Iterable[str]]) -> Completer:
+    """`ask` is given the namespace that the command line names, if it does."""
+
     def complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
         try:
-            offers = set(ask(Client(context.params.get("socket"), timeout=_TIMEOUT_SECONDS)))
-        except AgentError:
+            client = Client(context.params.get("socket"), timeout=_TIMEOUT_SECONDS)
+            offers = set(ask(client, context.params.get("namespace") or ""))
+        except (AgentError, ValueError):  # The latter for a bad path in the environment.
             return []
         return sorted(offer for offer in offers if offer.startswith(typed) and _PLAIN.fullmatch(offer))
 
@@ -44,16 +68,16 @@ def _from_daemon(ask: Callable[[Client], Iterable[str]]) -> Completer:
 
 
 @_from_daemon
-def pod_names(client: Client) -> Iterable[str]:
-    return map(words.name, client.list().pods)
+def pod_names(client: Client, namespace: str) -> Iterable[str]:
+    return (pod.name if namespace else words.name(pod) for pod in client.list(namespace=namespace).pods)
 
 
 @_from_daemon
-def namespaces(client: Client) -> Iterable[str]:
+def namespaces(client: Client, _: str) -> Iterable[str]:
     return (pod.namespace for pod in client.list().pods)
 
 
 @_from_daemon
-def device_ids(client: Client) -> Iterable[str]:
+def device_ids(client: Client, _: str) -> Iterable[str]:
     yield from (device.id for device in client.allocatable().devices)
     yield from (device for pod in client.list().pods for device in words.devices(pod))

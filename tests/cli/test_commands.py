@@ -6,7 +6,9 @@ import pty
 import re
 import signal
 import subprocess
+import sys
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 import yaml
@@ -14,7 +16,7 @@ import yaml
 from podresources_agent.cli.who import moment
 from podresources_agent.core.model import Device
 from podresources_agent.simulator.sysfs import two_socket_machine
-from tests.support.agent import COMMAND, run_command
+from tests.support.agent import COMMAND
 from tests.support.pods import container, gpu, pod
 from tests.support.recording import frames
 from tests.support.waiting import TIMEOUT, wait_for
@@ -26,6 +28,13 @@ def said(result):
 
 def expect(result, code, *texts):
     assert (result.exit_code, [text for text in texts if text not in said(result)[1]]) == (code, []), result.output
+
+
+def offers(script, *pieces):
+    """What bash completes the last piece to. It cuts a line into pieces at : and = too."""
+    press_tab = 'COMP_WORDS=("$0" "$@") COMP_CWORD=$#; _podresources_agent "$0" "${!#}"; echo "${COMPREPLY[@]}"'
+    program = Path(sys.executable).with_name("podresources-agent")
+    return subprocess.check_output(["bash", "-c", script + press_tab, program, *pieces], text=True).split()
 
 
 def test_a_real_node(recorded, start, cli):
@@ -43,10 +52,9 @@ def test_a_real_node(recorded, start, cli):
     expect(cli("check"), 1, "0000:41:00.0", "is on NUMA 0, away from NUMA 1")
     assert [cli("check", name).exit_code for name in ("trainer", "none", "a/b/c")] == [0, 3, 2]
     expect(cli("completion", "zsh"), 0, "_PODRESOURCES_AGENT_COMPLETE")
-    typed = {"COMP_WORDS": f"podresources-agent get --socket {agent.socket} default/tr", "COMP_CWORD": "4"}
-    assert (
-        run_command(env={"_PODRESOURCES_AGENT_COMPLETE": "bash_complete", **typed}).stdout == "plain,default/trainer\n"
-    )
+    script = cli("completion", "bash").stdout
+    assert offers(script, "who", "--socket", "=", agent.socket, "0000", ":", "4") == ["41:00.0"]
+    assert offers(script, "get", "--socket", agent.socket, "-n", "default", "tr") == ["trainer"]
 
     recorded.kubelet.stop()
     agent.wait_until_stale()
