@@ -3,12 +3,9 @@
 import json
 import logging
 import shutil
-import signal
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -16,28 +13,23 @@ import click
 from podresources_agent.cli.connection import connect, socket_option
 from podresources_agent.cli.marks import Marks
 from podresources_agent.cli.output import (
-    DIM,
     DOCUMENT_FORMATS,
     RED,
     Line,
     Span,
     columns,
-    is_terminal,
     output_option,
     paragraph,
-    rendered,
     show,
     show_document,
     warn_if_stale,
 )
 from podresources_agent.cli.picture import NodeView, draw
+from podresources_agent.cli.screen import screen
 from podresources_agent.client import AgentError, Client, UnavailableError
 
 _FRAME_SECONDS = 0.2
 _ATTEMPTS = 3
-# The alternate screen, without a cursor and without line wrap; and back.
-_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
-_HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 
 
 @click.command(short_help="Draw the node, with the holder of each core and device.")
@@ -86,7 +78,7 @@ def _keep_live(client: Client, *, wide: bool) -> None:
     view, marks, changed = _look(client), Marks(), threading.Event()
     threading.Thread(target=_signal_changes, args=[client, changed], daemon=True).start()
     trouble: list[Line] = []
-    with _screen() as display:
+    with screen() as display:
         shown = None
         while True:
             if (frame := (view, trouble, shutil.get_terminal_size())) != shown:
@@ -106,31 +98,3 @@ def _signal_changes(client: Client, changed: threading.Event) -> None:
     with suppress(AgentError):
         for _ in client.informer(allow_modified=True, allow_bookmarks=True):
             changed.set()
-
-
-@contextmanager
-def _screen() -> Iterator[Callable[[list[Line]], None]]:
-    """A function that shows a frame: in place on a terminal, and elsewhere one after the other."""
-    if not is_terminal():
-        yield lambda lines: show([*lines, []])
-        return
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that the terminal is restored.
-    try:
-        click.echo(_ENTER, nl=False)
-        yield _repaint
-    finally:
-        click.echo(_LEAVE, nl=False)
-
-
-def _repaint(lines: list[Line]) -> None:
-    height = max(2, shutil.get_terminal_size().lines)
-    if len(lines) > height:
-        lines = [line for line in lines if line]
-    if len(lines) > height:
-        lines = [*lines[: height - 1], [Span(f"({len(lines) - height + 1} more lines: enlarge the window)", DIM)]]
-    click.echo(_HOME + "\n".join(_CLEAR_LINE + rendered(line) for line in lines) + _below(lines, height), nl=False)
-
-
-def _below(lines: list[Line], height: int) -> str:
-    # From the end of a full line, clearing would take its last character too.
-    return f"\n{_CLEAR_BELOW}" if len(lines) < height else ""

@@ -21,6 +21,8 @@ from tests.support.pods import container, gpu, pod
 from tests.support.recording import frames
 from tests.support.waiting import TIMEOUT, wait_for
 
+SHOW_CURSOR = b"\x1b[?25h"
+
 
 def said(result):
     return result.exit_code, " ".join(result.output.split())
@@ -146,6 +148,11 @@ def test_a_large_node_fits_80_columns_and_stays_live(node, start, cli):
             wait_for(lambda: seen.extend(reader.read(1 << 16)) or b"worker-60" in seen)
             node.run(pod("newcomer", cpus=[200]))
             wait_for(lambda: seen.extend(reader.read(1 << 16)) or re.search(b"newcomer.*reserved", seen, re.S))
+            live.send_signal(signal.SIGTSTP)
+            wait_for(lambda: seen.extend(reader.read(1 << 16)) or SHOW_CURSOR in seen)
+            os.waitpid(live.pid, os.WUNTRACED)
+            live.send_signal(signal.SIGCONT)
+            wait_for(lambda: seen.extend(reader.read(1 << 16)) or b"# reserved" in seen.partition(SHOW_CURSOR)[2])
         finally:
             live.send_signal(signal.SIGINT)
         assert live.wait(TIMEOUT) == 130
