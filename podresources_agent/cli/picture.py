@@ -1,7 +1,7 @@
 """The node as a picture, in ASCII: a block for each NUMA node, then who the marks stand for."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple, TypeVar
@@ -40,6 +40,7 @@ _BAR = 20
 # Beyond these, the picture gives up detail so as to fit a screen.
 _MOST_NUMBERED_CPUS = 32
 _MOST_NAMED_DEVICES = 12
+_MOST_MARKED_DEVICES = 256
 _MOST_DETAILED_HOLDERS = 16
 
 
@@ -174,16 +175,16 @@ class _Picture:
         if not amounts.HasField("free"):
             state = "not managed" if self._available.memory_management == pb.NOT_MANAGED else "unknown how much is free"
             return [words.size(amounts.capacity) if amounts.HasField("capacity") else UNKNOWN, f", {state}"]
-        free = _BAR * amounts.free // max(1, amounts.allocatable)
-        bar: Line = ["=" * (_BAR - free), Span("." * free, GREEN)]
-        return ["[", *bar, f"] {words.size(amounts.free)} of {words.size(amounts.allocatable)} free"]
+        return _bar(amounts.free, amounts.allocatable, words.size)
 
     def _device_lines(self, devices: list[_Device]) -> Iterator[Line]:
         for resource, of_resource in groupby(devices, lambda device: device.resource_name):
             # The replicas of a shared device go together.
             units = [(name, list(same)) for name, same in groupby(of_resource, lambda device: base_id(device.id))]
             room = self._width - _MARGIN
-            if self._wide or len(units) <= _MOST_NAMED_DEVICES:
+            if not self._wide and sum(len(replicas) for _, replicas in units) > _MOST_MARKED_DEVICES:
+                rows = self._counted([device for _, replicas in units for device in replicas], room)
+            elif self._wide or len(units) <= _MOST_NAMED_DEVICES:
                 rows = _grid([cell for unit in units for cell in self._named(*unit, room)], room, gap=2)
             else:
                 marks = [self._device_marks(replicas) for _, replicas in units]
@@ -191,6 +192,12 @@ class _Picture:
                 rows = _grid([_joined(four, between) for four in _chunks(marks, 4)], room, gap=1 + len(between))
                 rows.append([Span(f"{units[0][0]} to {units[-1][0]}", DIM)])
             yield from self._labelled(resource, rows)
+
+    def _counted(self, devices: list[_Device], room: int) -> list[Line]:
+        """A bar, and each holder once. Some plugins hand out memory, or one device file, as thousands of devices."""
+        holders = sorted({holder for device in devices for holder in device.holders}, key=self._marks.number)
+        marks = _grid([[self._marks[holder]] for holder in holders], room, gap=1) if holders else []
+        return [_bar(sum(device.is_free for device in devices), len(devices), str), *marks]
 
     def _named(self, name: str, replicas: list[_Device], room: int) -> Iterator[Line]:
         remarks: list[Text] = [Span(" unhealthy", RED)] if any(each.is_unhealthy for each in replicas) else []
@@ -263,6 +270,11 @@ def _devices(available: pb.GetAllocatableResourcesResponse, holders: list[pb.Pod
             if words.name(pod) not in each.holders:
                 each.holders.append(words.name(pod))
     return sorted(devices.values(), key=lambda d: (d.resource_name, _natural(base_id(d.id)), _natural(d.id)))
+
+
+def _bar(free: int, total: int, spell: Callable[[int], str]) -> Line:
+    dots = _BAR * free // max(1, total)
+    return ["[", "=" * (_BAR - dots), Span("." * dots, GREEN), f"] {spell(free)} of {spell(total)} free"]
 
 
 def _natural(text: str) -> tuple[str, str]:

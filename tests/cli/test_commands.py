@@ -122,6 +122,14 @@ def test_who_dates_each_cpu_of_a_changed_set_from_when_it_came(node, start, cli)
     assert held("--at", then) == [("2", True, True), ("3-4", True, False)]
 
 
+def test_devices_by_the_thousand_are_a_bar(node, start, cli):
+    devices = [Device("example.com/kvm", f"kvm{number}") for number in range(1000)]
+    node.install(two_socket_machine(), devices)
+    node.run(pod("vm", devices=devices[:100]))
+    start()
+    expect(cli("topology"), 0, f"example.com/kvm [=={'.' * 18}] 900 of 1000 free A A default/vm")
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [("5m", "02T11:55"), ("1h ago", "02T11:00"), ("9:30Z", "02T09:30"), ("13:00+00:00", "01T13:00")],
