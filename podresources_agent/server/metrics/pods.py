@@ -52,7 +52,8 @@ def container_metrics(families: Families, pods: Collection[Pod]) -> Iterator[Met
         "container_drifted",
         "1 if the container's cpuset contradicts the assignments, 0 if it does not.",
         CONTAINER,
-        ((labels, _has_drifted(container)) for labels, container in containers),
+        # A running init container is unlisted, and can drift like any other.
+        (((*labels_of(pod), c.name), _has_drifted(c)) for pod in pods for c in pod.all_containers),
     )
     yield families.info(
         "container_class_info",
