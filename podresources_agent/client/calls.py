@@ -74,9 +74,11 @@ def is_accepted(headers: object) -> bool:
 def translate(failure: grpc.RpcError, socket: Path) -> errors.AgentError:
     details = failure.details() or ""
     match failure.code():
+        # The last is what a path that is too long gives.
+        case StatusCode.UNAVAILABLE | StatusCode.CANCELLED | StatusCode.UNKNOWN if error := connect_error(socket):
+            return errors.UnavailableError(f"cannot connect to {socket}: {explain(error)}")
         case StatusCode.UNAVAILABLE | StatusCode.CANCELLED:
-            error = connect_error(socket)
-            return errors.UnavailableError(f"cannot connect to {socket}: {explain(error)}" if error else details)
+            return errors.UnavailableError(details)
         case StatusCode.DEADLINE_EXCEEDED:
             return errors.UnavailableError(f"no answer from {socket} in time")
         case StatusCode.NOT_FOUND:
@@ -87,7 +89,7 @@ def translate(failure: grpc.RpcError, socket: Path) -> errors.AgentError:
         case StatusCode.INVALID_ARGUMENT:
             return errors.InvalidArgumentError(details)
         case StatusCode.UNIMPLEMENTED:
-            return errors.UnimplementedError(f"{socket} is not the socket of podresources-agent, or of an older one")
+            return errors.UnimplementedError(f"{socket} is another program's, or its podresources-agent is too old")
         case code:
             return errors.AgentError(f"{code.name}: {details}")
 

@@ -47,7 +47,7 @@ def test_a_device_id_cannot_steer_the_terminal(node, agent, cli):
 
 
 def test_an_unreachable_daemon_and_the_wrong_socket(root, node):
-    for path, cause in [(root / "none.sock", "no such file"), (node.kubelet.socket, "not the socket of")]:
+    for path, cause in [(root / "none.sock", "no such file"), (node.kubelet.socket, "another program's")]:
         result = run_command("list", "--socket", path)
         assert (result.returncode, result.stderr.count("\n"), cause in result.stderr) == (3, 1, True)
 

@@ -25,8 +25,9 @@ def test_calls_and_their_errors(root, node, start):
         client.get()
     with pytest.raises(api.OutOfRangeError):
         next(client.watch(resource_version=1))
-    with pytest.raises(api.UnavailableError, match="no such file"):
-        api.Client(root / "none").list()
+    for name, cause in (("none", "no such file"), ("x" * 120, "too long")):
+        with pytest.raises(api.UnavailableError, match=cause):
+            api.Client(root / name).list()
     with pytest.raises(api.UnimplementedError):
         next(iter(api.Client(node.kubelet.socket).informer()))
 
