@@ -12,6 +12,8 @@ spec:
       labels: {app: podresources-watcher}
     spec:
       automountServiceAccountToken: false
+      # Nodes with devices are often tainted.
+      tolerations: [{operator: Exists}]
       terminationGracePeriodSeconds: 1
       securityContext:
         runAsNonRoot: true
