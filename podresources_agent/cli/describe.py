@@ -6,6 +6,7 @@ from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli import findings, words
 from podresources_agent.cli.output import BOLD, RED, UNKNOWN, YELLOW, Line, Span, Text, paragraph
 from podresources_agent.core.cpulist import format_cpu_list
+from podresources_agent.core.units import format_size_down
 
 _LABEL_WIDTH = 16
 _NONE = "<none>"
@@ -103,7 +104,7 @@ def _cpus(holder: pb.Pod | pb.Container) -> str:
 
 def _memory(block: pb.Memory) -> str:
     kind = "" if block.type == "memory" else f" of {block.type}"
-    return f"{words.size(block.size_bytes)}{kind} on {words.on_numa(block.numa_nodes)}"
+    return f"{format_size_down(block.size_bytes)}{kind} on {words.on_numa(block.numa_nodes)}"
 
 
 def _device(device: pb.Device) -> Text:
@@ -137,7 +138,7 @@ def _resources(resources: pb.Resources) -> str:
     def amounts(cpu: str, memory: str) -> str:
         values = {field.name: value for field, value in resources.ListFields()}
         parts = [f"cpu={_millis(values[cpu])}"] if cpu in values else []
-        parts += [f"memory={words.size(values[memory])}"] if memory in values else []
+        parts += [f"memory={format_size_down(values[memory])}"] if memory in values else []
         return ",".join(parts) or "none"
 
     limits = UNKNOWN if resources.limits_unknown else amounts("cpu_limit_millis", "memory_limit_bytes")
@@ -152,7 +153,7 @@ def _enforced(enforced: pb.Enforced) -> Iterator[str]:
 
     cpus = "the shared pool" if enforced.shared_pool else f"cpu {format_cpu_list(enforced.cpu_ids) or UNKNOWN}"
     yield f"runs on {cpus}, with memory from {words.on_numa(enforced.memory_nodes)}"
-    memory, swap = value("memory_limit_bytes", words.size), value("swap_limit_bytes", words.size)
+    memory, swap = value("memory_limit_bytes", format_size_down), value("swap_limit_bytes", format_size_down)
     yield f"limits cpu={value('cpu_limit_millis', _millis)},memory={memory},swap={swap}"
     if weights := [f"{words.spoken(n)} {values[n]}" for n in ("cpu_weight", "cpu_shares", "io_weight") if n in values]:
         yield ", ".join(weights)

@@ -20,6 +20,7 @@ from podresources_agent.cli.output import (
     warn_if_stale,
 )
 from podresources_agent.core.cpulist import format_cpu_list
+from podresources_agent.core.units import format_size_down
 
 Reply = pb.GetAllocatableResourcesResponse
 
@@ -94,7 +95,7 @@ def _rows(capacity: pb.Capacity, reply: Reply, wide: bool) -> Iterator[list[str]
     for amounts in capacity.memory:
         is_empty_pool = amounts.HasField("capacity") and not amounts.capacity and amounts.resource_name != "memory"
         if wide or not is_empty_pool:
-            yield row(amounts, words.size, reply.memory_management)
+            yield row(amounts, format_size_down, reply.memory_management)
     for amounts in capacity.devices:
         of_kind = (device for device in reply.free_devices if device.resource_name == amounts.resource_name)
         ids = [device.id for device in of_kind if is_total or capacity.id in device.numa_nodes]

@@ -28,6 +28,7 @@ from podresources_agent.cli.output import (
 from podresources_agent.client.assignments import all_containers, exclusive_cpus
 from podresources_agent.core.cpulist import format_cpu_list
 from podresources_agent.core.things import base_id
+from podresources_agent.core.units import format_size_down
 
 T = TypeVar("T")
 
@@ -174,8 +175,8 @@ class _Picture:
     def _memory(self, amounts: pb.Amounts) -> Line:
         if not amounts.HasField("free"):
             state = "not managed" if self._available.memory_management == pb.NOT_MANAGED else "unknown how much is free"
-            return [words.size(amounts.capacity) if amounts.HasField("capacity") else UNKNOWN, f", {state}"]
-        return _bar(amounts.free, amounts.allocatable, words.size)
+            return [format_size_down(amounts.capacity) if amounts.HasField("capacity") else UNKNOWN, f", {state}"]
+        return _bar(amounts.free, amounts.allocatable, format_size_down)
 
     def _device_lines(self, devices: list[_Device]) -> Iterator[Line]:
         for resource, of_resource in groupby(devices, lambda device: device.resource_name):

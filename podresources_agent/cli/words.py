@@ -6,7 +6,7 @@ from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.output import GREEN, RED, UNKNOWN, YELLOW, Span
 from podresources_agent.client.assignments import all_containers, exclusive_cpus
 from podresources_agent.core.cpulist import format_cpu_list
-from podresources_agent.core.units import format_size
+from podresources_agent.core.units import format_size_down
 
 _VERDICTS = {
     pb.Alignment.ALIGNED: Span("aligned", GREEN),
@@ -25,15 +25,6 @@ def count(number: int, noun: str) -> str:
 
 def spoken(constant: str) -> str:
     return constant.lower().replace("_", " ")
-
-
-def size(size_bytes: int) -> str:
-    """Exact where that is short. Otherwise rounded down, so that what is said to be free is."""
-    exact = format_size(size_bytes)
-    if len(exact) <= len("1536Mi"):
-        return exact
-    unit, shift = next(pair for pair in (("Gi", 30), ("Mi", 20), ("Ki", 10)) if size_bytes >> pair[1])
-    return f"{(size_bytes * 10 >> shift) / 10}{unit}"
 
 
 def abridged(items: Sequence[str], width: int) -> str:
@@ -63,8 +54,8 @@ def memory(pod: pb.Pod, *, brief: bool = False) -> str:
     for block in pod.memory or (block for container in pod.containers for block in container.memory):
         kind = "huge" if brief and block.type != "memory" else block.type
         totals[kind] = totals.get(kind, 0) + block.size_bytes
-    ordinary = [size(totals.pop("memory"))] if "memory" in totals else []
-    return ",".join([*ordinary, *(f"{kind}:{size(total)}" for kind, total in sorted(totals.items()))])
+    ordinary = [format_size_down(totals.pop("memory"))] if "memory" in totals else []
+    return ",".join([*ordinary, *(f"{kind}:{format_size_down(total)}" for kind, total in sorted(totals.items()))])
 
 
 def devices(pod: pb.Pod) -> list[str]:
