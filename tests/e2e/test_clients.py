@@ -8,7 +8,7 @@ import pytest
 from podresources_agent.client import Client
 from tests.e2e.cluster import ROOT, until
 from tests.e2e.pods import container, pod
-from tests.e2e.release import LOCAL_SOCKET, devices
+from tests.e2e.release import LOCAL_SOCKET, NAME, devices
 
 
 @pytest.mark.on("cgroup-v1")
@@ -18,6 +18,9 @@ def test_the_commands_under_kubectl_exec(cluster, agent):
     assert uid in [each["uid"] for each in json.loads(agent.exec("podresources-agent", "list", "-o", "json"))["pods"]]
     assert "holder" in agent.exec("podresources-agent", "who", gpu)
     assert "none can be read in kubelet's root" in agent.exec("podresources-agent", "doctor")
+    wide = json.dumps(pod("wide", container("a", gpu=2), container("b", gpu=1)))
+    fit = agent.kubectl("exec", "-i", f"ds/{NAME}", "--", NAME, "fit", "-f", "-", text=wide, check=False)
+    assert "Pod/wide: rejected with TopologyAffinityError" in fit
 
 
 @pytest.mark.last
@@ -39,6 +42,7 @@ def test_a_rolling_update_under_watching_clients(cluster, agent):
 
     cluster.ssh("echo canary >/var/lib/kubelet/kubeconfig")
     assert agent.exec("cat", "/host/var/lib/kubelet/kubeconfig") == "canary\n"
+    assert "kubeconfig can be read" in agent.exec("podresources-agent", "doctor")
     with Client(LOCAL_SOCKET) as client:
         threading.Thread(target=follow, args=[client.informer()], daemon=True).start()
         cluster.kubectl("apply", "-f", "-", text=example)
@@ -46,7 +50,7 @@ def test_a_rolling_update_under_watching_clients(cluster, agent):
             steady, leaving = cluster.start(pod("steady", container(cpu="1")), pod("leaving", container(gpu=1)))
             until(lambda: len(seen) == len(printed()) == 2, lambda: (seen, printed()))
             [old] = agent.pods()
-            agent.upgrade("--set=kubelet.maskedFiles={kubeconfig}")
+            agent.upgrade("--reset-then-reuse-values", "--set=kubelet.maskedFiles={kubeconfig}")
             until(lambda: not cluster.get("-n", "kube-system", "pod", old["metadata"]["name"]))
             cluster.force_delete("leaving")
             [coming] = cluster.start(pod("coming", container(gpu=1)))
@@ -59,3 +63,6 @@ def test_a_rolling_update_under_watching_clients(cluster, agent):
         finally:
             cluster.kubectl("delete", "-f", "-", text=example)
     assert agent.exec("cat", "/host/var/lib/kubelet/kubeconfig") == ""
+    assert "none can be read" in agent.exec("podresources-agent", "doctor")
+    agent.install()
+    cluster.ssh("rm /var/lib/kubelet/kubeconfig")

@@ -21,7 +21,7 @@ def test_every_source_is_readable_and_metrics_are_served(cluster, agent):
 @pytest.mark.on("cgroup-v1")
 def test_the_minimal_profile_with_pod_metadata(cluster, agent):
     options = "--set=podMetadata.enabled=true,podMetadata.labels={app},networkPolicy.enabled=true,socket.group=2000"
-    agent.upgrade("-f", CHART / "profiles/minimal.yaml", options)
+    agent.upgrade("-f", CHART / "profiles/minimal.yaml", options, "--set=mounts.extraFiles={/etc/hostname}")
     agent.wait_for_rollout()
     cluster.start(pod("web", container(cpu="1", gpu=1), labels={"app": "web", "other": "hidden"}))
     agent.agree()
@@ -29,6 +29,7 @@ def test_the_minimal_profile_with_pod_metadata(cluster, agent):
     assert until(lambda: dict(agent.get("web").labels)) == {"app": "web"}
     assert len(devices(agent.get("web"))) == 1
     assert agent.exec("ls", "/host/var/lib/kubelet", "/host/var/log").split()[1::2] == ["pod-resources", "containers"]
+    assert agent.exec("cat", "/host/etc/hostname") == cluster.ssh("cat /etc/hostname")
     assert cluster.ssh("stat -c %a:%g /run/podresources-agent/kubelet.sock").strip() == "660:2000"
 
     agent.uninstall()
