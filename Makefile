@@ -10,7 +10,7 @@ IMAGE ?= podresources-agent:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' podr
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: help demo bench soak fuzz test test-oldest lint format proto check-proto check-breaking clean
-.PHONY: e2e image image-pins manifests helm
+.PHONY: e2e fit-lab image image-pins manifests helm
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
@@ -36,6 +36,9 @@ fuzz: .venv/ready ## Give each parser a few seconds of atheris
 
 e2e: .venv/ready helm ## Test the image and the chart on a real kubelet, slowly; ARGS go to pytest
 	$(BIN)/pytest tests/e2e -v --timeout 1500 $(ARGS)
+
+fit-lab: .venv/ready helm ## Compare `fit` with a real kubelet, and record the cases; ROUNDS picks some
+	$(BIN)/python -m tests.fit.record $(ROUNDS)
 
 image: ## Build the image, named IMAGE
 	$(DOCKER) build -t $(IMAGE) .
