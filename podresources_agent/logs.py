@@ -37,6 +37,11 @@ def configure_logging(level: str, log_format: str) -> None:
     log.setLevel(level.upper())
 
 
+def reason(error: OSError | ValueError) -> str:
+    """Why a file could not be read, without its name."""
+    return error.strerror.lower() if isinstance(error, OSError) and error.strerror else str(error)
+
+
 @dataclass(frozen=True, slots=True)
 class Source:
     name: str
@@ -68,8 +73,7 @@ class Problems:
             log.log(level, "%s: %s; %s", source.name, cause, source.consequence)
 
     def report_error(self, source: Source, path: object, error: OSError | ValueError) -> None:
-        reason = error.strerror.lower() if isinstance(error, OSError) and error.strerror else error
-        self.report(source, f"cannot read {path}: {reason}", missing=isinstance(error, FileNotFoundError))
+        self.report(source, f"cannot read {path}: {reason(error)}", missing=isinstance(error, FileNotFoundError))
 
     def clear(self, source: Source) -> None:
         if self.current.pop(source, None) is not None and source in self._announced:

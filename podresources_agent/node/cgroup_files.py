@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from podresources_agent.core.details import Enforced, IoLimit
+from podresources_agent.logs import reason
 from podresources_agent.node import cgroup_formats as formats
-from podresources_agent.node.faults import reason
 from podresources_agent.node.files import read_text
 from podresources_agent.node.sysfs_files import parse_count, parse_nonempty_list
 

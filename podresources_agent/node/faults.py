@@ -8,10 +8,6 @@ from podresources_agent.logs import Problems, Source
 _NAMED = 3
 
 
-def reason(error: OSError | ValueError) -> str:
-    return error.strerror.lower() if isinstance(error, OSError) and error.strerror else str(error)
-
-
 def report_faults(problems: Problems, source: Source, faults: Mapping[str, str]) -> None:
     """`faults` has a reason for each bad file. Without any, the source is in order."""
     if not faults:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from podresources_agent.core.policies import Policies
-from podresources_agent.logs import Problems, Source
-from podresources_agent.node.faults import reason, report_faults
+from podresources_agent.logs import Problems, Source, reason
+from podresources_agent.node.faults import report_faults
 from podresources_agent.node.files import file_stamp
 from podresources_agent.node.kubelet_settings import Layer, our_settings, resolve
 from podresources_agent.node.yaml_documents import read_documents

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from podresources_agent.core.cpulist import ids_in_mask, parse_cpu_list
-from podresources_agent.node.faults import reason
+from podresources_agent.logs import reason
 from podresources_agent.node.files import read_bytes
 
 T = TypeVar("T")
