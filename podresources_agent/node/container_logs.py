@@ -31,7 +31,6 @@ class ContainerLogReader:
         self._root = root
         self._problems = problems
         self._links: dict[str, tuple[PodName, ContainerLink] | None] = {}
-        self._by_pod: dict[PodName, frozenset[ContainerLink]] = {}
         self._listing = FolderListing(self._group)
 
     def read(self) -> dict[PodName, frozenset[ContainerLink]]:
@@ -42,16 +41,14 @@ class ContainerLogReader:
             self._problems.report_error(CONTAINER_LOGS, self._root, error)
         else:
             self._problems.clear(CONTAINER_LOGS)
-        return self._by_pod
+        return self._listing.value
 
     def _group(self, names: list[str]) -> dict[PodName, frozenset[ContainerLink]]:
-        if self._links.keys() != set(names):
-            self._links = {name: self._links[name] if name in self._links else self._parse(name) for name in names}
-            by_pod: dict[PodName, set[ContainerLink]] = {}
-            for pod, link in filter(None, self._links.values()):
-                by_pod.setdefault(pod, set()).add(link)
-            self._by_pod = {pod: frozenset(links) for pod, links in by_pod.items()}
-        return self._by_pod
+        self._links = {name: self._links[name] if name in self._links else self._parse(name) for name in names}
+        by_pod: dict[PodName, set[ContainerLink]] = {}
+        for pod, link in filter(None, self._links.values()):
+            by_pod.setdefault(pod, set()).add(link)
+        return {pod: frozenset(links) for pod, links in by_pod.items()}
 
     def _parse(self, name: str) -> tuple[PodName, ContainerLink] | None:
         match = _LINK.fullmatch(name)

@@ -53,15 +53,18 @@ class FolderListing(Generic[T]):
         self._parse = parse
         self._stamp: tuple[int, ...] | None = None
         self._stamped_at = self._listed_at = 0.0
-        self._value = parse([])
+        self._names: list[str] = []
+        # As of the last listing that succeeded.
+        self.value = parse([])
 
     def read(self, folder: Path | str) -> T:
-        """Returns the same object for as long as the result is equal. Raises OSError."""
+        """Returns the same object for as long as the names stay the same. Raises OSError."""
         stamp, now = file_stamp(folder), time.monotonic()
         if stamp != self._stamp:
             self._stamp, self._stamped_at = stamp, now
         # A change within the same tick of the file system's clock leaves the stamp as it is.
         if self._listed_at < self._stamped_at + _TICK_SECONDS:
-            value = self._parse(os.listdir(folder))
-            self._value, self._listed_at = self._value if value == self._value else value, now
-        return self._value
+            if (names := os.listdir(folder)) != self._names:
+                self._names, self.value = names, self._parse(names)
+            self._listed_at = now
+        return self.value
