@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import chain, groupby
 
 # Eight times the most that Linux can be built for. It keeps "0-99999999999" from filling memory.
 MAX_ID = 65535
 _RANGE = re.compile(r"([0-9]{1,20})(?:-([0-9]{1,20}))?")
+_ONES = re.compile("1+")
 
 
 def parse_cpu_list(text: str) -> tuple[int, ...]:
@@ -26,7 +27,8 @@ def parse_cpu_list(text: str) -> tuple[int, ...]:
 
 
 def ids_in_mask(mask: int) -> tuple[int, ...]:
-    return tuple(index for index, bit in enumerate(reversed(f"{mask:b}")) if bit == "1")
+    runs = _ONES.finditer(f"{mask:b}"[::-1])
+    return tuple(chain.from_iterable(range(*run.span()) for run in runs))
 
 
 def format_cpu_list(ids: Iterable[int]) -> str:

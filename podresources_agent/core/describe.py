@@ -11,7 +11,8 @@ from podresources_agent.core.classes import ClassResource, count_containers
 from podresources_agent.core.device_health import DeviceHealth
 from podresources_agent.core.drift import DriftJudge, Finding
 from podresources_agent.core.evidence import Checkpoints
-from podresources_agent.core.memo import Memo
+from podresources_agent.core.held import Held
+from podresources_agent.core.memo import Memo, remember_last
 from podresources_agent.core.model import Allocatable, Container, Device, DeviceKey, Pod, PodName
 from podresources_agent.core.node_state import NodeState
 from podresources_agent.core.policies import Policies
@@ -73,7 +74,8 @@ class Describer:
         self._around = _Surroundings(Topology(), None, {}, frozenset(), ())
         self._inputs: object = None
         self._description = Description({}, NodeState(), None)
-        self._describe_each = Memo(_describe_pod)
+        self._describe_each = Memo[PodName, Pod](_describe_pod)
+        self._describe_node = remember_last(_describe_node)
 
     def describe(self, now: float, verdict: Verdict, facts: Facts, connection: int | None) -> Description:
         """`connection` is None while kubelet is down or incomplete."""
@@ -92,12 +94,15 @@ class Describer:
         around = _Surroundings(facts.topology, scope, facts.pci_nodes, unallocatable, facts.class_resources)
         # As the same object while it is equal, which makes it quick to compare for each pod.
         around = self._around = self._around if around == self._around else around
-        node = _describe_node(verdict, facts, policies, around, self._health)
+        devices = [d for pod in verdict.pods.values() if pod.items for c in pod.all_containers for d in c.devices]
+        node = self._describe_node(facts.allocatable, verdict.held, devices, facts.checkpoints, policies, around)
         judge = DriftJudge(verdict.pods.values(), _pools(node, facts, verdict), self._waits, self._drift_grace)
         pods = self._describe_pods(verdict, facts, judge, around)
 
         in_use = (each for pod in pods.values() for container in pod.containers for each in container.classes)
-        node = replace(node, class_resources=count_containers(facts.class_resources, in_use))
+        classes = count_containers(facts.class_resources, in_use)
+        withdrawn = self._health.withdrawn(facts.allocatable, devices) if facts.allocatable else ()
+        node = replace(node, class_resources=classes, withdrawn_devices=withdrawn)
         self._description = Description(pods, node, self._waits.next_end)
         return self._description
 
@@ -111,8 +116,8 @@ class Describer:
             # Each source lets go of a pod before kubelet's reply does, and that is no news about the pod. The
             # API server also drops a static pod whenever its mirror is made again.
             cgroup, api_pod, allocated = previous.get(pod.uid, _NOTHING_KNOWN)
-            if pod.uid in facts.cgroups:
-                cgroup = self._without_flicker(pod.uid, cgroup, facts.cgroups[pod.uid])
+            if (current := facts.cgroups.get(pod.uid)) is not None:
+                cgroup = cgroup if current is cgroup else self._without_flicker(pod.uid, cgroup, current)
             elif name not in verdict.pending:
                 cgroup = PodEnforcement(cgroup.qos_class)
             if checkpoints.allocated is not None:
@@ -129,8 +134,6 @@ class Describer:
 
         Every change of the shared pool updates every container in it.
         """
-        if new is old:
-            return new
         held_back = {
             name: replace(enforced, oom_group=True)
             for name, enforced in new.containers.items()
@@ -143,16 +146,19 @@ class Describer:
 
 
 def _describe_node(
-    verdict: Verdict, facts: Facts, policies: Policies, around: _Surroundings, health: DeviceHealth
+    allocatable: Allocatable | None,
+    held: Held,
+    held_devices: list[Device],
+    checkpoints: Checkpoints,
+    policies: Policies,
+    around: _Surroundings,
 ) -> NodeState:
-    if facts.allocatable is None:
-        return NodeState(facts.topology, policies)
-    allocatable = replace(facts.allocatable, devices=tuple(_locate(d, around) for d in facts.allocatable.devices))
-    held = [d for pod in verdict.pods.values() if pod.items for c in pod.all_containers for d in c.devices]
-    located = (_locate(device, around) for device in held)
-    accounts = Accounts(allocatable, verdict.held, located, facts.topology, policies, facts.checkpoints)
-    withdrawn = health.withdrawn(facts.allocatable, held)
-    return NodeState(facts.topology, policies, allocatable, accounts.availability(), withdrawn_devices=withdrawn)
+    if allocatable is None:
+        return NodeState(around.topology, policies)
+    allocatable = replace(allocatable, devices=tuple(_locate(device, around) for device in allocatable.devices))
+    located = (_locate(device, around) for device in held_devices)
+    accounts = Accounts(allocatable, held, located, around.topology, policies, checkpoints)
+    return NodeState(around.topology, policies, allocatable, accounts.availability())
 
 
 def _pools(node: NodeState, facts: Facts, verdict: Verdict) -> list[tuple[int, ...]]:
@@ -199,7 +205,9 @@ def _describe_pod(
 def _locate(device: Device, around: _Surroundings) -> Device:
     if not device.numa_nodes and (nodes := around.pci_nodes.get(device.id)):
         device = replace(device, numa_nodes=nodes, looked_up=True)
-    return replace(device, unallocatable=True) if device.key in around.unallocatable else device
+    return (
+        replace(device, unallocatable=True) if around.unallocatable and device.key in around.unallocatable else device
+    )
 
 
 def _nodes_of(cpus: tuple[int, ...], topology: Topology) -> tuple[int, ...]:

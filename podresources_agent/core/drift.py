@@ -16,6 +16,8 @@ class Finding(NamedTuple):
 
 
 _NOTHING = Finding()
+# A container's CPUs, and its pod's.
+_Cpusets = tuple[tuple[int, ...], tuple[int, ...]]
 
 
 class DriftJudge:
@@ -27,15 +29,18 @@ class DriftJudge:
         self._pools = pools
         self._waits = waits
         self._grace = grace
-        self._shared: dict[tuple[tuple[int, ...], tuple[int, ...]], Finding] = {}
+        self._shared: dict[_Cpusets, Finding] = {}
+        self._latest: tuple[_Cpusets | None, Finding] = None, _NOTHING
 
     def judge(self, pod: Pod, cgroup: PodEnforcement, recorded: Pod | None) -> dict[str, Finding]:
         """By container, for those that have a cgroup. `recorded` is the pod as the checkpoints have it."""
         # An init container also runs on the CPUs that later containers reuse, which its own entry leaves out.
-        names = {container.name for container in pod.unlisted_containers}
-        unlisted = (c for c in recorded.containers if c.name in names) if recorded and names else ()
+        containers = pod.containers
+        if recorded and pod.unlisted_containers:
+            names = {container.name for container in pod.unlisted_containers}
+            containers += tuple(container for container in recorded.containers if container.name in names)
         findings = {}
-        for container in (*pod.containers, *unlisted):
+        for container in containers:
             if (enforced := cgroup.containers.get(container.name)) is None:
                 continue
             if not enforced.cpu_ids:
@@ -43,8 +48,7 @@ class DriftJudge:
             elif container.cpu_ids or pod.cpu_ids:
                 finding = self._judge_pinned(pod, container, enforced.cpu_ids)
             else:
-                cpusets = enforced.cpu_ids, cgroup.cpu_ids
-                finding = self._shared.get(cpusets) or self._judge_shared(*cpusets)
+                finding = self._shared_finding((enforced.cpu_ids, cgroup.cpu_ids))
             if container.memory and self._memory_differs(pod, container, enforced.memory_nodes):
                 finding = finding._replace(drift=replace(finding.drift or Drift(), memory_nodes_differ=True))
             findings[container.name] = finding
@@ -60,14 +64,20 @@ class DriftJudge:
             return Finding(drift=Drift(tuple(sorted(extra)), tuple(sorted(missing))))
         return _NOTHING
 
+    def _shared_finding(self, cpusets: _Cpusets) -> Finding:
+        # Nearly all containers have the same ones, as the same objects: quick to compare, but slow to hash.
+        if cpusets != self._latest[0]:
+            self._shared[cpusets] = finding = self._shared.get(cpusets) or self._judge_shared(*cpusets)
+            self._latest = cpusets, finding
+        return self._latest[1]
+
     def _judge_shared(self, cpus: tuple[int, ...], ceiling: tuple[int, ...]) -> Finding:
         # Kubelet updates these cgroups only every ten seconds, so one that lags still follows the pool. The waits
         # belong to a holder's CPU and to a cpuset: on a busy node a container can be behind at every read.
         taken = tuple(cpu for cpu in cpus if cpu in self._holders and self._has_lasted(cpu, self._holders[cpu]))
         is_pool = not self._pools or any(set(pool).intersection(ceiling or pool) == set(cpus) for pool in self._pools)
         is_astray = not is_pool and self._has_lasted(cpus)
-        finding = self._shared[cpus, ceiling] = Finding(not (taken or is_astray), Drift(taken) if taken else None)
-        return finding
+        return Finding(not (taken or is_astray), Drift(taken) if taken else None)
 
     def _memory_differs(self, pod: Pod, container: Container, nodes: tuple[int, ...]) -> bool:
         pinned = {node for block in container.memory for node in block.numa_nodes}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 
 from podresources_agent.core.model import Item, Memory, Pod, PodName
 from podresources_agent.core.sightings import Sightings
@@ -18,13 +19,14 @@ def held_by(
 ) -> Held:
     """`listed` has the pods that are still being admitted, and none that have finished."""
     holdings = sightings.evidence.checkpoints.holdings
-    items = {item for pod in (*believed.values(), *listed.values()) for item in pod.items}
+    items = set[Item]().union(*[pod.items for pod in (*believed.values(), *listed.values()) if pod.items])
     memory = [block for pod in {**believed, **listed}.values() for block in pod.pinned_memory]
     for pod in believed.values():
         if pod.uid in holdings and not pod.memory:
             # An init container has memory of its own until the next container starts.
-            names = pod.container_names
-            memory += (block for c in holdings[pod.uid].containers if c.name not in names for block in c.memory)
+            for container in holdings[pod.uid].containers:
+                if container.name not in pod.container_names:
+                    memory += container.memory
     unidentified = [pod for name, pod in listed.items() if name not in believed or not believed[name].uid]
     if unidentified or not complete:
         for uid in _possibly_alive(unidentified, sightings).difference(pod.uid for pod in believed.values()):
@@ -32,7 +34,7 @@ def held_by(
             # Without a name it may be one of the listed pods, whose memory is counted already.
             if (name := sightings[uid].name) and name not in listed and name not in believed:
                 memory += holdings[uid].pinned_memory
-    return Held(frozenset(items), tuple(sorted(memory)))
+    return Held(frozenset(items), tuple(sorted(memory, key=attrgetter("type", "size_bytes", "numa_nodes"))))
 
 
 def _possibly_alive(unidentified: list[Pod], sightings: Sightings) -> set[str]:

@@ -29,11 +29,13 @@ class Identity:
 
     def proven(self, pod: Pod, current: str, fresh_after: float) -> str:
         """The UID that can be published at once, or "". `current` is the one published so far."""
-        candidates = [
-            sighting
-            for sighting in (*self._sightings.named(pod.key), *self._nameless_candidates.get(pod.key, ()))
-            if not sighting.ended and self._is_alive(sighting, current, fresh_after)
-        ]
+        sightings = self._sightings.named(pod.key)
+        if self._nameless_candidates:
+            sightings = sightings + self._nameless_candidates.get(pod.key, [])
+        # Nearly every pod in nearly every read: it is published, has its cgroup, and has no rival.
+        if len(sightings) == 1 and (only := sightings[0]).uid == current and only.cgroup and not only.ended:
+            return current
+        candidates = [each for each in sightings if not each.ended and self._is_alive(each, current, fresh_after)]
         uid = self._newest(pod, candidates, current)
         is_doubtful = uid and uid != current and (self._checkpoints.contradicts(uid, pod) or self.successor(pod, uid))
         return "" if is_doubtful else uid

@@ -142,7 +142,7 @@ class Pod:
         """Pod-level memory includes the containers'."""
         return self.memory or tuple(block for container in self.containers for block in container.memory)
 
-    @property
+    @cached_property
     def container_names(self) -> frozenset[str]:
         return frozenset(container.name for container in self.containers)
 

@@ -59,7 +59,7 @@ class Reconciler:
         self._pending: set[PodName] = set()
         # The pods in kubelet's last reply that have not finished, as it lists them.
         self._unfinished: dict[PodName, Pod] = {}
-        self._with_uid = Memo(_with_uid)
+        self._with_uid = Memo[PodName, Pod](_with_uid)
         self._verdict = Verdict({}, complete=False, pending=frozenset(), held=Held(), read_again_at=None)
         self._last_read: tuple[Evidence, Listing | None] | None = None
 
@@ -109,17 +109,18 @@ class Reconciler:
         self._finished.update(listed, self._completeness.recovering)
 
         fresh_after = now - self._admission_timeout
-        uids = {name: identity.proven(pod, self._uid_of(name), fresh_after) for name, pod in listed.items()}
+        published = {name: pod.uid for name, pod in self._believed.items()}
+        uids = {name: identity.proven(pod, published.get(name, ""), fresh_after) for name, pod in listed.items()}
         wanted = self._identify_the_rest(listed, uids, identity)
         pods = {name: pod for name in listed if (pod := self._judge(name, wanted.get(name), listed[name], identity))}
 
         self._unfinished = {name: listed[name] for name in wanted}
         self._completeness.update(uids, self._sightings, self._waits)
-        pods.update(self._keep_unlisted(uids, {item for pod in self._unfinished.values() for item in pod.items}))
+        pods.update(self._keep_unlisted(uids))
         self._write_off_leftovers(uids)
         self._defer_acquisitions(pods)
         for name, pod in pods.items():
-            if pod.uid and pod.uid != self._uid_of(name):
+            if pod.uid and pod.uid != published.get(name):
                 self._sightings.bind(name, pod.uid)
                 self._finished.seen.pop(name, None)
         return pods
@@ -136,6 +137,8 @@ class Reconciler:
 
     def _one_per_name(self, pods: Sequence[Pod], identity: Identity) -> dict[PodName, Pod]:
         """Kubelet keys its pods by UID, so two with one name can be listed side by side."""
+        if len(by_name := {pod.key: pod for pod in pods}) == len(pods):
+            return by_name
         entries: dict[PodName, list[Pod]] = {}
         for pod in pods:
             entries.setdefault(pod.key, []).append(pod)
@@ -212,10 +215,12 @@ class Reconciler:
             or identity.successor(new, old.uid) is not None
         )
 
-    def _keep_unlisted(self, uids: Mapping[PodName, str], listed_items: set[Item]) -> dict[PodName, Pod]:
+    def _keep_unlisted(self, uids: Mapping[PodName, str]) -> dict[PodName, Pod]:
         """The pods that are missing from the reply only because kubelet has restarted."""
         kept = {}
-        for name in self._believed.keys() - uids.keys():
+        unlisted = self._believed.keys() - uids.keys()
+        listed_items = {item for pod in self._unfinished.values() for item in pod.items} if unlisted else set()
+        for name in unlisted:
             pod = self._believed[name]
             if name not in self._completeness.awaited:
                 if pod.uid:

@@ -82,8 +82,8 @@ class Sightings:
         self._by_uid = {uid: self._by_uid.get(uid) or Sighting(uid, self._read) for uid in uids}
         self._by_name = {}
         for uid, sighting in self._by_uid.items():
-            if evidence.cgroups is not None:
-                self._see_cgroup(sighting, evidence.cgroups.get(uid))
+            if evidence.cgroups is not None and (cgroup := evidence.cgroups.get(uid)) is not sighting.cgroup:
+                self._see_cgroup(sighting, cgroup)
             if (name := log_folders.get(uid)) and name != sighting.name:
                 sighting.name, sighting.name_read = name, self._read
                 sighting.log_folder_made_at = now if logs_were_readable else None
