@@ -6,11 +6,12 @@ are taken over a dump of Go's memory, and kubelet replaces the files atomically.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from podresources_agent.core.cpulist import parse_cpu_list
+from podresources_agent.core.memo import Memo
 from podresources_agent.core.model import Claim, Container, DeviceKey, Memory, merge_devices
 from podresources_agent.core.resources import Resources
 
@@ -86,20 +87,27 @@ def parse_dra_manager_state(data: bytes) -> Checkpoint:
 def parse_allocated_pods_state(data: bytes) -> Checkpoint:
     """Also takes pod_status_manager_state, which had this job before 1.33."""
     state = _document(data, "checksum")
-    allocated: dict[str, dict[str, Resources]] = {}
-    admitted = {}
-    for uid, entry in _pairs(state, "entries"):
-        allocated[uid] = {name: _resources(value) for name, value in _pairs(entry, "ContainerResources")}
-        admitted[uid] = frozenset(allocated[uid])
-        if pod_level := _get(entry, "PodLevelResources", dict):
-            allocated[uid][POD_LEVEL] = _resources(pod_level)
+    entries = _allocations({uid: (entry,) for uid, entry in _pairs(state, "entries")})
+    admitted = {uid: names for uid, (names, _) in entries.items()}
+    allocated = {uid: resources for uid, (_, resources) in entries.items()}
     for uid, name, value in _by_container(state, "allocationEntries"):
         # Before 1.32 the file had no wrapper, and an entry was the container's requests.
         resources = (
             _resources(value) if "data" in state else replace(_resources({"requests": value}), limits_unknown=True)
         )
-        allocated.setdefault(uid, {})[name] = resources
+        allocated[uid] = {**allocated.get(uid, {}), name: resources}
     return Checkpoint(facts={"admitted": admitted, "allocated": allocated})
+
+
+def _allocation(entry: object) -> tuple[frozenset[str], Mapping[str, Resources]]:
+    """A pod's container names, and its requests and limits."""
+    containers = {name: _resources(value) for name, value in _pairs(entry, "ContainerResources")}
+    pod_level = _get(entry, "PodLevelResources", dict)
+    return frozenset(containers), {**containers, POD_LEVEL: _resources(pod_level)} if pod_level else containers
+
+
+# Kubelet writes this file for every pod that comes or goes, and a full node has thousands of quantities in it.
+_allocations = Memo[str, tuple[frozenset[str], Mapping[str, Resources]]](_allocation)
 
 
 def _resources(requirements: object) -> Resources:

@@ -1,11 +1,12 @@
 """Reads kubelet's checkpoints when they change, and joins them by pod UID."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from podresources_agent.core.evidence import Checkpoints
+from podresources_agent.core.memo import Memo
 from podresources_agent.core.model import Container, Pod
 from podresources_agent.logs import Problems, Source
 from podresources_agent.node import checkpoint_formats as formats
@@ -38,6 +39,7 @@ class CheckpointReader:
         self._stamps: dict[Source, tuple[int, ...]] = {}
         # The last good content of each: a file that turns unreadable erases nothing.
         self._contents: dict[Source, Checkpoint] = {}
+        self._holdings = Memo[str, Pod](_pod)
         self._joined = Checkpoints()
         self._unreadable: set[Source] = set()
 
@@ -48,7 +50,7 @@ class CheckpointReader:
             changed |= self._refresh(source, self._path(source, kubelet_root))
         unreadable = _PARSERS.keys() & self._problems.current.keys()
         if changed or unreadable != self._unreadable:
-            self._joined, self._unreadable = _join(self._contents.values(), unreadable), unreadable
+            self._joined, self._unreadable = self._join(unreadable), unreadable
         return self._joined
 
     def _path(self, source: Source, kubelet_root: Path) -> str:
@@ -73,22 +75,22 @@ class CheckpointReader:
         self._problems.clear(source)
         return True
 
+    def _join(self, unreadable: set[Source]) -> Checkpoints:
+        parts: dict[str, list[Container]] = {}
+        facts: dict[str, Any] = {}
+        for checkpoint in self._contents.values():
+            facts |= checkpoint.facts
+            for uid, part in checkpoint.holdings:
+                parts.setdefault(uid, []).append(part)
+        holdings = self._holdings({uid: (each,) for uid, each in parts.items()})
+        if _ALLOCATED in unreadable:
+            facts["allocated"] = None  # So that a fresher source can stand in.
+        return Checkpoints(holdings, has_cpus=_CPUS not in unreadable, has_devices=_DEVICES not in unreadable, **facts)
 
-def _join(checkpoints: Iterable[Checkpoint], unreadable: set[Source]) -> Checkpoints:
-    parts: dict[str, dict[str, list[Container]]] = {}
-    facts: dict[str, Any] = {}
-    for checkpoint in checkpoints:
-        facts |= checkpoint.facts
-        for uid, part in checkpoint.holdings:
-            parts.setdefault(uid, {}).setdefault(part.name, []).append(part)
-    holdings = {uid: _pod(by_name) for uid, by_name in parts.items()}
-    if _ALLOCATED in unreadable:
-        facts["allocated"] = None  # So that a fresher source can stand in.
-    return Checkpoints(holdings, has_cpus=_CPUS not in unreadable, has_devices=_DEVICES not in unreadable, **facts)
 
-
-def _pod(parts: dict[str, list[Container]]) -> Pod:
-    containers = {name: _container(name, parts[name]) for name in sorted(parts)}
+def _pod(parts: list[Container]) -> Pod:
+    names = sorted({part.name for part in parts})
+    containers = {name: _container(name, [part for part in parts if part.name == name]) for name in names}
     whole = containers.pop(POD_LEVEL, Container(POD_LEVEL))
     # Claims belong to the pod in this file, and to containers everywhere else.
     claims = (Container(POD_LEVEL, claims=whole.claims),) if whole.claims else ()
