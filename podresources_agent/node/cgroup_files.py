@@ -17,6 +17,7 @@ T = TypeVar("T")
 _V1_THROTTLES = {"rbps": "read_bps", "wbps": "write_bps", "riops": "read_iops", "wiops": "write_iops"}
 # A few are enough to tell a container's class, and some have thousands.
 _MAX_PIDS = 16
+_ABSENT = "no such file or directory"
 # Most containers have the shared pool, which is then parsed and stored once.
 _ids = lru_cache(maxsize=256)(parse_nonempty_list)
 
@@ -36,7 +37,7 @@ def _read(folder: str, parse: Callable[[str], T], *names: str) -> T:
             continue
         except (OSError, ValueError) as error:
             raise _BadFileError(f"{folder}/{name}", reason(error)) from None
-    raise FileNotFoundError(2, "no such file or directory", f"{folder}/{names[0]}")
+    raise FileNotFoundError(2, _ABSENT, f"{folder}/{names[0]}")
 
 
 def _file(parse: Callable[[str], Any], *names: str) -> Callable[[str], Any]:
@@ -132,8 +133,9 @@ class CgroupFiles:
     def __init__(self, folders: Mapping[str, str], is_v2: bool) -> None:
         self._is_v2 = is_v2
         # With crun, the processes sit in a child, and either level can set a limit.
+        nested = {folder for folder in set(folders.values()) if os.path.isdir(f"{folder}/container")}
         self._levels = {
-            controller: [folder, child] if os.path.isdir(child := f"{folder}/container") else [folder]
+            controller: [folder, f"{folder}/container"] if folder in nested else [folder]
             for controller, folder in folders.items()
         }
         self.faults: dict[str, str] = {}
@@ -153,17 +155,17 @@ class CgroupFiles:
 
     def _read_levels(self, field: _Field) -> list[Any]:
         """The value at each level that has one. Nothing if any is malformed."""
-        values, missing = [], {}
+        values, missing = [], []
         for folder in self._levels[field.controller]:
             try:
                 values.append(field.read(folder))
             except FileNotFoundError as error:
-                missing[error.filename] = reason(error)
+                missing.append(error.filename)
             except _BadFileError as error:
                 self.faults[error.path] = str(error)
                 return []
         if not values and not field.optional:
-            self.faults |= missing
+            self.faults |= dict.fromkeys(missing, _ABSENT)
         return values
 
 

@@ -26,6 +26,9 @@ _MAX_ROOT_DEPTH = 4
 # The folders in which each v1 controller may be mounted.
 _V1_CONTROLLERS = {"cpuset": ("cpuset",), "cpu": ("cpu,cpuacct", "cpu"), "memory": ("memory",), "blkio": ("blkio",)}
 
+# The folders in which pod cgroups sit, each with the inodes of its children by name.
+_Listing = dict[str, dict[str, int]]
+
 
 class PodFolders(NamedTuple):
     path: str
@@ -53,7 +56,9 @@ class CgroupReader:
         self._root = root
         self._problems = problems
         self._kubepods: list[str] = []
+        self._listing: _Listing = {}
         self._pods: dict[str, PodCgroup] = {}
+        self._all_have_processes = True
         # As of the last read.
         self.pod_folders: dict[str, PodFolders] = {}
         self._hierarchy = ""
@@ -66,27 +71,18 @@ class CgroupReader:
         try:
             if thorough or not self._pods or not all(map(os.path.isdir, self._kubepods)):
                 self._kubepods = self._find_kubepods()
-            pods: dict[str, PodCgroup] = {}
-            previous, self.pod_folders = {} if thorough else self.pod_folders, {}
-            for uid, entry in self._scan():
-                known = self._pods.get(uid)
-                is_current = known and known.has_processes and known.inode == entry.inode()
-                if known is None or thorough or uid in doubted or not is_current:
-                    known = PodCgroup(entry.inode(), _has_processes(entry.path))
-                # After a change of cgroup driver, a pod can have an empty leftover too.
-                if uid not in pods or known.has_processes:
-                    pods[uid] = known
-                    self.pod_folders[uid] = (is_current and previous.get(uid)) or self._folders_of(entry)
+            listing = self._list()
+            if thorough or doubted or listing != self._listing or not self._all_have_processes:
+                self._take_in(listing, thorough, doubted)
         except (OSError, ValueError) as error:
-            self._pods, self.pod_folders = {}, {}
+            self._listing, self._pods, self.pod_folders = {}, {}, {}
             self._problems.report_error(CGROUPS, getattr(error, "filename", None) or self._root, error)
             return None
-        self._pods = pods
         if not self._kubepods:
             self._problems.report(CGROUPS, f"no kubepods cgroup below {self._root}")
             return None
         self._problems.clear(CGROUPS)
-        return pods
+        return self._pods
 
     def tree_is_bare(self) -> bool:
         """Whether the host's tree has no place for pods, as opposed to our seeing only a container's part of it."""
@@ -95,9 +91,6 @@ class CgroupReader:
         if os.path.exists(self._root / "cgroup.controllers"):
             return not os.path.exists(self._root / "cgroup.type")  # Every v2 cgroup has this but the real root.
         return os.path.exists(self._root / "cpuset/release_agent")  # Only a real v1 root has this.
-
-    def _folders_of(self, entry: os.DirEntry[str]) -> PodFolders:
-        return PodFolders(entry.path, entry.inode(), self._hierarchy, self._v1_hierarchies)
 
     def _find_kubepods(self) -> list[str]:
         self._kubepods = []
@@ -112,14 +105,36 @@ class CgroupReader:
                 return sorted(found)
         return []
 
-    def _scan(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        self.folders = list(self._kubepods)
-        for folder in self.folders:
-            for entry in subfolders(folder):
-                if uid := _pod_uid(entry.name):
-                    yield uid, entry
-                elif _QOS_TIER.fullmatch(entry.name):
-                    self.folders.append(entry.path)
+    def _list(self) -> _Listing:
+        """Even when idle: a cgroup's times do not change with its children, and file events can be lost."""
+        listing = {folder: _inodes(folder) for folder in self._kubepods}
+        tiers = [f"{folder}/{name}" for folder, names in listing.items() for name in filter(_is_tier, names)]
+        self.folders = [*listing, *tiers]
+        return listing | {tier: _inodes(tier) for tier in tiers}
+
+    def _take_in(self, listing: _Listing, thorough: bool, doubted: Collection[str]) -> None:
+        pods: dict[str, PodCgroup] = {}
+        folders: dict[str, PodFolders] = {}
+        for parent, inodes in listing.items():
+            for name, inode in inodes.items():
+                if not (uid := _pod_uid(name)):
+                    continue
+                known = self._pods.get(uid)
+                if known and known.has_processes and known.inode == inode and not thorough and uid not in doubted:
+                    pods[uid], folders[uid] = known, self.pod_folders[uid]
+                    continue
+                path = f"{parent}/{name}"
+                # After a change of cgroup driver, a pod can have an empty leftover too.
+                if (has_processes := _has_processes(path)) or uid not in pods:
+                    pods[uid] = PodCgroup(inode, has_processes)
+                    folders[uid] = PodFolders(path, inode, self._hierarchy, self._v1_hierarchies)
+        self._listing, self._pods, self.pod_folders = listing, pods, folders
+        self._all_have_processes = all(cgroup.has_processes for cgroup in pods.values())
+
+
+def _inodes(folder: str) -> dict[str, int]:
+    with os.scandir(folder) as entries:
+        return {entry.name: entry.inode() for entry in entries if entry.is_dir(follow_symlinks=False)}
 
 
 def _search(folder: str, depth: int) -> Iterator[str]:
@@ -129,6 +144,11 @@ def _search(folder: str, depth: int) -> Iterator[str]:
         elif depth > 1 and not _FOREIGN.fullmatch(entry.name):
             with suppress(FileNotFoundError, PermissionError):  # Other people's cgroups come and go.
                 yield from _search(entry.path, depth - 1)
+
+
+@lru_cache(maxsize=8192)
+def _is_tier(name: str) -> bool:
+    return _QOS_TIER.fullmatch(name) is not None
 
 
 @lru_cache(maxsize=8192)

@@ -4,7 +4,9 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 
+from podresources_agent.core.memo import remember_last
 from podresources_agent.core.model import Pod, PodName
 from podresources_agent.core.requests import PodEnforcement
 from podresources_agent.logs import Problems, Source
@@ -23,11 +25,12 @@ _CONTAINER = re.compile(r"(?:cri-containerd-|crio-|docker-)?([0-9a-f]{64})(?:\.s
 # regardless, which comes round to all of a full node in about two minutes.
 _PODS_PER_SWEEP = 2
 
+# A pod's cgroup, and its containers' links.
+_Place = tuple[PodFolders, frozenset[ContainerLink]]
+
 
 @dataclass
 class _PodReading:
-    # What it was made from: the pod's cgroup, and its containers' links.
-    key: object
     enforcement: PodEnforcement = field(default_factory=PodEnforcement)
     folders: set[str] = field(default_factory=set)
     faults: dict[str, str] = field(default_factory=dict)
@@ -41,46 +44,61 @@ class ContainerCgroupReader:
         self._rdt_class = rdt_class
         self._pod_cgroups = pod_cgroups
         self._problems = problems
+        self._locate = remember_last(_locate)
+        self._folders_of = remember_last(_folders_of)
+        # All by pod UID.
+        self._places: dict[str, _Place] = {}
         self._readings: dict[str, _PodReading] = {}
+        self._enforcements: dict[str, PodEnforcement] = {}
         self._turns: Iterator[str] = iter(())
 
     @property
-    def folders(self) -> set[str]:
+    def folders(self) -> frozenset[str]:
         """Where a file event calls for another read."""
-        return {folder for reading in self._readings.values() for folder in reading.folders}
+        return self._folders_of(self._readings)
 
     def read(
         self,
-        pods: Iterable[Pod],
+        pods: Collection[Pod],
         links: Mapping[PodName, frozenset[ContainerLink]],
         changed: Collection[str] | None,
         *,
         sweep: bool,
     ) -> dict[str, PodEnforcement]:
         """By pod UID. `changed` are the folders that had file events; None means any."""
-        previous, self._readings = self._readings, {}
-        swept = {next(self._turns, None) or self._start_round(previous) for _ in range(_PODS_PER_SWEEP * sweep)}
-        for pod in pods:
-            if not (folders := self._pod_cgroups.pod_folders.get(pod.uid)):
-                continue
-            pod_links = links.get(pod.key, frozenset())
-            reading = previous.get(pod.uid)
-            is_touched = reading is None or changed is None or not reading.folders.isdisjoint(changed)
-            if reading is None or is_touched or pod.uid in swept or reading.key != (folders, pod_links):
-                reading = self._read_pod(folders, pod_links)
-            self._readings[pod.uid] = reading
-        faults = {
-            path: why for reading in self._readings.values() if reading.faults for path, why in reading.faults.items()
-        }
-        report_faults(self._problems, CONTAINER_CGROUPS, dict(sorted(faults.items())))
-        return {uid: reading.enforcement for uid, reading in self._readings.items()}
+        due = self._touched(changed) | (self._sweep() if sweep else set())
+        previous, self._places = self._places, self._locate(pods, self._pod_cgroups.pod_folders, links)
+        if self._places is not previous:
+            due.update(uid for uid, place in self._places.items() if place != previous.get(uid))
+        fresh = {uid: self._read_pod(*self._places[uid]) for uid in due if uid in self._places}
+        news = {uid: reading for uid, reading in fresh.items() if reading != self._readings.get(uid)}
+        if news or len(self._readings) != len(self._places):
+            self._keep({uid: news.get(uid) or self._readings[uid] for uid in self._places})
+        return self._enforcements
 
-    def _start_round(self, uids: Iterable[str]) -> str | None:
-        self._turns = iter(list(uids))
-        return next(self._turns, None)
+    def _touched(self, changed: Collection[str] | None) -> set[str]:
+        if changed is None:
+            return set(self._readings)
+        if self.folders.isdisjoint(changed):
+            return set()
+        return {uid for uid, reading in self._readings.items() if not reading.folders.isdisjoint(changed)}
+
+    def _sweep(self) -> set[str]:
+        """The pods whose turn it is."""
+        uids = list(islice(self._turns, _PODS_PER_SWEEP))
+        if len(uids) < _PODS_PER_SWEEP:
+            self._turns = iter(list(self._readings))
+            uids += islice(self._turns, _PODS_PER_SWEEP - len(uids))
+        return set(uids)
+
+    def _keep(self, readings: dict[str, _PodReading]) -> None:
+        self._readings = readings
+        self._enforcements = {uid: reading.enforcement for uid, reading in readings.items()}
+        faults = sorted(fault for reading in readings.values() if reading.faults for fault in reading.faults.items())
+        report_faults(self._problems, CONTAINER_CGROUPS, dict(faults))
 
     def _read_pod(self, pod: PodFolders, links: frozenset[ContainerLink]) -> _PodReading:
-        reading = _PodReading((pod, links), folders={pod.path})
+        reading = _PodReading(folders={pod.path})
         containers, rdt_classes = {}, {}
         for container, name in _cgroup_names(pod.path, links).items():
             files = CgroupFiles({controller: f"{path}/{name}" for controller, path in pod.by_controller()}, pod.is_v2)
@@ -95,6 +113,17 @@ class ContainerCgroupReader:
                 rdt_classes[container] = rdt_class
         reading.enforcement = PodEnforcement(pod.qos_class, containers, rdt_classes, read_cpus(pod.path, pod.is_v2))
         return reading
+
+
+def _locate(
+    pods: Iterable[Pod], folders: Mapping[str, PodFolders], links: Mapping[PodName, frozenset[ContainerLink]]
+) -> dict[str, _Place]:
+    no_links = frozenset[ContainerLink]()
+    return {pod.uid: (folders[pod.uid], links.get(pod.key, no_links)) for pod in pods if pod.uid in folders}
+
+
+def _folders_of(readings: Mapping[str, _PodReading]) -> frozenset[str]:
+    return frozenset().union(*[reading.folders for reading in readings.values()])
 
 
 def _cgroup_names(pod_folder: str, links: frozenset[ContainerLink]) -> dict[str, str]:

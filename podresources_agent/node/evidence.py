@@ -1,9 +1,11 @@
 """One pass over the files that tell which pods there are."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from podresources_agent.core.evidence import Evidence
+from podresources_agent.core.evidence import Evidence, PodCgroup
+from podresources_agent.core.memo import remember_last
+from podresources_agent.core.model import PodName
 from podresources_agent.logs import Problems
 from podresources_agent.node.cgroups import CgroupReader
 from podresources_agent.node.checkpoints import CheckpointReader
@@ -13,27 +15,35 @@ from podresources_agent.settings.schema import Settings
 
 class EvidenceReader:
     def __init__(self, settings: Settings, problems: Problems) -> None:
-        self._settings = settings
+        self._pod_logs = settings.pod_logs
+        self._fixed_folders = (str(settings.device_plugins), str(settings.pod_logs))
         self._folders = PodFolderReader(settings.pod_logs, problems)
         self.cgroups = CgroupReader(settings.cgroups, problems)
         self._checkpoints = CheckpointReader(settings.device_plugins, problems)
+        self._without_cgroup = remember_last(_without_cgroup)
 
     def read(self, kubelet_root: Path, *, thorough: bool, doubted: Collection[str] = ()) -> Evidence:
         # Cgroups come first: kubelet writes a pod's checkpoints before it makes the cgroup, so whatever is read
         # afterwards has all of each pod seen here.
         cgroups = self.cgroups.read(thorough=thorough, doubted=doubted)
         log_folders = self._folders.log_folders()
-        without_cgroup = [pod for pod in (log_folders or {}).items() if cgroups is not None and pod[0] not in cgroups]
         return Evidence(
             cgroups=cgroups,
             cgroup_tree_is_bare=self.cgroups.tree_is_bare(),
             log_folders=log_folders,
-            ran_since_boot=ran_since_boot(self._settings.pod_logs, without_cgroup),
+            ran_since_boot=ran_since_boot(self._pod_logs, self._without_cgroup(log_folders, cgroups)),
             pod_folders=self._folders.pod_folders(kubelet_root),
             checkpoints=self._checkpoints.read(kubelet_root),
         )
 
     def folders(self, kubelet_root: Path) -> set[str]:
         """Where a file event hints that the next read will differ."""
-        fixed = (kubelet_root, self._settings.device_plugins, self._settings.pod_logs)
-        return {*map(str, fixed), *self.cgroups.folders}
+        return {str(kubelet_root), *self._fixed_folders, *self.cgroups.folders}
+
+
+def _without_cgroup(
+    log_folders: Mapping[str, PodName] | None, cgroups: Mapping[str, PodCgroup] | None
+) -> list[tuple[str, PodName]]:
+    if log_folders is None or cgroups is None:
+        return []
+    return [(uid, log_folders[uid]) for uid in log_folders.keys() - cgroups.keys()]

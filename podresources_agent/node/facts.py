@@ -8,6 +8,7 @@ from podresources_agent.core.api_pod import ApiView
 from podresources_agent.core.classes import ClassResource
 from podresources_agent.core.describe import Facts
 from podresources_agent.core.evidence import Checkpoints
+from podresources_agent.core.memo import remember_last
 from podresources_agent.core.model import Allocatable, Pod
 from podresources_agent.core.policies import Policies
 from podresources_agent.core.topology import Topology
@@ -24,6 +25,8 @@ from podresources_agent.node.resctrl import ResctrlReader
 from podresources_agent.node.sysfs import TopologyReader
 from podresources_agent.settings.schema import Settings
 
+_CONFIG_POLLS = 10
+
 
 class FactsReader:
     def __init__(self, settings: Settings, pod_cgroups: CgroupReader, problems: Problems) -> None:
@@ -31,6 +34,7 @@ class FactsReader:
         self._topology_reader = TopologyReader(settings.sysfs, settings.procfs, problems)
         self._config_reader = KubeletConfigReader(problems)
         self._pci = PciReader(settings.sysfs, problems)
+        self._unplaced = remember_last(_unplaced)
         self._links = ContainerLogReader(settings.container_logs, problems)
         self._resctrl = ResctrlReader(settings.resctrl, settings.procfs, problems)
         self._blockio = BlockioReader(settings.blockio_config, problems)
@@ -38,7 +42,8 @@ class FactsReader:
         self._rdt: ClassResource | None = None
         self._blockio_classes: ClassResource | None = None
         self._topology, self._configured = Topology(), Policies()
-        self._polled_at = float("-inf")
+        self._polled_at = self._configured_at = float("-inf")
+        self._connection = 0
 
     def read(
         self,
@@ -48,26 +53,30 @@ class FactsReader:
         api: ApiView | None,
         kubelet_root: Path,
         file_events: FileEvents,
+        connection: int = 0,
     ) -> Facts:
+        """`connection` changes whenever kubelet may have restarted."""
         # Reads can come forty times a second, and what has no file events is worth a look only once a poll.
         now = time.monotonic()
         is_poll = now - self._polled_at >= 0.9 * self._settings.poll_interval
         if is_poll:
             self._polled_at = now
             self._topology = self._topology_reader.read()
+            self._rdt, self._blockio_classes = self._resctrl.read(), self._blockio.read()
+        # Kubelet reads its configuration only when it starts. The other looks are for a file that was unreadable.
+        if connection != self._connection or now - self._configured_at >= _CONFIG_POLLS * self._settings.poll_interval:
+            self._connection, self._configured_at = connection, now
             configs = self._settings.kubelet_configs(kubelet_root)
             self._configured = self._config_reader.read(configs, self._settings.kubelet_config_dirs)
-            self._rdt, self._blockio_classes = self._resctrl.read(), self._blockio.read()
         changed = file_events.take_changed() if file_events.is_working or not is_poll else None
 
-        devices = [device for pod in pods if pod.items for c in pod.all_containers for device in c.devices]
-        devices += allocatable.devices if allocatable else ()
+        unplaced = self._unplaced(pods, allocatable)
         return Facts(
             topology=self._topology,
             configured=self._configured,
             checkpoints=checkpoints,
             allocatable=allocatable,
-            pci_nodes={d.id: nodes for d in devices if not d.numa_nodes and (nodes := self._pci.numa_nodes(d.id))},
+            pci_nodes={each: nodes for each in unplaced if (nodes := self._pci.numa_nodes(each))},
             cgroups=self._containers.read(pods, self._links.read(), changed, sweep=is_poll),
             class_resources=tuple(filter(None, (self._blockio_classes, self._rdt))),
             api=api,
@@ -76,6 +85,14 @@ class FactsReader:
     def _rdt_class(self, cgroups: Collection[str]) -> str | None:
         return self._resctrl.group_of(read_pids(cgroups)) if self._rdt and self._rdt.classes else None
 
-    def folders(self) -> set[str]:
-        """Where a file event hints that the next read will differ."""
-        return {str(self._settings.container_logs), *self._containers.folders}
+    @property
+    def folders(self) -> frozenset[str]:
+        """Where a file event hints that a container's cgroup has changed."""
+        return self._containers.folders
+
+
+def _unplaced(pods: Collection[Pod], allocatable: Allocatable | None) -> list[str]:
+    """The IDs of the devices for which kubelet knows no NUMA node."""
+    devices = [device for pod in pods if pod.items for c in pod.all_containers for device in c.devices]
+    devices += allocatable.devices if allocatable else ()
+    return list(dict.fromkeys(device.id for device in devices if not device.numa_nodes))

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from collections.abc import Set as AbstractSet
 from contextlib import suppress
 
 from asyncinotify import Event, Inotify, Mask, Watch
@@ -22,6 +23,9 @@ class FileEvents:
         self._inotify: Inotify | None = None
         self._opened = asyncio.Event()
         self._watches: dict[str, Watch] = {}
+        # What was last asked for, and the part of it that has no watch.
+        self._groups: tuple[AbstractSet[str], ...] = ()
+        self._unwatched: set[str] = set()
         self._changed: set[str] | None = set()
 
     @property
@@ -37,18 +41,22 @@ class FileEvents:
         if self._changed is not None:
             self._changed.add(folder)
 
-    def watch(self, folders: set[str]) -> None:
-        """Watch just these. Call it again and again: that is how a folder that was missing gets its watch."""
+    def watch(self, *groups: AbstractSet[str]) -> None:
+        """Watch just these folders. Call it again and again: that is how a folder that was missing gets its watch."""
         try:
             if self._inotify is None:
                 self._inotify = Inotify(cache_size=256)
                 self._opened.set()
-            for folder in self._watches.keys() - folders:
-                self._drop(folder)
-            for folder in folders - self._watches.keys():
+            if groups != self._groups:
+                folders = set[str]().union(*groups)
+                for folder in self._watches.keys() - folders:
+                    self._drop(folder)
+                self._groups, self._unwatched = groups, folders.difference(self._watches)
+            for folder in list(self._unwatched):
                 # Its reader reports a folder that is missing or closed to us.
                 with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                     self._watches[folder] = self._inotify.add_watch(folder, _MASK)
+                    self._unwatched.remove(folder)
                     self._note(folder)  # It could have changed between its read and its watch.
         except OSError as error:
             self._problems.report(FILE_EVENTS, f"inotify refused ({error.strerror}): see the fs.inotify sysctls")
@@ -65,12 +73,14 @@ class FileEvents:
     def _handle(self, event: Event) -> None:
         if event.mask & Mask.Q_OVERFLOW:
             # The news that a watch has ended may be among what was lost.
+            self._unwatched.update(self._watches)
             self._watches.clear()
             self._changed = None
         elif event.mask & (Mask.IGNORED | Mask.MOVE_SELF) and event.watch:
             folder = str(event.watch.path)
             if self._watches.get(folder) is event.watch:
                 self._drop(folder)
+                self._unwatched.add(folder)
         name = event.name.name if event.name else ""
         if not name.startswith(".") and name not in _NOISE:
             if event.watch:

@@ -1,6 +1,7 @@
 """Read the files, then kubelet; reconcile; publish."""
 
 import asyncio
+import os
 import time
 from dataclasses import dataclass, replace
 
@@ -54,6 +55,7 @@ class SyncLoop:
         self._roots = settings.kubelet_roots
         self._socket = next(iter(self._roots))
         self._facts = FactsReader(settings, self._files.cgroups, problems)
+        self._container_logs = str(settings.container_logs)
         self._describer = Describer(settings.policy_overrides, settings.drift_grace)
         self._api = ApiSource(settings, problems, self._schedule.now)
         self.allocatable = AllocatableReader(kubelet, settings.poll_interval, problems, self._schedule.now)
@@ -87,9 +89,13 @@ class SyncLoop:
                 self.last_read_at = time.monotonic()
                 waiting.set_result(self.last_read)
                 if self._settings.file_events:
-                    folders = self._files.folders(self._roots[self._socket]) | self._facts.folders()
-                    self._file_events.watch({*folders, str(self._socket.parent)})
+                    await asyncio.sleep(0)  # Watchers and callers first.
+                    self._watch_files()
                 await self._schedule.wait(read_again_at)
+
+    def _watch_files(self) -> None:
+        others = {os.path.dirname(self._socket), self._container_logs}
+        self._file_events.watch(self._files.folders(self._roots[self._socket]), self._facts.folders, others)
 
     async def _read(self) -> tuple[Read, float]:
         """One read, and when the next is due."""
@@ -130,12 +136,13 @@ class SyncLoop:
     def _publish(self, verdict: Verdict, checkpoints: Checkpoints, listing: Listing | None) -> float | None:
         """Returns when one of the waits that began here ends."""
         facts = self._facts.read(
-            verdict.pods.values(),
+            tuple(verdict.pods.values()),
             self.allocatable.value,
             checkpoints,
             self._api.view,
             self._roots[self._socket],
             self._file_events,
+            self._kubelet.connection,
         )
         connection = listing.connection if listing and verdict.complete else None
         description = self._describer.describe(time.monotonic(), verdict, facts, connection)
