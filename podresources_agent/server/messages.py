@@ -1,6 +1,5 @@
 """Pods and events as messages of our API."""
 
-from dataclasses import asdict
 from enum import Enum
 from typing import Any
 
@@ -104,4 +103,13 @@ def _resize_policy(policy: ResizePolicy | None) -> pb.ResizePolicy.ValueType:
 
 def fields_of(value: Any) -> dict[str, Any]:
     """For a dataclass whose fields and enum members have the names that its message has."""
-    return asdict(value, dict_factory=lambda pairs: {k: v.name if isinstance(v, Enum) else v for k, v in pairs})
+    return {name: _plain(getattr(value, name)) for name in value.__dataclass_fields__}
+
+
+def _plain(value: object) -> object:
+    """Several times quicker than dataclasses.asdict, which copies every value."""
+    if value is None or isinstance(value, int | str):
+        return value
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    return value.name if isinstance(value, Enum) else fields_of(value)

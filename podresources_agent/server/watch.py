@@ -60,10 +60,11 @@ class Watches:
             self.count -= 1
 
     async def _follow(self, context: Context, subscription: Subscription, version: int) -> None:
-        began_at = time.monotonic()
+        store, began_at = self._feed.store, time.monotonic()
         bookmark_at = began_at + self._bookmark_interval
         while not self._closed:
-            if events := self._feed.store.events_after(version, _BATCH):
+            if version != store.snapshot.version:
+                events = store.events_after(version, _BATCH)
                 version = events[-1].version
                 if wanted := list(filter(None, map(subscription.view, events))):
                     # How long a resuming watcher was away is no delay of ours.
