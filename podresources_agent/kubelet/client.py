@@ -20,6 +20,8 @@ from podresources_agent.sockets import CHANNEL_OPTIONS, connect_error, explain, 
 # Kubelet allows all its clients together 100 calls a second, with a burst of 10. We stay below half of both.
 _CALLS_PER_SECOND = 40
 _BURST = 5
+# By default gRPC follows a reply with pings, to size its window to the link. A fixed one suits a local socket.
+_OPTIONS = (*CHANNEL_OPTIONS, ("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 4 << 20))
 
 
 class KubeletError(Exception):
@@ -55,7 +57,7 @@ class _Connection:
         self.number = number
         self.has_answered = False
         self._stamp = _socket_stamp(path)
-        self.channel = grpc.aio.insecure_channel(grpc_target(path), CHANNEL_OPTIONS)
+        self.channel = grpc.aio.insecure_channel(grpc_target(path), _OPTIONS)
 
     def is_intact(self) -> bool:
         """gRPC would reconnect silently, and so hide a quick restart."""
