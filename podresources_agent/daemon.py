@@ -1,6 +1,7 @@
 """Puts the parts together and runs them as one: if any of them fails, the process ends."""
 
 import asyncio
+import gc
 import signal
 import time
 from contextlib import AbstractContextManager, AsyncExitStack
@@ -27,6 +28,10 @@ async def serve(settings: Settings) -> None:
     stopping = asyncio.Event()
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
+
+    # A read, or an event sent to many watchers, has thousands of objects for a moment. By default the collector would
+    # interrupt it to search them, and keep the survivors for its longer pauses.
+    gc.set_threshold(10_000, 2, 2)
 
     problems = Problems()
     feed = Feed(settings)
