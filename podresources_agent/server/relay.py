@@ -10,6 +10,7 @@ import grpc
 from podresources_agent.core.methods import GET, GET_ALLOCATABLE, LIST, LIST_V1ALPHA1
 from podresources_agent.kubelet.client import KubeletClient, KubeletError, KubeletUnavailableError, Reply
 from podresources_agent.logs import Problems
+from podresources_agent.server.crowd import Crowd
 from podresources_agent.server.handlers import Context, Handler, stale_header, unary
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sync.loop import SyncLoop
@@ -27,6 +28,7 @@ class Relay:
         self._kubelet = kubelet
         self._loop = loop
         self._problems = problems
+        self.crowd = Crowd(loop, kubelet.pacer)
         # Calls that have not begun, and that a new caller may therefore share.
         self._queued: dict[Question, asyncio.Task[Reply]] = {}
         self._callers: Counter[asyncio.Task[Reply]] = Counter()
@@ -64,7 +66,7 @@ class Relay:
 
     async def _list(self) -> Reply:
         """Through the sync loop, so that our own service is never behind what kubelet's has told a client."""
-        outcome = (await self._loop.read_now()).outcome
+        outcome = (await self.crowd.read()).outcome
         if isinstance(outcome, KubeletUnavailableError):
             raise KubeletUnavailableError(str(outcome))
         if isinstance(outcome, KubeletError):
