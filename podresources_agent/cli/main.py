@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from podresources_agent import __version__
+from podresources_agent.cli.loading import loading
 from podresources_agent.core.text import printable
 
 # Before gRPC is imported: its C core would log in a format of its own.
@@ -40,7 +41,8 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         module, function = _COMMANDS[cmd_name]
-        command: click.Command = getattr(import_module(f"podresources_agent.cli.{module}"), function)
+        with loading():
+            command: click.Command = getattr(import_module(f"podresources_agent.cli.{module}"), function)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -1,6 +1,5 @@
 """The way to the terminal. All text passes through `printable` here, and only then gets its colour."""
 
-import json
 import os
 import shutil
 import sys
@@ -9,7 +8,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import click
-from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from podresources_agent.core.text import printable
@@ -45,13 +43,11 @@ def columns() -> int:
 
 
 def width_of(line: Line) -> int:
-    return sum(len(printable(_span(text).text)) for text in line)
+    return sum(map(_width, line))
 
 
 def rendered(line: Line) -> str:
-    has_colour = is_terminal() and not os.environ.get("NO_COLOR")
-    spans = ((printable(text), style) for text, style in map(_span, line))
-    return "".join(f"\x1b[{style}m{text}\x1b[0m" if style and has_colour else text for text, style in spans).rstrip()
+    return "".join(printable(text) if isinstance(text, str) else _styled(text) for text in line).rstrip()
 
 
 def show(lines: Iterable[Line]) -> None:
@@ -60,11 +56,11 @@ def show(lines: Iterable[Line]) -> None:
 
 def table(rows: Iterable[Sequence[Text]], *, gap: int = 3, indent: int = 0) -> list[Line]:
     """Aligned columns, with a dash for an empty cell."""
-    cells = [[cell if _span(cell).text else "-" for cell in row] for row in rows]
-    widths = [max(width_of([cell]) for cell in column) for column in zip(*cells, strict=True)]
+    cells = [[cell if _width(cell) else "-" for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
 
     def padded(cell: Text, width: int) -> Line:
-        return cell, " " * (width - width_of([cell]) + gap)
+        return cell, " " * (width - _width(cell) + gap)
 
     return [[" " * indent, *(text for pair in map(padded, row, widths) for text in pair)][:-1] for row in cells]
 
@@ -78,17 +74,22 @@ def paragraph(lead: Line, text: str, width: int | None = None) -> list[Line]:
 
 
 def as_document(message: Message) -> dict[str, Any]:
+    from google.protobuf.json_format import MessageToDict  # Here, so that a table starts sooner.
+
     return MessageToDict(message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True)
 
 
 def show_document(document: object, output: str | None, *, one_of_many: bool = False) -> None:
     """Both formats escape all but printable ASCII, so they are safe on a terminal and lose nothing."""
+    # Here, so that tables start sooner.
+    import json
+
     if isinstance(document, Message):
         document = as_document(document)
     if output == "json":
         click.echo(json.dumps(document, indent=None if one_of_many else 2))
     else:
-        import yaml  # Here, so that the other formats start sooner.
+        import yaml
 
         click.echo(yaml.safe_dump(document, sort_keys=False, explicit_start=one_of_many), nl=False)
 
@@ -104,5 +105,10 @@ def warn_if_stale(stale: bool, metadata_problem: str = "") -> None:
         warn(f"labels, owners, resizes and requested classes are stale: {metadata_problem}")
 
 
-def _span(text: Text) -> Span:
-    return Span(text) if isinstance(text, str) else text
+def _width(text: Text) -> int:
+    return len(printable(text if isinstance(text, str) else text.text))
+
+
+def _styled(span: Span) -> str:
+    has_colour = span.style and is_terminal() and not os.environ.get("NO_COLOR")
+    return f"\x1b[{span.style}m{printable(span.text)}\x1b[0m" if has_colour else printable(span.text)

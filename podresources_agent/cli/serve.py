@@ -4,6 +4,7 @@ import os
 
 import click
 
+from podresources_agent.cli.loading import loading
 from podresources_agent.settings.load import ENV_PREFIX, SPECS, SettingsError, load_settings, spelt
 
 _OPTIONS: list[click.Parameter] = [
@@ -30,11 +31,12 @@ def serve(config: str | None, **options: str | None) -> None:
         raise click.UsageError(str(error)) from None
 
     # Here, so that the other commands start without the server.
-    import asyncio
+    with loading():
+        import asyncio
 
-    from podresources_agent import daemon
-    from podresources_agent.logs import configure_logging
-    from podresources_agent.server.socket_file import ListenError
+        from podresources_agent import daemon
+        from podresources_agent.logs import configure_logging
+        from podresources_agent.server.socket_file import ListenError
 
     configure_logging(settings.log_level, settings.log_format)
     try:
