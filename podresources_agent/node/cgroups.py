@@ -19,7 +19,9 @@ _V1_HIERARCHIES = ("cpuset", "cpu,cpuacct", "cpu", "memory", "pids", "systemd", 
 # The systemd driver repeats the parents' names in each slice, so a custom root shows up as a prefix.
 _KUBEPODS = re.compile(r"kubepods|(.+-)?kubepods\.slice")
 _QOS_TIER = re.compile(r"burstable|besteffort|.*kubepods-(burstable|besteffort)\.slice")
-_POD = re.compile(r"pod(?P<plain>[\w.-]+)|.*kubepods(-burstable|-besteffort)?-pod(?P<slice>[\w.]+)\.slice", re.ASCII)
+_POD = re.compile(
+    r"pod(?P<plain>[\w.-]+)(?<!\.slice)|.*kubepods(-burstable|-besteffort)?-pod(?P<slice>[\w.]+)\.slice", re.ASCII
+)
 # Services and containers, which may hold another cluster's pods.
 _FOREIGN = re.compile(r".*\.(scope|service|mount|socket)|user\.slice|docker|lxc.*|[0-9a-f]{64}")
 _MAX_ROOT_DEPTH = 4
@@ -44,7 +46,7 @@ class PodFolders(NamedTuple):
     @property
     def qos_class(self) -> str:
         tier = _QOS_TIER.fullmatch(os.path.basename(os.path.dirname(self.path)))
-        return "Guaranteed" if tier is None else "Burstable" if "burstable" in tier[0] else "BestEffort"
+        return "Guaranteed" if tier is None else "Burstable" if (tier[1] or tier[0]) == "burstable" else "BestEffort"
 
     def by_controller(self) -> list[tuple[str, str]]:
         hierarchies = self.v1_hierarchies or ((controller, self.hierarchy) for controller in _V1_CONTROLLERS)

@@ -29,6 +29,17 @@ def test_layouts(tmp_path, folder):
     assert read(tmp_path, folder).keys() == {UID}
 
 
+@pytest.mark.parametrize("root", ["pods", "burstable"])
+def test_a_custom_root_is_not_mistaken_for_a_pod_or_a_tier(tmp_path, root):
+    top = f"{root}-kubepods"
+    (tmp_path / f"{root}.slice/{top}.slice/{top}-besteffort.slice/{top}-besteffort-pod{SLICE}.slice").mkdir(
+        parents=True
+    )
+    reader = CgroupReader(tmp_path, Problems())
+    assert reader.read(thorough=True).keys() == {UID}
+    assert reader.pod_folders[UID].qos_class == "BestEffort"
+
+
 def test_a_leftover_tree_of_the_other_driver_hides_nothing(tmp_path):
     pods = read(tmp_path, f"kubepods/pod{UID}/abc", f"kubepods.slice/kubepods-pod{SLICE}.slice")
     assert pods[UID].has_processes
