@@ -52,7 +52,7 @@ class ContainerLogReader:
 
     def _parse(self, name: str) -> tuple[PodName, ContainerLink] | None:
         match = _LINK.fullmatch(name)
-        if not match or (len(match[4]) < 64 and len(name) < _MAX_NAME):
+        if not match or not name.isprintable() or (len(match[4]) < 64 and len(name) < _MAX_NAME):
             return None
         try:
             restarts = _RESTART_COUNT.search(os.readlink(self._root / name))

@@ -58,4 +58,4 @@ def ran_since_boot(root: Path, pods: Iterable[tuple[str, PodName]]) -> frozenset
 @lru_cache(maxsize=8192)
 def _parse_log_folder(name: str) -> tuple[str, PodName] | None:
     match = _LOG_FOLDER.fullmatch(name)
-    return (match[3], PodName(match[1], match[2])) if match else None
+    return (match[3], PodName(match[1], match[2])) if match and name.isprintable() else None
