@@ -23,6 +23,7 @@ from podresources_agent.node.kubelet_config import KubeletConfigReader
 from podresources_agent.server.messages import container_message, fields_of, pod_message
 from podresources_agent.settings.load import SPECS, SettingsError, load_settings
 from podresources_agent.simulator.kubelet import list_reply
+from tests.fuzz import names
 from tests.support.apiserver import container_json, pod_json
 from tests.support.pods import pod
 from tests.support.recording import frames
@@ -101,6 +102,23 @@ def setting_values(data):
             continue
 
 
+def log_folder(name):
+    for uid, pod_name in names.log_folder(name).items():
+        encode(lambda uid=uid, pod_name=pod_name: pb.Pod(uid=uid, namespace=pod_name.namespace, name=pod_name.name))
+
+
+def log_link(name_and_target):
+    name, _, target = name_and_target.partition(" ")
+    for pod_name, (link,) in names.log_link(name, target).items():
+        container = {"name": link.container}
+        encode(lambda pod_name=pod_name, container=container: pb.Pod(**pod_name._asdict(), containers=[container]))
+
+
+def pod_cgroup(path):
+    for uid in names.pod_cgroup(*path.split("/", 6)):
+        encode(lambda uid=uid: pb.Pod(uid=uid))
+
+
 def number(value):
     return pb.Enforced(cpu_limit_millis=value)
 
@@ -143,6 +161,11 @@ _TARGETS = {
     "io.weight": (text(cgroup_formats.io_weight, number), "default 100"),
     "io.max": (text(cgroup_formats.io_max, io_limits), "8:0 rbps=1 wbps=max"),
     "blkio": (text(cgroup_formats.per_device("weight"), io_limits), "8:0 100"),
+    "log folder": (text(log_folder), "ml_train-0_18a5-19b4"),
+    "log link": (text(log_link), f"train-0_ml_main-{names.CONTAINER_ID}.log /main/3.log"),
+    "pod cgroup, cgroupfs": (text(pod_cgroup), "kubepods/burstable/pod18a5-19b4"),
+    "pod cgroup, systemd": (text(pod_cgroup), "kubepods.slice/kubepods-pod18a5_19b4.slice"),
+    "container cgroup": (text(names.container_cgroup), f"crio-{names.CONTAINER_ID}.scope"),
     "who": (text(Query), "cpu:2-3"),
     "cpu checkpoint": (checkpoint(checkpoint_formats.parse_cpu_manager_state), recorded("cpu_manager_state")),
     "memory checkpoint": (checkpoint(checkpoint_formats.parse_memory_manager_state), recorded("memory_manager_state")),

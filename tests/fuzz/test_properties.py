@@ -5,7 +5,7 @@ from fractions import Fraction
 from math import ceil
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from podresources_agent.core.cpulist import MAX_ID, format_cpu_list, parse_cpu_list
@@ -16,9 +16,9 @@ from podresources_agent.kubelet.replies import ListParser
 from podresources_agent.node import cgroup_formats
 from podresources_agent.settings import values
 from podresources_agent.simulator.kubelet import list_reply
+from tests.fuzz.quick import quick
 from tests.fuzz.targets import EXPECTED, TARGETS
 
-quick = settings(max_examples=60, derandomize=True, database=None, deadline=None)
 ODD = st.sampled_from(
     [None, True, -1, 1.5, 2**70, "", "\ud800", "\x00", "9" * 20, "1e999", [], [[]], {}, {"\ud800": {}}]
 )

@@ -1,0 +1,63 @@
+"""What the readers make of the names that kubelet and the runtime give to folders and links."""
+
+import os
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from podresources_agent.core.model import Pod
+from podresources_agent.logs import Problems
+from podresources_agent.node.cgroups import CgroupReader
+from podresources_agent.node.container_cgroups import ContainerCgroupReader
+from podresources_agent.node.container_logs import ContainerLink, ContainerLogReader
+from podresources_agent.node.pod_folders import PodFolderReader
+
+CONTAINER_ID = "0123456789abcdef" * 4
+
+
+@contextmanager
+def tree(*levels):
+    """A new folder with these below it, one in the other."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as root:
+        Path(root, *map(entry_name, levels)).mkdir(parents=True, exist_ok=True)
+        yield Path(root)
+
+
+def entry_name(text):
+    if text in ("", ".", "..") or "/" in text or "\0" in text or len(os.fsencode(text)) > 255:
+        raise ValueError("no file can have this name")
+    return text
+
+
+def log_folder(name):
+    """Pod names by UID."""
+    with tree(name) as root:
+        return PodFolderReader(root, Problems()).log_folders()
+
+
+def log_link(name, target):
+    """Links by pod name."""
+    if not 0 < len(os.fsencode(target)) < 4096:
+        raise ValueError("no link can have this target")
+    with tree() as root:
+        os.symlink(target, root / entry_name(name))
+        return ContainerLogReader(root, Problems()).read()
+
+
+def pod_cgroup(*levels):
+    """QoS classes by UID."""
+    with tree(*levels) as root:
+        reader = CgroupReader(root, Problems())
+        return {uid: reader.pod_folders[uid].qos_class for uid in reader.read(thorough=True) or ()}
+
+
+def container_cgroup(name, identifier=CONTAINER_ID):
+    """Whether this is the cgroup of the container whose link has that ID."""
+    pod, levels = Pod("a", "b", uid="u"), ("kubepods", "podu", name)
+    with tree(*levels) as root:
+        root.joinpath(*levels, "memory.max").write_text("1024\n")
+        cgroups = CgroupReader(root, Problems())
+        cgroups.read(thorough=True)
+        links = {pod.key: frozenset([ContainerLink("main", identifier, 0)])}
+        found = ContainerCgroupReader(cgroups, lambda _: None, Problems()).read([pod], links, None, sweep=False)
+        return "main" in found[pod.uid].containers
