@@ -122,6 +122,16 @@ def test_the_daemons_health(node, start):
     assert scrape.by("agent_syncs_total", "result")["failed"] > 0
 
 
+def test_tasks_come_and_go_with_calls(node, start):
+    agent = start(poll_interval="1h", file_events=False)
+    idle = Scrape(agent).value("agent_tasks")
+    mirrors = [agent.watch() for _ in range(20)]
+    assert Scrape(agent).value("agent_tasks") >= idle + len(mirrors)
+    for mirror in mirrors:
+        mirror.close()
+    wait_for(lambda: Scrape(agent).value("agent_tasks") <= idle)
+
+
 def test_without_metrics_their_library_is_not_loaded(node, root, tmp_path):
     agent = Agent(root, tmp_path / "log", env={"PYTHONPROFILEIMPORTTIME": "1"})
     try:

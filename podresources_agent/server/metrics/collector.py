@@ -1,9 +1,10 @@
 """One scrape: the published state, and the daemon's own health."""
 
+import asyncio
 import platform
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
@@ -34,6 +35,7 @@ class AgentCollector(Collector):
     watches: Watches
     export: TopologyExport
     problems: Problems
+    event_loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
 
     def collect(self) -> Iterator[Metric]:
         families, snapshot = Families(self.settings.node), self.feed.snapshot
@@ -49,6 +51,7 @@ class AgentCollector(Collector):
     def _state(self, families: Families, snapshot: Snapshot) -> Iterator[Metric]:
         versions = __version__, platform.python_version()
         yield families.info("agent_build_info", "The agent's release.", ("version", "python_version"), [versions])
+        yield families.value("agent_tasks", "Unfinished asyncio tasks.", len(asyncio.all_tasks(self.event_loop)))
         yield families.value("agent_ready", "1 from when calls first succeed.", self.feed.ready)
         yield families.value("agent_stale", "1 while kubelet is down or incomplete.", snapshot.stale)
         yield families.value(
