@@ -1,9 +1,8 @@
 """make soak: the real daemon under churn and faults, on local sockets. It ends by itself within 15 minutes."""
 
-import os
+import argparse
 import random
 import shutil
-import sys
 import tempfile
 import threading
 import time
@@ -14,22 +13,38 @@ from pathlib import Path
 
 import grpc
 
-from podresources_agent.core.methods import LIST
+from podresources_agent.core.methods import GET_ALLOCATABLE, LIST
 from podresources_agent.simulator.node import SimulatedNode
 from tests.soak.checkers import CHECKERS
 from tests.soak.history import History, Life, Listed
+from tests.soak.usage import growth, usage_of
 from tests.soak.watcher import Watcher
 from tests.support.agent import Agent
 from tests.support.faults import WITHOUT_INOTIFY, overflow_inotify, paused
 from tests.support.kubelet import failing
+from tests.support.metrics import ANY_PORT
 from tests.support.pods import pod
 from tests.support.waiting import error_of, wait_for
 
-EVENTS, FAULTS, SECONDS = 100_000, 200, 900
+SECONDS = 900
 NAMES, CHANGED_PER_ROUND = 150, 100
-# Restarts end early, so that one process lives long enough to show a leak.
-RESTARTS_UNTIL = EVENTS // 4
+ROUNDS_PER_SAMPLE, FEWEST_SAMPLES = 5, 9
 EVERYTHING = {"allow_modified": True, "allow_bookmarks": True}
+# Methods of Soak. Each returns only once its fault has taken effect.
+RESTARTS = ("daemon_killed", "inotify_unavailable")
+FAULTS = (
+    *RESTARTS,
+    "daemon_paused",
+    "file_corrupt",
+    "folder_vanishing",
+    "inotify_overflowing",
+    "kubelet_hung",
+    "kubelet_killed",
+    "kubelet_rate_limiting",
+    "watcher_falling_behind",
+    "watcher_stalling",
+    "watcher_vanishing",
+)
 
 
 class Soak:
@@ -38,13 +53,15 @@ class Soak:
         self.history, self.faults, self.events, self.usage = History(), Counter(), 0, []
         self.node, self.pods = SimulatedNode(root), {}
         self.node.kubelet.start()
+        self.deadline = time.monotonic() + SECONDS
         self.agent = self.start_agent()
         requests = (EVERYTHING, EVERYTHING, {"exclusive_only": True})
         self.watchers = [Watcher(self.agent.socket, self.history, **request) for request in requests]
 
     def start_agent(self, prefix=()):
         settings = {"kubelet_timeout": "1s", "admission_timeout": "1m", "history_size": 600, "holder_history_size": 600}
-        agent = Agent(self.node.root, self.node.root / "agent.log", prefix, bookmark_interval="200ms", **settings)
+        settings |= {"bookmark_interval": "200ms", "metrics_address": ANY_PORT}
+        agent = Agent(self.node.root, self.node.root / "agent.log", prefix, **settings)
         agent.wait_until_ready()
         return agent
 
@@ -111,8 +128,10 @@ class Soak:
         released.set()
 
     def kubelet_rate_limiting(self):
-        with self.answering(failing(grpc.StatusCode.RESOURCE_EXHAUSTED, "rejected by rate limit")):
+        refused, refuse = threading.Event(), failing(grpc.StatusCode.RESOURCE_EXHAUSTED, "rejected by rate limit")
+        with self.answering(lambda request: refused.set() or refuse(request)):
             self.churn()
+            wait_for(refused.is_set)
 
     def daemon_killed(self, prefix=()):
         self.agent.close()
@@ -121,6 +140,7 @@ class Soak:
 
     def inotify_unavailable(self):
         self.daemon_killed(WITHOUT_INOTIFY)
+        self.agent.wait_for_problem("file-events", "inotify refused")
         self.churn()
         self.settle()
         self.daemon_killed()
@@ -135,14 +155,21 @@ class Soak:
             self.churn()
 
     def watcher_vanishing(self):
-        self.random.choice(self.watchers).vanish()
+        wait_for(self.random.choice(self.watchers).vanish)
 
-    def watcher_stalling(self):
+    def watcher_stalling(self, rounds=1):
         self.watchers[1].reading.clear()
-        for _ in range(self.random.choice((1, 8))):
+        for _ in range(rounds):
             self.churn()
             self.settle()
         self.watchers[1].reading.set()
+
+    def watcher_falling_behind(self):
+        watcher = self.watchers[1]
+        wait_for(lambda: watcher.version == self.agent.list().resource_version)
+        before = watcher.times_out_of_range
+        self.watcher_stalling(rounds=10)
+        wait_for(lambda: watcher.times_out_of_range > before)
 
     def file_corrupt(self):
         path = self.random.choice(sorted(self.node.kubelet_root.glob("*_state")))
@@ -155,24 +182,37 @@ class Soak:
         self.settle()
         (self.node.root / "away").rename(path)
 
-    def run(self):
-        always = [self.kubelet_killed, self.kubelet_hung, self.kubelet_rate_limiting, self.daemon_paused]
-        always += [self.inotify_overflowing, self.watcher_vanishing, self.watcher_stalling]
-        always += [self.file_corrupt, self.folder_vanishing]
-        deadline = time.monotonic() + SECONDS
-        while self.events_seen() < EVENTS or self.faults.total() < FAULTS:
-            assert time.monotonic() < deadline, f"too little traffic: {self.events_seen()} events, {self.faults}"
-            self.churn()
-            self.settle()
-            may_restart = self.events < RESTARTS_UNTIL
-            if self.random.random() < 0.2:
-                fault = self.random.choice(always + [self.daemon_killed, self.inotify_unavailable] * may_restart)
-                fault()
-                self.faults[fault.__name__] += 1
-                self.settle()
-            if not may_restart:
-                self.usage.append(usage_of(self.agent.process.pid))
+    def run(self, events, faults):
+        # Restarts end early, so that one process lives long enough to show a leak.
+        deck = self.deal(FAULTS)
+        while self.events < events // 4 or len(self.faults) < len(FAULTS):
+            self.round(deck)
+        deck = self.deal([fault for fault in FAULTS if fault not in RESTARTS])
+        while self.events_seen() < events or self.faults.total() < faults or len(self.usage) < FEWEST_SAMPLES:
+            for _ in range(ROUNDS_PER_SAMPLE):
+                self.round(deck)
+            # Kubelet's own service has tasks that could leak too.
+            self.agent.relay(LIST)
+            self.agent.relay(GET_ALLOCATABLE)
+            self.usage.append(usage_of(self.agent))
         self.finish()
+
+    def deal(self, faults):
+        """Each once, in any order, before any comes again."""
+        while True:
+            yield from self.random.sample(faults, len(faults))
+
+    def round(self, deck):
+        assert time.monotonic() < self.deadline, f"too little traffic: {self.events_seen()} events, {self.faults}"
+        self.churn()
+        self.settle()
+        # Its thread shares the interpreter with the churn, and what it misses neither counts nor is judged.
+        wait_for(lambda: self.watchers[0].version >= self.history.lists[-1].reply.resource_version)
+        if self.random.random() < 0.2:
+            fault = next(deck)
+            getattr(self, fault)()
+            self.faults[fault] += 1
+            self.settle()
 
     def events_seen(self):
         """By the watcher that never stalls."""
@@ -188,28 +228,26 @@ class Soak:
             watcher.stop()
 
 
-def usage_of(pid):
-    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    return int(status["VmRSS"].split()[0]) >> 10, len(os.listdir(f"/proc/{pid}/fd")), int(status["Threads"])
-
-
 def report(soak):
     print(f"{soak.events_seen()} events, {soak.faults.total()} faults: {dict(sorted(soak.faults.items()))}")
+    assert soak.faults.keys() == set(FAULTS), f"these faults never occurred: {set(FAULTS) - soak.faults.keys()}"
     for checker in CHECKERS:
         checker(soak.history)
         print(f"ok  {checker.__name__}")
-    third = len(soak.usage) // 3
-    for index, (name, slack) in enumerate((("MiB resident", 4), ("descriptors", 4), ("threads", 4))):
-        early, late = (max(sample[index] for sample in part) for part in (soak.usage[:third], soak.usage[-third:]))
-        assert late <= early + slack, f"{name} grew from {early} to {late}"
-        print(f"ok  {name}: at most {early} early in the last run of the daemon, and {late} late")
+    for line in growth(soak.usage):
+        print(f"ok  {line}")
 
 
-def main(seed="1"):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seed", type=int, nargs="?", default=1)
+    parser.add_argument("--events", type=int, default=100_000)
+    parser.add_argument("--faults", type=int, default=200)
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="soak", dir="/dev/shm") as root:
-        soak = Soak(Path(root), int(seed))
+        soak = Soak(Path(root), arguments.seed)
         try:
-            soak.run()
+            soak.run(arguments.events, arguments.faults)
         finally:
             soak.agent.close()
             soak.node.kubelet.stop()
@@ -217,4 +255,4 @@ def main(seed="1"):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -24,11 +24,12 @@ class Watcher(threading.Thread):
         self.stream, self.version = None, 0
         # Of events about pods, the initial ones aside.
         self.count = 0
+        self.times_out_of_range = 0
         self.start()
 
     def vanish(self):
-        if self._call:
-            self._call.cancel()
+        """Whether there was a call to hang up on."""
+        return self._call is not None and self._call.cancel()
 
     def stop(self):
         self._stopped.set()
@@ -57,5 +58,7 @@ class Watcher(threading.Thread):
             pass
         if self.stream and not call.cancelled():
             self.stream.endings.append((call.code().name, call.details()))
-        if call.code() is grpc.StatusCode.OUT_OF_RANGE or not self.version:
+        is_out_of_range = call.code() is grpc.StatusCode.OUT_OF_RANGE
+        self.times_out_of_range += is_out_of_range
+        if is_out_of_range or not self.version:
             self.stream, self.version = None, 0
