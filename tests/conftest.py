@@ -1,4 +1,6 @@
 import itertools
+import os
+import signal
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,6 +12,23 @@ pytest.register_assert_rewrite("tests.support")
 from podresources_agent.simulator.node import SimulatedNode  # noqa: E402
 from tests.support.agent import Agent  # noqa: E402
 from tests.support.recording import RecordedNode  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def bytecode(tmp_path_factory):
+    """Where bytecode may not go beside the source, each process that we start would compile all of it anew."""
+    with pytest.MonkeyPatch.context() as patch:
+        if os.environ.get("PYTHONDONTWRITEBYTECODE"):
+            patch.delenv("PYTHONDONTWRITEBYTECODE")
+            patch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.mktemp("bytecode")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c():
+    """A shell has its background jobs ignore SIGINT, and the commands that we interrupt would inherit that."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda *_: None)
 
 
 @pytest.fixture
@@ -52,6 +71,7 @@ def start(root, tmp_path):
     with ExitStack() as stack:
 
         def start_agent(ready=True, **settings):
+            settings.setdefault("forked", not (settings.get("prefix") or settings.get("env")))
             agent = Agent(root, tmp_path / f"agent-{next(numbers)}.log", **settings)
             stack.callback(agent.close)
             agent.wait_until_listening()

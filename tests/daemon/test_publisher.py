@@ -46,7 +46,7 @@ class TestThroughTheDaemon:
         return lambda **settings: start(**usual | settings)
 
     def test_it_follows_the_pods_and_a_restart_writes_nothing(self, node, api, connect):
-        agent = connect(repair_interval="1h")
+        agent = connect(repair_interval="1h", forked=False)
         created = wait_for(lambda: api.topologies.get(NODE), agent.log)
         assert (created["metadata"]["ownerReferences"], resources(created, 0)["cpu"]) == ([OWNER], (4, 2, 2))
 
@@ -77,7 +77,7 @@ class TestThroughTheDaemon:
 
     def test_a_hanging_server_delays_neither_pods_nor_the_exit(self, node, api, connect):
         api.hang()
-        agent = connect()
+        agent = connect(forked=False)
         wait_for(lambda: api.requests)
         node.run(pod("a"))
         wait_for(agent.uids)

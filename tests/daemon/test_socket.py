@@ -101,7 +101,8 @@ def test_a_socket_that_someone_removed_comes_back(node, agent):
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_ends_streams_with_unavailable_and_exits_zero(agent, signal_number):
+def test_a_signal_ends_streams_with_unavailable_and_exits_zero(node, start, signal_number):
+    agent = start(forked=False)
     mirrors = [agent.watch(), agent.watch(allow_modified=True)]
     agent.process.send_signal(signal_number)
     assert agent.process.wait(TIMEOUT) == 0

@@ -107,7 +107,7 @@ def test_after_a_reboot_old_files_give_no_uid_and_hide_no_pod(node, start):
 
 
 def test_a_hung_kubelet_makes_answers_stale_and_does_not_hold_up_the_exit(node, start):
-    agent = start(kubelet_timeout="1s")
+    agent = start(kubelet_timeout="1s", forked=False)
     released = threading.Event()
     node.kubelet.answers[LIST] = lambda request: released.wait(TIMEOUT) and b""
     try:

@@ -1,6 +1,8 @@
 import os
 import shutil
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -45,8 +47,10 @@ class Machine:
 
 
 @pytest.fixture
-def blank(tmp_path):
-    return Machine(tmp_path)
+def blank():
+    """In memory, like sysfs. On a disk, writing its hundreds of files would be most of each test."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as root:
+        yield Machine(Path(root))
 
 
 @pytest.fixture

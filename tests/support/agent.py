@@ -12,6 +12,7 @@ import grpc
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.api.agent_pb2_grpc import PodResourcesStub
 from podresources_agent.sockets import CHANNEL_OPTIONS, connect_error, grpc_target
+from tests.support.forked import ForkedCommand
 from tests.support.mirror import Mirror, name_of
 from tests.support.waiting import TIMEOUT, wait_for
 
@@ -27,15 +28,18 @@ def run_command(*arguments, env=None, **options):
 
 
 class Agent:
-    def __init__(self, root, log_path, prefix=(), env=None, **settings):
+    def __init__(self, root, log_path, prefix=(), env=None, forked=False, **settings):
+        """`forked` is quick, but has no `prefix` or `env`, and skips the interpreter's own start and end."""
         settings = {"host_root": root, "socket": root / "run/agent.sock", **QUICK, **settings}
         self.socket = settings["socket"]
         self._log_path = log_path
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items() if value is not None]
         with log_path.open("w") as log:
-            self.process = subprocess.Popen(
-                [*prefix, *COMMAND, "serve", *flags], stderr=log, env={**os.environ, **(env or {})}
-            )
+            if forked:
+                self.process = ForkedCommand(["serve", *flags], log_path)
+            else:
+                command = [*prefix, *COMMAND, "serve", *flags]
+                self.process = subprocess.Popen(command, stderr=log, env={**os.environ, **(env or {})})
         options = [*CHANNEL_OPTIONS, ("grpc.initial_reconnect_backoff_ms", 100), ("grpc.max_reconnect_backoff_ms", 100)]
         self.channel = grpc.insecure_channel(grpc_target(self.socket), options)
         self.stub = PodResourcesStub(self.channel)
