@@ -101,19 +101,21 @@ def _from_file(path: Path) -> list[_Entry]:
         if name in entries:
             raise SettingsError(f"{origin}: given twice")
         takes_several = name in SPECS and SPECS[name].metavar.endswith((",...", "LIST"))
-        text = _as_text(value, nested=not takes_several)
+        text = _as_text(value, origin, nested=not takes_several)
         if text is None and name in SPECS:
             raise SettingsError(f"{origin}: expected {'plain values' if takes_several else 'a single value'}")
         entries[name] = _Entry(name, text or "", origin)
     return list(entries.values())
 
 
-def _as_text(node: "yaml.Node", *, nested: bool = False) -> str | None:
+def _as_text(node: "yaml.Node", origin: str, *, nested: bool = False) -> str | None:
     """A list or a map as a flag would spell it."""
     if isinstance(node.value, str):
         return "" if node.tag.endswith(":null") else node.value
     if nested:
         return None
     entries = (entry if isinstance(entry, tuple) else (entry,) for entry in node.value)
-    parts = [[_as_text(part, nested=True) for part in entry] for entry in entries]
+    parts = [[_as_text(part, origin, nested=True) for part in entry] for entry in entries]
+    if sum(len(text or "") for part in parts for text in part) > _MAX_FILE_BYTES:
+        raise SettingsError(f"{origin}: its aliases expand to more than 1 MiB")
     return None if any(None in part for part in parts) else ",".join("=".join(map(str, part)) for part in parts)

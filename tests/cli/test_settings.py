@@ -76,6 +76,8 @@ def test_an_empty_metrics_address_turns_them_off(load):
         ("a: 1\n---\nb: 2", "expected one document"),
         ("socket: 'a\n", "not valid YAML"),
         ("[" * 5000, "nested too deeply"),
+        ("#" * (1 << 20) + "\n", "larger than 1 MiB"),
+        (f"labels: [&a {'x' * 2000}{', *a' * 600}]", "labels: its aliases expand to more than 1 MiB"),
         (b"socket: \xff", "not text in UTF-8"),
     ],
     ids=lambda value: str(value)[:30],
