@@ -1,5 +1,6 @@
 """Turns coroutines that deal in bytes and exceptions into gRPC handlers. Errors become status codes here alone."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias, TypeVar
 
@@ -61,6 +62,9 @@ def _with_status(method: Callable[[bytes, Context], Awaitable[Any]]) -> Callable
             code, details = error.code, str(error)
         except VersionOutOfRangeError as error:
             code, details = StatusCode.OUT_OF_RANGE, str(error)
+        except grpc.aio.InternalError:
+            # A write failed because the client has gone. gRPC may not have heard yet, and would log a traceback.
+            raise asyncio.CancelledError from None
         # Clients drop a status that is larger than 8 KiB once it is percent-encoded.
         return await context.abort(code, details.encode()[:2000].decode(errors="ignore"))
 
