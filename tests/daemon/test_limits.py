@@ -1,13 +1,17 @@
 """Each stated limit gives a clear refusal, and costs nothing else."""
 
 import subprocess
+from contextlib import contextmanager
 
+import grpc
 import pytest
 from grpc import StatusCode
 
+from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.api.agent_pb2_grpc import PodResourcesStub
 from podresources_agent.core.methods import LIST
 from podresources_agent.core.model import Device
-from podresources_agent.sockets import MAX_MESSAGE_BYTES
+from podresources_agent.sockets import MAX_MESSAGE_BYTES, grpc_target
 from tests.support.faults import WITHOUT_INOTIFY, overflow_inotify, paused
 from tests.support.pods import pod, uids
 from tests.support.waiting import error_of, wait_for
@@ -16,6 +20,15 @@ from tests.support.waiting import error_of, wait_for
 def padding(size):
     """Field 99, which no kubelet has, with a length of 2**size bytes."""
     return b"\x9a\x06" + bytes([0x80] * (size // 7) + [1 << size % 7]) + bytes(1 << size)
+
+
+@contextmanager
+def stalled_watcher(agent):
+    # A fixed window, or the client's library would do the buffering.
+    with grpc.insecure_channel(grpc_target(agent.socket), [("grpc.http2.bdp_probe", 0)]) as channel:
+        call = PodResourcesStub(channel).Watch(pb.WatchRequest())
+        call.initial_metadata()
+        yield call
 
 
 def test_kubelets_reply_may_have_64_mib_but_not_more_than_the_limit(node, start):
@@ -52,6 +65,31 @@ def test_the_history_is_bounded_in_bytes(node, start):
         agent.list(consistent=True)
     mirror = agent.watch(resource_version=version)
     assert mirror.wait(lambda: mirror.error).code() is StatusCode.OUT_OF_RANGE
+
+
+def test_a_stalled_watcher_pins_little_memory(node, start):
+    agent = start(history_bytes="1Mi", holder_history_size=1)
+
+    def resident_mib_after(changes):
+        """Each is a DELETED and an ADDED of 1 MiB."""
+        for number in range(changes):
+            node.run(pod("a", devices=[Device("example.com/large", f"{number:04}" * (1 << 18))]))
+            agent.list(consistent=True, namespace="none")
+        return agent.resident_mib()
+
+    with stalled_watcher(agent) as stalled:
+        warmed_up = resident_mib_after(8)
+        assert resident_mib_after(24) < warmed_up + 24
+        assert stalled.is_active()
+
+
+def test_a_stalled_watcher_that_vanishes_frees_its_place_and_is_no_error(node, start):
+    agent = start(max_watchers=1)
+    with stalled_watcher(agent):
+        node.run(pod("a", devices=[Device("example.com/large", "x" * (1 << 20))]))
+        agent.list(consistent=True, namespace="none")
+    wait_for(lambda: agent.watch().headers)
+    assert "ERROR" not in agent.log()
 
 
 def test_a_checkpoint_that_is_too_large(node, agent):

@@ -1,7 +1,6 @@
 """What the daemon holds of the machine, and whether that grows."""
 
 import os
-from pathlib import Path
 
 from tests.support.metrics import Scrape
 
@@ -10,12 +9,10 @@ SLACK = {"MiB resident": 4, "descriptors": 4, "threads": 4, "tasks": 4}
 
 
 def usage_of(agent):
-    process = Path(f"/proc/{agent.process.pid}")
-    status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
     return {
-        "MiB resident": int(status["VmRSS"].split()[0]) >> 10,
-        "descriptors": len(os.listdir(process / "fd")),
-        "threads": int(status["Threads"]),
+        "MiB resident": agent.resident_mib(),
+        "descriptors": len(os.listdir(f"/proc/{agent.process.pid}/fd")),
+        "threads": len(os.listdir(f"/proc/{agent.process.pid}/task")),
         "tasks": int(Scrape(agent).value("agent_tasks")),
     }
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import grpc
 
@@ -57,6 +58,9 @@ class Agent:
 
     def log(self):
         return self._log_path.read_text()
+
+    def resident_mib(self):
+        return int(Path(f"/proc/{self.process.pid}/status").read_text().split("VmRSS:")[1].split()[0]) >> 10
 
     def status(self):
         return self.stub.GetStatus(pb.GetStatusRequest(), timeout=TIMEOUT, wait_for_ready=True)
