@@ -39,25 +39,40 @@ def cpus(event):
     return event.pod.containers[0].cpu_ids
 
 
+def namesake(name):
+    return pb.Pod(namespace="x", name=name, uid="another")
+
+
+def send_an_unwanted_bookmark(stream):
+    stream.request.allow_bookmarks = False
+    stream.events.append(Event(action=Event.BOOKMARK, resource_version=13))
+
+
 BREACHES = [
     (checkers.ordered_and_unique, lambda h, s: swap(s.events, 3, 4)),
     (checkers.ordered_and_unique, lambda h, s: setattr(s.events[4].pod, "resource_version", 12)),
     (checkers.gapless, lambda h, s: s.events.pop(3)),
     (checkers.list_and_watch_are_separate, lambda h, s: s.events.pop(1)),
     (checkers.list_and_watch_are_separate, lambda h, s: swap(s.events, 0, 1)),
+    (checkers.list_and_watch_are_separate, lambda h, s: setattr(s.events[0], "action", Event.MODIFIED)),
     (checkers.release_before_acquire, lambda h, s: swap(s.events, 2, 3)),
+    (checkers.release_before_acquire, lambda h, s: s.events.append(Event(action=Event.ADDED, pod=namesake("b")))),
+    (checkers.added_and_deleted_tell_the_whole_story, lambda h, s: s.events.pop(0)),
     (checkers.added_and_deleted_tell_the_whole_story, lambda h, s: cpus(s.events[2]).pop()),
     (checkers.added_and_deleted_tell_the_whole_story, lambda h, s: s.events[2].ClearField("reason")),
     (checkers.modified_and_bookmarks_are_opt_in, lambda h, s: s.request.ClearField("allow_modified")),
     (checkers.modified_and_bookmarks_are_opt_in, lambda h, s: cpus(s.events[4]).append(2)),
+    (checkers.modified_and_bookmarks_are_opt_in, lambda h, s: send_an_unwanted_bookmark(s)),
     (checkers.added_once_whole_with_its_uid, lambda h, s: s.events[3].ClearField("uid")),
     (checkers.added_once_whole_with_its_uid, lambda h, s: cpus(s.events[3]).pop()),
     (checkers.added_once_whole_with_its_uid, lambda h, s: s.events.append(s.events[3])),
     (checkers.no_false_events, lambda h, s: setattr(h.lives["a"], "ended_at", 9)),
+    (checkers.never_a_silent_gap, lambda h, s: s.endings.append(("OUT_OF_RANGE", "no advice"))),
     (checkers.never_a_silent_gap, lambda h, s: s.endings.append(("OK", ""))),
     (checkers.no_empty_lie, lambda h, s: h.lists[0].reply.ClearField("pods")),
     (checkers.folding_the_events_gives_list, lambda h, s: setattr(s.events[4].pod, "qos_class", "Burstable")),
     (checkers.every_watcher_reaches_the_final_version, lambda h, s: s.events.pop()),
+    (checkers.every_watcher_reaches_the_final_version, lambda h, s: h.lists[0].reply.pods.append(namesake("c"))),
 ]
 
 
