@@ -15,6 +15,10 @@ from podresources_agent.node.pod_folders import PodFolderReader
 CONTAINER_ID = "0123456789abcdef" * 4
 
 
+class ImpossibleNameError(Exception):
+    """No file system could show the daemon this."""
+
+
 @contextmanager
 def tree(*levels):
     """A new folder with these below it, one in the other."""
@@ -25,7 +29,7 @@ def tree(*levels):
 
 def entry_name(text):
     if text in ("", ".", "..") or "/" in text or "\0" in text or len(os.fsencode(text)) > 255:
-        raise ValueError("no file can have this name")
+        raise ImpossibleNameError("not a file's name")
     return text
 
 
@@ -37,8 +41,8 @@ def log_folder(name):
 
 def log_link(name, target):
     """Links by pod name."""
-    if not 0 < len(os.fsencode(target)) < 4096:
-        raise ValueError("no link can have this target")
+    if "\0" in target or not 0 < len(os.fsencode(target)) < 4096:
+        raise ImpossibleNameError("not a link's target")
     with tree() as root:
         os.symlink(target, root / entry_name(name))
         return ContainerLogReader(root, Problems()).read()

@@ -14,12 +14,12 @@ SECONDS = 5
 
 def fuzz(name):
     with atheris.instrument_imports(include=["podresources_agent"]):
-        from tests.fuzz.targets import EXPECTED, TARGETS
+        from tests.fuzz.targets import TARGETS, RefusedError
     target, seed = TARGETS[name]
     logging.disable()
 
     def run_once(data):
-        with suppress(*EXPECTED):
+        with suppress(RefusedError):
             target(data)
 
     corpus = Path(sys.argv[2])

@@ -1,6 +1,7 @@
 """Every parser that we wrote, as a function of bytes, with inputs that it accepts.
 
-Each either raises one of EXPECTED, or returns. What it returns is then encoded, as the daemon would.
+Each either raises RefusedError, for an error that its caller in the daemon catches, or returns. What it returns is then
+encoded, as the daemon would.
 """
 
 import json
@@ -8,18 +9,22 @@ import tempfile
 from pathlib import Path
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.apiserver.connection import Connection
+from podresources_agent.apiserver.errors import BadReplyError
 from podresources_agent.apiserver.pods import LabelFilter, parse_pod
 from podresources_agent.core.cpulist import parse_cpu_list
 from podresources_agent.core.model import Claim, ClaimDevice, Container, Memory, Pod
 from podresources_agent.core.quantity import parse_bytes, parse_millis
 from podresources_agent.core.requests import PodEnforcement, add_requests
-from podresources_agent.core.things import Query
+from podresources_agent.core.things import Query, pci_address
 from podresources_agent.kubelet.client import KubeletError
 from podresources_agent.kubelet.replies import ListParser, parse_allocatable
 from podresources_agent.logs import Problems
 from podresources_agent.node import cgroup_formats, checkpoint_formats, sysfs_files
 from podresources_agent.node.blockio import read_blockio_classes
 from podresources_agent.node.kubelet_config import KubeletConfigReader
+from podresources_agent.node.resctrl import ResctrlReader
+from podresources_agent.node.sysfs import TopologyReader
 from podresources_agent.server.messages import container_message, fields_of, pod_message
 from podresources_agent.settings.load import SPECS, SettingsError, load_settings
 from podresources_agent.simulator.kubelet import list_reply
@@ -28,8 +33,11 @@ from tests.support.apiserver import container_json, pod_json
 from tests.support.pods import pod
 from tests.support.recording import frames
 
-EXPECTED = (ValueError, SettingsError, KubeletError)
 _FILES = frames("lifecycle")[0]["put"]
+
+
+class RefusedError(Exception):
+    """A parser refused its input in the way that it should."""
 
 
 class UnservableError(Exception):
@@ -41,6 +49,16 @@ def encode(build):
         build().SerializeToString()
     except (ValueError, TypeError) as error:
         raise UnservableError(error) from None
+
+
+def refusing(target, errors):
+    def run(data):
+        try:
+            target(data)
+        except errors as error:
+            raise RefusedError(error) from None
+
+    return run
 
 
 def text(parse, check=None):
@@ -86,6 +104,39 @@ def api_pod(data):
     parsed = parse_pod(json.loads(data), LabelFilter(["*"]))
     listed = Pod("a", "b", tuple(Container("main") for _ in parsed.containers))
     encode(lambda: pod_message(add_requests(listed, parsed, {}, PodEnforcement(), ()), 1))
+
+
+def api_watch(data):
+    """Where the chunks end makes no difference."""
+
+    def events(chunks):
+        connection = Connection(None)
+        connection._exchange = lambda *request: (chunk for chunk in chunks)
+        return json.dumps(list(connection.watch("/", {}, 1)))
+
+    assert events([data]) == events([data[start : start + 7] for start in range(0, len(data), 7)])
+
+
+def resctrl(data):
+    """A line for each of its files."""
+    with names.tree("resctrl", "info", "L3") as root:
+        (root / "1").mkdir()
+        paths = ("resctrl/info/L3/num_closids", "1/cpu_resctrl_groups", "resctrl/schemata")
+        for path, content in zip(paths, data.split(b"\n", 2), strict=False):
+            (root / path).write_bytes(content)
+        reader = ResctrlReader(root / "resctrl", root, Problems())
+        rdt, group = reader.read(), reader.group_of([1])
+    encode(lambda: pb.Pod(name=group))
+    if rdt:
+        encode(lambda: pb.ClassResource(classes=map(fields_of, rdt.classes), max_classes=rdt.max_classes))
+
+
+def numa_distances(data):
+    with names.tree("devices", "system", "node", "node0") as root:
+        (root / "devices/system/node/online").write_text("0-1")
+        (root / "devices/system/node/node0/distance").write_bytes(data)
+        node, _ = TopologyReader(root, root, Problems()).read().numa_nodes
+    encode(lambda: pb.NumaNode(distances=dict(node.distances)))
 
 
 def kubelet_config(path):
@@ -166,6 +217,10 @@ _TARGETS = {
     "pod cgroup, cgroupfs": (text(pod_cgroup), "kubepods/burstable/pod18a5-19b4"),
     "pod cgroup, systemd": (text(pod_cgroup), "kubepods.slice/kubepods-pod18a5_19b4.slice"),
     "container cgroup": (text(names.container_cgroup), f"crio-{names.CONTAINER_ID}.scope"),
+    "pci address": (text(pci_address, lambda address: pb.Device(id=address)), "0000:3b:00.1"),
+    "numa distances": (numa_distances, "10 21"),
+    "resctrl": (resctrl, "16\nres:gold\n  L3:0=7ff;1=7ff\n  MB:0= 50"),
+    "api watch": (api_watch, '\n{"type": "BOOKMARK", "object": {"env": []}}\n{"type": "ERROR"}'),
     "who": (text(Query), "cpu:2-3"),
     "cpu checkpoint": (checkpoint(checkpoint_formats.parse_cpu_manager_state), recorded("cpu_manager_state")),
     "memory checkpoint": (checkpoint(checkpoint_formats.parse_memory_manager_state), recorded("memory_manager_state")),
@@ -186,4 +241,16 @@ _TARGETS = {
     ),
     "setting values": (setting_values, "1m30s"),
 }
-TARGETS = {name: (run, seed if isinstance(seed, bytes) else seed.encode()) for name, (run, seed) in _TARGETS.items()}
+# What each may raise, where that is not ValueError. A reader raises nothing: it reports a problem, or skips the name.
+_ERRORS = {
+    **dict.fromkeys(("kubelet list", "kubelet allocatable"), KubeletError),
+    **dict.fromkeys(("kubelet configuration", "numa distances", "pci address", "resctrl", "setting values"), ()),
+    **dict.fromkeys(("log folder", "log link", "container cgroup"), names.ImpossibleNameError),
+    **dict.fromkeys(("pod cgroup, cgroupfs", "pod cgroup, systemd"), names.ImpossibleNameError),
+    "api watch": BadReplyError,
+    "our configuration": SettingsError,
+}
+TARGETS = {
+    name: (refusing(run, _ERRORS.get(name, ValueError)), seed if isinstance(seed, bytes) else seed.encode())
+    for name, (run, seed) in _TARGETS.items()
+}

@@ -17,7 +17,7 @@ from podresources_agent.node import cgroup_formats
 from podresources_agent.settings import values
 from podresources_agent.simulator.kubelet import list_reply
 from tests.fuzz.quick import quick
-from tests.fuzz.targets import EXPECTED, TARGETS
+from tests.fuzz.targets import TARGETS, RefusedError
 
 ODD = st.sampled_from(
     [None, True, -1, 1.5, 2**70, "", "\ud800", "\x00", "9" * 20, "1e999", [], [[]], {}, {"\ud800": {}}]
@@ -51,7 +51,7 @@ def test_a_damaged_input_is_refused_with_a_reason_or_can_be_served(name, data):
     refusal = "accepted"
     try:
         target(damaged)
-    except EXPECTED as error:
+    except RefusedError as error:
         refusal = str(error)
     assert refusal
 
