@@ -23,13 +23,16 @@ from podresources_agent.cli.output import (
     show_document,
     table,
 )
+from podresources_agent.client import Client
 from podresources_agent.core.cpulist import format_cpu_list
+from podresources_agent.core.fit.answer import NOT_EVALUATED
 from podresources_agent.core.fit.explain import amount_of
 from podresources_agent.core.policies import TOPOLOGY_POLICIES, TOPOLOGY_SCOPES
 
 Reply = pb.FitResponse
 
 _VERDICTS = {Reply.ADMITTED: Span("admitted", GREEN), Reply.REJECTED: Span("rejected", RED)}
+_NO_TEMPLATE = "it has containers, but is neither a Pod nor has them in a pod template"
 _EXISTS = "This pod exists already. It is judged as a second one, so whatever it holds here counts as taken."
 
 
@@ -71,10 +74,7 @@ def fit(
     if not manifests:
         raise click.UsageError(f"{', '.join(map(_name, files))}: found no Pod, and no workload with a pod template")
     with connect(socket) as client:
-        replies = [client.fit(manifest.spec, policy=policy or "", scope=scope or "") for manifest in manifests]
-    for manifest, reply in zip(manifests, replies, strict=True):
-        if manifest.exists:
-            reply.notes.insert(0, _EXISTS)
+        replies = [_ask(client, manifest, policy or "", scope or "") for manifest in manifests]
 
     if output in DOCUMENT_FORMATS:
         pods = [{"object": each.title, **as_document(reply)} for each, reply in zip(manifests, replies, strict=True)]
@@ -83,6 +83,15 @@ def fit(
         show(_report(manifests, replies))
     verdicts = {reply.verdict for reply in replies}
     context.exit(1 if Reply.REJECTED in verdicts else 0 if verdicts == {Reply.ADMITTED} else NO_ANSWER)
+
+
+def _ask(client: Client, manifest: Manifest, policy: str, scope: str) -> Reply:
+    if manifest.spec is None:
+        return Reply(verdict=Reply.CANNOT_TELL, explanation=_NO_TEMPLATE)
+    reply = client.fit(manifest.spec, policy=policy, scope=scope)
+    if manifest.exists:
+        reply.notes.insert(0, _EXISTS)
+    return reply
 
 
 def _read(file: str) -> list[Manifest]:
@@ -100,7 +109,6 @@ def _name(file: str) -> str:
 
 
 def _report(manifests: Sequence[Manifest], replies: Sequence[Reply]) -> Iterator[Line]:
-    common = [note for note in replies[0].notes if all(note in reply.notes for reply in replies)]
     for manifest, reply in zip(manifests, replies, strict=True):
         verdict = _VERDICTS.get(reply.verdict, Span("cannot tell", YELLOW))
         yield Span(manifest.title, BOLD), ": ", verdict, f" with {reply.kubelet_reason}" if reply.kubelet_reason else ""
@@ -111,10 +119,10 @@ def _report(manifests: Sequence[Manifest], replies: Sequence[Reply]) -> Iterator
                 [["CONTAINER", "NUMA", "GETS"], *(row for c in reply.containers for row in _rows(c))], indent=2
             )
         for note in reply.notes:
-            yield from paragraph(["  "], note) if note not in common else ()
+            yield from paragraph(["  "], note) if note != NOT_EVALUATED else ()
         yield []
-    policy, scope = replies[0].policy or "unknown", replies[0].scope or "unknown"
-    yield from paragraph([], " ".join([f"Policy {policy}, scope {scope}.", *common]))
+    policy, scope = max((reply.policy, reply.scope) for reply in replies)
+    yield from paragraph([], f"Policy {policy or 'unknown'}, scope {scope or 'unknown'}. {NOT_EVALUATED}")
 
 
 def _rows(container: pb.ContainerFit) -> Iterator[list[str]]:

@@ -18,6 +18,8 @@ _SPEC_PATHS = {
     **dict.fromkeys(_WORKLOADS, "spec.template.spec"),
 }
 _BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
+# The second would hide the first, as when files are joined without "---". Charts do repeat other keys, such as labels.
+_UNIQUE_KEYS = ("kind", "spec", "template", "containers", "initContainers", "resources", "requests", "limits")
 # Kubernetes reads it as octal unless it is quoted, and the quotes are gone by now.
 _OCTAL = re.compile(r"\+?0+[1-7][0-7]+")
 
@@ -25,16 +27,17 @@ _OCTAL = re.compile(r"\+?0+[1-7][0-7]+")
 class Manifest(NamedTuple):
     # Such as "Deployment/web".
     title: str
-    spec: dict[str, Value]
+    # None for containers that are in no pod template, so that the rest of their pod is unknown.
+    spec: dict[str, Value] | None
     # It is a pod that the API server has already.
-    exists: bool
+    exists: bool = False
 
 
 def find_pods(data: bytes) -> list[Manifest]:
-    """Objects without a pod are passed over. A ValueError names the object and the field at fault."""
+    """Objects without containers are passed over. A ValueError names the object and the field at fault."""
     return [
         manifest
-        for number, document in enumerate(parse_documents(data, MAX_BYTES), 1)
+        for number, document in enumerate(parse_documents(data, MAX_BYTES, _UNIQUE_KEYS), 1)
         if document is not None
         for manifest in _in_object(document, f"document {number}")
     ]
@@ -54,48 +57,74 @@ def _in_object(value: Value, where: str, implied_kind: str = "") -> Iterator[Man
         return
     name = _at(value, "metadata.name") or _at(value, "metadata.generateName")
     title = f"{kind}/{name}" if isinstance(name, str) else f"{kind} ({where})"
-    paths = _specs(kind, value)
-    for path, spec in paths.items():
-        try:
-            spec = _checked(spec)
-        except ValueError as error:
-            raise ValueError(f"{title}, in {path}: {error}") from None
-        exists = kind == "Pod" and bool(_at(value, "metadata.uid"))
-        yield Manifest(title if len(paths) == 1 else f"{title} {path.removesuffix('.spec')}", spec, exists)
+    try:
+        if path := _built_in_path(kind, value):
+            yield Manifest(title, _built_in_spec(value, path), kind == "Pod" and bool(_at(value, "metadata.uid")))
+            return
+        found = dict(_with_containers({key: value[key] for key in value if key not in ("metadata", "status")}, ""))
+        for path, spec in found.items():
+            is_template = path.lower().endswith(("template.spec", "podspec"))
+            place = f"{title} {path.removesuffix('.spec')}" if len(found) > 1 else title
+            yield Manifest(place, _checked(_with_names(spec), path) if is_template else None)
+    except ValueError as error:
+        raise ValueError(f"{title}, {error}") from None
 
 
-def _specs(kind: str, value: dict[str, Value]) -> dict[str, Value]:
-    """By their paths."""
+def _built_in_path(kind: str, value: dict[str, Value]) -> str | None:
     group = str(value.get("apiVersion") or "").rpartition("/")[0]
-    known = next((known for known in _SPEC_PATHS if known.lower() == kind.lower()), None)
-    if known is None or group not in _BUILT_IN_GROUPS:
-        return dict(_templates(value.get("spec"), "spec"))
-    return {_SPEC_PATHS[known]: _at(value, _SPEC_PATHS[known])}
+    return _SPEC_PATHS.get(kind) if group in _BUILT_IN_GROUPS else None
 
 
-def _templates(value: Value, path: str) -> Iterator[tuple[str, Value]]:
-    """In a custom resource. Operators keep them at any depth, under keys such as template or workerTemplate."""
-    if path.lower().endswith("template") and _at(value, "spec.containers") is not None:
-        yield f"{path}.spec", _at(value, "spec")
-    elif isinstance(value, dict):
-        for key, child in value.items():
-            yield from _templates(child, f"{path}.{key}")
-    elif isinstance(value, list):
+def _built_in_spec(value: Value, path: str) -> dict[str, Value]:
+    spec = value
+    for key in path.split("."):
+        if stray := next((name for name in ("containers", "initContainers") if _at(spec, name)), None):
+            raise ValueError(f"{stray} belongs in {path}")
+        spec = _at(spec, key)
+    return _checked(spec, path)
+
+
+def _with_containers(value: Value, path: str) -> Iterator[tuple[str, dict[str, Value]]]:
+    """In a custom resource, where they can be at any depth."""
+    if isinstance(value, list):
         for index, child in enumerate(value):
-            yield from _templates(child, f"{path}[{index}]")
+            yield from _with_containers(child, f"{path}[{index}]")
+    elif isinstance(value, dict):
+        containers = value.get("containers")
+        if isinstance(containers, list) and any(isinstance(each, dict) for each in containers):
+            yield path, value
+            return
+        for key, child in value.items():
+            yield from _with_containers(child, f"{path}.{key}".removeprefix("."))
 
 
-def _checked(spec: Value) -> dict[str, Value]:
-    if not isinstance(spec, dict):
-        raise ValueError("expected a pod's spec")
-    parse_spec(spec)
+def _with_names(spec: dict[str, Value]) -> dict[str, Value]:
+    """Some operators name a container that has no name."""
+    containers = spec["containers"]
+    assert isinstance(containers, list)
+    return {
+        **spec,
+        "containers": [{"name": f"#{n}", **c} if isinstance(c, dict) else c for n, c in enumerate(containers, 1)],
+    }
+
+
+def _checked(spec: Value, path: str) -> dict[str, Value]:
+    try:
+        if not isinstance(spec, dict):
+            raise ValueError("expected a pod's spec")
+        parse_spec(spec)
+        if octal := next((text for text in _quantities(spec) if _OCTAL.fullmatch(str(text))), None):
+            raise ValueError(f"{octal} is octal in YAML unless it is quoted; drop the zero")
+    except ValueError as error:
+        raise ValueError(f"in {path}: {error}") from None
+    return spec
+
+
+def _quantities(spec: dict[str, Value]) -> Iterator[Value]:
     for containers in (spec.get("initContainers"), spec.get("containers")):
         for container in containers if isinstance(containers, list) else ():
             for amounts in (_at(container, "resources.requests"), _at(container, "resources.limits")):
-                for resource, text in amounts.items() if isinstance(amounts, dict) else ():
-                    if _OCTAL.fullmatch(str(text)):
-                        raise ValueError(f"{resource}: {text} is octal in YAML unless it is quoted; drop the zero")
-    return spec
+                yield from amounts.values() if isinstance(amounts, dict) else ()
 
 
 def _at(value: Value, path: str) -> Value:

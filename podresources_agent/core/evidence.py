@@ -31,8 +31,13 @@ class Checkpoints:
     memory_policy: str | None = None
     # Bytes given out, by type and NUMA node. Nothing else tells how memory that spans nodes is split.
     reserved_memory: Mapping[tuple[str, int], int] = field(default_factory=dict)
+    # For each NUMA node with memory given out, the set of nodes that the latest such block came from.
+    memory_cells: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
+    # The resources that have a device plugin, even one with no healthy device.
+    device_resources: frozenset[str] = frozenset()
     # Whether the file that shows them could be read just now.
     has_cpus: bool = False
+    has_memory: bool = False
     has_devices: bool = False
 
     def owners(self, container: str, item: Item) -> list[str]:

@@ -53,12 +53,18 @@ def parse_memory_manager_state(data: bytes) -> Checkpoint:
         for node, node_state in _pairs(state, "machineState")
         for memory_type, table in _pairs(node_state, "memoryMap")
     }
-    return Checkpoint(holdings, {"memory_policy": _get(state, "policyName", str) or None, "reserved_memory": reserved})
+    cells = {
+        _node_number(node): tuple(sorted(_node_number(str(cell)) for cell in _get(node_state, "cells", list)))
+        for node, node_state in _pairs(state, "machineState")
+        if _get(node_state, "numberOfAssignments", int)
+    }
+    policy = _get(state, "policyName", str) or None
+    return Checkpoint(holdings, {"memory_policy": policy, "reserved_memory": reserved, "memory_cells": cells})
 
 
 def parse_device_checkpoint(data: bytes) -> Checkpoint:
-    holdings = []
-    for entry in _get(_document(data, "Data")["Data"], "PodDeviceEntries", list):
+    state, holdings = _document(data, "Data")["Data"], []
+    for entry in _get(state, "PodDeviceEntries", list):
         resource = _get(entry, "ResourceName", str)
         devices = merge_devices(
             (DeviceKey(resource, _expect(device_id, str, "DeviceIDs")), [_node_number(node)])
@@ -66,7 +72,7 @@ def parse_device_checkpoint(data: bytes) -> Checkpoint:
             for device_id in _expect(device_ids, list, "DeviceIDs")
         )
         holdings.append((_get(entry, "PodUID", str), Container(_get(entry, "ContainerName", str), devices=devices)))
-    return Checkpoint(holdings)
+    return Checkpoint(holdings, {"device_resources": frozenset(name for name, _ in _pairs(state, "RegisteredDevices"))})
 
 
 def parse_dra_manager_state(data: bytes) -> Checkpoint:

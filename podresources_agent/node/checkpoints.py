@@ -18,6 +18,7 @@ _CPUS = Source("cpu_manager_state", f"init containers' CPUs may count as free, a
 _DEVICES = Source(
     "kubelet_internal_checkpoint", f"init containers' devices may count as free, and {_NO_UID} devices", optional=True
 )
+_MEMORY = Source("memory_manager_state", f"{_NO_UID} memory", optional=True)
 _ALLOCATED = Source(
     "allocated_pods_state",
     f"allocated requests and limits need the API server, and {_NO_UID} containers",
@@ -26,7 +27,7 @@ _ALLOCATED = Source(
 _PARSERS: dict[Source, Callable[[bytes], Checkpoint]] = {
     _CPUS: formats.parse_cpu_manager_state,
     _DEVICES: formats.parse_device_checkpoint,
-    Source("memory_manager_state", f"{_NO_UID} memory", optional=True): formats.parse_memory_manager_state,
+    _MEMORY: formats.parse_memory_manager_state,
     Source("dra_manager_state", f"{_NO_UID} claims", optional=True): formats.parse_dra_manager_state,
     _ALLOCATED: formats.parse_allocated_pods_state,
 }
@@ -85,7 +86,9 @@ class CheckpointReader:
         holdings = self._holdings({uid: (each,) for uid, each in parts.items()})
         if _ALLOCATED in unreadable:
             facts["allocated"] = None  # So that a fresher source can stand in.
-        return Checkpoints(holdings, has_cpus=_CPUS not in unreadable, has_devices=_DEVICES not in unreadable, **facts)
+        for name, source in (("has_cpus", _CPUS), ("has_memory", _MEMORY), ("has_devices", _DEVICES)):
+            facts[name] = source not in unreadable
+        return Checkpoints(holdings, **facts)
 
 
 def _pod(parts: list[Container]) -> Pod:

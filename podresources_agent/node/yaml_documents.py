@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -33,7 +33,8 @@ def read_documents(path: Path | str) -> Iterator[Value]:
     yield from parse_documents(read_bytes(path, MAX_BYTES))
 
 
-def parse_documents(data: bytes, max_bytes: int = MAX_BYTES) -> Iterator[Value]:
+def parse_documents(data: bytes, max_bytes: int = MAX_BYTES, unique: Collection[str] = ()) -> Iterator[Value]:
+    """A key in `unique` must not come twice in one map."""
     if len(data) > max_bytes:
         raise ValueError(f"larger than {max_bytes >> 20} MiB")
     text = _decode(data)
@@ -43,7 +44,7 @@ def parse_documents(data: bytes, max_bytes: int = MAX_BYTES) -> Iterator[Value]:
     except (ValueError, RecursionError):
         events = yaml.parse(text, _LOADER)
     try:
-        builder = _Builder(events, max_bytes // MAX_BYTES)
+        builder = _Builder(events, max_bytes // MAX_BYTES, unique)
         yield from (builder.document() for event in events if isinstance(event, yaml.DocumentStartEvent))
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
@@ -59,7 +60,8 @@ def _decode(data: bytes) -> str:
 
 def _json_documents(text: str) -> Iterator[object]:
     """Objects, one after the other, as jq prints them."""
-    decoder, position = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str), 0
+    decoder = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str, parse_float=str, parse_constant=str)
+    position = 0
     while start := _VISIBLE.search(text, position):
         if start[0] not in "{[":
             raise ValueError("not JSON")
@@ -74,9 +76,9 @@ def _json_stream(documents: list[object]) -> Iterator[yaml.Event]:
 
 
 def _json_events(value: object) -> Iterator[yaml.Event]:
-    if isinstance(value, dict):
+    if isinstance(value, tuple):
         yield yaml.MappingStartEvent(None, None, True)
-        for pair in value.items():
+        for pair in value:
             for item in pair:
                 yield from _json_events(item)
         yield yaml.MappingEndEvent()
@@ -94,8 +96,9 @@ def _json_events(value: object) -> Iterator[yaml.Event]:
 class _Builder:
     """Works on the parser's events, so that a bound stops the work before it is done."""
 
-    def __init__(self, events: Iterator[yaml.Event], scale: int) -> None:
+    def __init__(self, events: Iterator[yaml.Event], scale: int, unique: Collection[str]) -> None:
         self._events = events
+        self._unique = unique
         self._max_values, self._max_characters = scale * MAX_VALUES, scale * MAX_CHARACTERS
         self._anchors: dict[str | None, Value] = {}
         self._values = 0
@@ -118,7 +121,12 @@ class _Builder:
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self._children(depth)
         else:
-            value = _mapping(self._children(depth))
+            children = self._children(depth)
+            try:
+                value = _mapping(children, self._unique)
+            except ValueError as error:
+                where = f" in the map at line {event.start_mark.line + 1}" if event.start_mark else ""
+                raise ValueError(f"{error}{where}") from None
         if anchor := getattr(event, "anchor", None):
             self._anchors[anchor] = value
         return value
@@ -147,8 +155,10 @@ class _Builder:
             raise ValueError(f"expands to more than {self._max_values} values or {self._max_characters} characters")
 
 
-def _mapping(children: list[Value]) -> dict[str, Value]:
+def _mapping(children: list[Value], unique: Collection[str]) -> dict[str, Value]:
     """As in Kubernetes' parser, the last to set a key wins, even if that is a `<<` merge."""
+    if repeated := [key for key in unique if children[::2].count(key) > 1]:
+        raise ValueError(f"has {repeated[0]} twice")
     mapping: dict[str, Value] = {}
     for key, value in zip(children[::2], children[1::2], strict=True):
         if not isinstance(key, str):

@@ -8,6 +8,7 @@ from grpc import StatusCode
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.core.cpulist import ids_in_mask
+from podresources_agent.core.evidence import Checkpoints
 from podresources_agent.core.fit.answer import ContainerFit, Nodes
 from podresources_agent.core.fit.inquiry import Inquiry
 from podresources_agent.core.fit.spec import PodSpec, parse_spec
@@ -26,9 +27,9 @@ def pod_of(request: pb.FitRequest) -> PodSpec:
         raise RefusalError(StatusCode.INVALID_ARGUMENT, str(error)) from None
 
 
-async def judge(pod: PodSpec, request: pb.FitRequest, snapshot: Snapshot) -> pb.FitResponse:
+async def judge(pod: PodSpec, request: pb.FitRequest, snapshot: Snapshot, checkpoints: Checkpoints) -> pb.FitResponse:
     # In steps on the event loop. A thread would hold the interpreter's lock against each of the loop's system calls.
-    inquiry = Inquiry(pod, snapshot, request.policy, request.scope)
+    inquiry = Inquiry(pod, snapshot, checkpoints, request.policy, request.scope)
     for _ in inquiry.steps():
         await asyncio.sleep(0)
     answer = inquiry.answer

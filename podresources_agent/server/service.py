@@ -155,7 +155,7 @@ class AgentService:
             await self._catch_up(lambda name: True)
         # One search at a time, or their steps would add up to a wait for everyone else.
         async with self._fitting:
-            return (await fit.judge(pod, request, self._snapshot())).SerializeToString()
+            return (await fit.judge(pod, request, self._snapshot(), self._loop.checkpoints)).SerializeToString()
 
     async def _get_status(self, data: bytes, context: Context) -> bytes:
         decode(pb.GetStatusRequest, data)

@@ -63,6 +63,8 @@ class SyncLoop:
         self.last_read = Read(KubeletUnavailableError("kubelet has not been read yet"))
         self.last_read_at = time.monotonic()
         self.last_complete_reply: Reply | None = None
+        # As they were when the feed's snapshot was last confirmed.
+        self.checkpoints = Checkpoints()
         self.durations = Histogram()
         self.results = {"complete": 0, "incomplete": 0, "failed": 0}
 
@@ -147,6 +149,7 @@ class SyncLoop:
         connection = listing.connection if listing and verdict.complete else None
         description = self._describer.describe(time.monotonic(), verdict, facts, connection)
         problem = (facts.api.problem if facts.api else None) or ""
+        self.checkpoints = checkpoints
         self._feed.publish(description.pods, description.node, stale=not verdict.complete, metadata_problem=problem)
         return description.read_again_at
 

@@ -16,7 +16,7 @@ from podresources_agent.core.topology import CpuGroup, NumaNode, Topology
 
 GI = 1 << 30
 GPU = "example.com/gpu"
-READABLE = Checkpoints(has_cpus=True, has_devices=True)
+READABLE = Checkpoints(admitted={"uid": frozenset()}, has_cpus=True, has_memory=True, has_devices=True)
 STATIC = Policies("single-numa-node", "container", (), "static", (), "Static", (0,))
 
 
@@ -45,7 +45,7 @@ def devices(*nodes, resource=GPU):
 TWO_EACH = devices(0, 0, 1, 1)
 
 
-def node(layout=None, gpus=TWO_EACH, held=(), memory=(), withdrawn=(), checkpoints=READABLE, **policies):
+def node(layout=None, gpus=TWO_EACH, held=(), memory=(), withdrawn=(), checkpoints=READABLE, stale=False, **policies):
     """CPU 0 is reserved. `held` has CPUs and devices, and `memory` has (GiB, nodes) that are pinned."""
     layout, policies = layout or topology(), replace(STATIC, **policies)
     pools = [
@@ -61,7 +61,8 @@ def node(layout=None, gpus=TWO_EACH, held=(), memory=(), withdrawn=(), checkpoin
     items = frozenset(item if isinstance(item, int) else item.key for item in held)
     taken = Held(items, tuple(Memory("memory", size * GI, nodes) for size, nodes in memory))
     availability = Accounts(allocatable, taken, (), layout, policies, checkpoints).availability()
-    return Snapshot(1, stale=False, node=NodeState(layout, policies, allocatable, availability, (), tuple(withdrawn)))
+    state = NodeState(layout, policies, allocatable, availability, (), tuple(withdrawn))
+    return Snapshot(1, stale=stale, node=state), checkpoints
 
 
 def wants(cpu="100m", memory="1Mi", gpu=None, huge=None, **fields):
@@ -81,8 +82,8 @@ def spec(*containers, init=()):
     }
 
 
-def ask(snapshot, pod, policy="", scope=""):
-    inquiry = Inquiry(parse_spec(pod), snapshot, policy, scope)
+def ask(node, pod, policy="", scope=""):
+    inquiry = Inquiry(parse_spec(pod), *node, policy, scope)
     for _ in inquiry.steps():
         pass
     return inquiry.answer

@@ -140,7 +140,7 @@ def test_a_long_search_keeps_giving_way_to_the_rest_of_the_daemon():
     big, crowd = machine(topology(8, 32), devices(*list(range(8)) * 8)), spec(wants(200, gpu=20), wants(40, gpu=20))
 
     async def count_turns():
-        search = asyncio.create_task(judge(parse_spec(crowd), pb.FitRequest(policy="best-effort"), big))
+        search = asyncio.create_task(judge(parse_spec(crowd), pb.FitRequest(policy="best-effort"), *big))
         turns = 0
         while not search.done():
             turns += 1

@@ -36,12 +36,23 @@ def with_container(text):
         thing("ReplicationController", spec={"template": TEMPLATE}),
         *(thing(kind, "apps/v1", spec={"template": TEMPLATE}) for kind in ("Deployment", "StatefulSet", "DaemonSet")),
         thing("CronJob", "batch/v1", spec={"jobTemplate": {"spec": {"template": TEMPLATE}}}),
+        thing("Runner", "example.com/v1", spec={"podSpec": SPEC}),
         thing("Job", "batch.example.com/v1", spec={"tasks": [{"template": TEMPLATE}]}),
     ],
     ids=lambda workload: workload["kind"],
 )
 def test_each_kind_of_workload(workload):
     assert titles(yaml.safe_dump(workload)) == titles(json.dumps(workload)) == [f"{workload['kind']}/x"]
+
+
+def test_containers_outside_a_template_are_not_passed_over_in_silence():
+    others = [thing("Pods", spec=SPEC), thing("Pod", "core/v1", spec=SPEC), thing("Template", objects=[POD])]
+    assert [pod.spec for pod in find_pods(json.dumps([*others, POD]).encode())] == [None, None, None, SPEC]
+
+
+def test_a_custom_resource_may_leave_its_container_unnamed():
+    service = thing("Service", "serving.example.com/v1", spec={"template": {"spec": {"containers": [{}]}}})
+    assert find_pods(json.dumps(service).encode())[0].spec == {"containers": [{"name": "#1"}]}
 
 
 def test_several_templates_in_one_object_are_told_apart():
@@ -76,6 +87,17 @@ def test_each_spelling_of_a_quantity(cpu):
     assert parsed.is_guaranteed
 
 
+def test_no_real_field_is_taken_for_a_misspelling():
+    from kubernetes.client import V1Container, V1PodSpec
+
+    def every_field(model):
+        return dict.fromkeys(model.attribute_map.values())
+
+    pod = {**every_field(V1PodSpec), "containers": [{**every_field(V1Container), "name": "main"}]}
+    assert "resizePolicy" in pod["containers"][0]
+    assert len(parse_spec(pod).containers) == 1
+
+
 def test_a_request_is_not_overwritten_by_its_limit():
     resources = {"requests": {"cpu": 0.5}, "limits": {"cpu": 1, "memory": 1}}
     parsed = parse_spec({**SPEC, "initContainers": [{"name": "i", "resources": resources, "restartPolicy": "Always"}]})
@@ -93,7 +115,17 @@ def test_a_request_is_not_overwritten_by_its_limit():
         (b"kind: Pod\nspec: {containers: {name: a}}", "containers: expected a list"),
         (b"kind: Pod\nspec: {containers: [{name: a}], initContainers: [{name: a}]}", "two containers are named 'a'"),
         (b"kind: Pod\nspec: {containers: [{name: a}], init_containers: []}", "should be spelt initContainers"),
-        (b"kind: Deployment\nspec: {containers: [{name: a}]}", "in spec.template.spec: expected a pod's spec"),
+        (b"kind: Deployment\nspec: {containers: [{name: a}]}", "containers belongs in spec.template.spec"),
+        (with_container("") * 2, "has kind twice in the map at line 1"),
+        (b'{"kind": "Pod", "spec": {}, "spec": {}}', "has spec twice"),
+        (b"kind: Pod\nmetadata:\n  name: {{ .Values.name }}", "at line 3"),
+        (json.dumps(thing("Pod", spec={"containers": [{}] * 101})).encode(), "more than 100"),
+        (with_container(f"resources: {{limits: { ({f'a.b/{n}': 1 for n in range(25)}) }}}"), "more than 24 resources"),
+        (
+            with_container(f"resources: {{limits: { ({f'hugepages-{n + 1}': 0 for n in range(7)}) }}}"),
+            "more than 6 sizes",
+        ),
+        (with_container("resouces: {limits: {cpu: 1}}"), "should be spelt resources"),
         (b"kind: Pod\nspec:\n  a: b\n c: d", "at line 4"),
         (b" " * (MAX_BYTES + 1), "larger than 16 MiB"),
         (with_container("resources: {limits: {memory: 1GB}}"), "Pod/x, in spec: containers[0].resources.limits.memory"),

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from podresources_agent.core.evidence import Checkpoints
-from podresources_agent.core.fit.answer import Verdict
+from podresources_agent.core.fit.answer import NOT_EVALUATED, Verdict
 from podresources_agent.core.fit.cpu_layout import CpuLayout
-from podresources_agent.core.fit.inquiry import NOT_EVALUATED
-from tests.fit.machines import GI, GPU, TWO_EACH, ask, devices, node, places, sidecar, spec, topology, wants
+from podresources_agent.core.topology import CpuGroup
+from tests.fit.machines import GI, GPU, READABLE, TWO_EACH, ask, devices, node, places, sidecar, spec, topology, wants
 
 CLOSEST = (("prefer-closest-numa-nodes", "true"),)
 FULL_CORES = (("full-pcpus-only", "true"),)
@@ -49,9 +49,9 @@ def test_containers_take_their_turns_under_container_scope_and_share_a_node_unde
 
 
 def test_an_earlier_container_can_take_the_only_place_of_a_later_one():
-    snapshot = node(held=TWO_EACH[2:])
-    assert places(ask(snapshot, spec(wants(2, gpu=1), wants(2)))) == "a:0 b:1"
-    assert rejection(ask(snapshot, spec(wants(2), wants(2, gpu=1)))).endswith("(after placing a)")
+    machine = node(held=TWO_EACH[2:])
+    assert places(ask(machine, spec(wants(2, gpu=1), wants(2)))) == "a:0 b:1"
+    assert rejection(ask(machine, spec(wants(2), wants(2, gpu=1)))).endswith("(after placing a)")
 
 
 @pytest.mark.parametrize(
@@ -71,8 +71,8 @@ def test_pod_scope_places_the_most_that_is_needed_at_any_time(init, expected):
 
 def test_a_container_must_take_over_what_an_init_container_had():
     assert places(ask(node(), spec(wants(3, gpu=2), init=[wants(3, gpu=2)]))) == "i:0 a:0"
-    assert "node 1 has not the CPUs that it must take over" in rejection(ask(node(), spec(wants(4), init=[wants(1)])))
-    assert f"the {GPU} that it must take over" in rejection(ask(node(), spec(wants(4, gpu=1), init=[wants(gpu=1)])))
+    assert "node 1 will not do, since it must take over" in rejection(ask(node(), spec(wants(4), init=[wants(1)])))
+    assert f"take over an init container's {GPU}" in rejection(ask(node(), spec(wants(4, gpu=1), init=[wants(gpu=1)])))
     assert places(ask(node(), spec(wants(4), init=[sidecar(cpu=1)]))) == "i:0 a:1"
     assert places(ask(node(), spec(wants(memory="3Gi"), init=[wants(memory="3Gi")]))) == "i:0 a:0"
 
@@ -107,17 +107,47 @@ def test_only_guaranteed_pods_with_whole_cpus_have_them_pinned():
 def test_memory_and_hugepages_come_from_the_same_nodes():
     assert places(ask(node(memory=[(3, (0,))]), spec(wants(memory="2Gi", huge="1Gi")))) == "a:1"
     answer = ask(node(memory=[(3, (0,))]), spec(wants(memory="2Gi", huge="1Gi"), wants(memory="2Gi", huge="1Gi")))
-    assert "node 1 has the memory but no hugepages-1Gi" in rejection(answer, "UnexpectedAdmissionError")
+    assert "node 1 has the memory but no free hugepages-1Gi" in rejection(answer, "UnexpectedAdmissionError")
 
 
 def test_memory_on_one_node_and_memory_across_nodes_do_not_mix():
     answer = ask(node(memory=[(1, (0,))]), spec(wants(memory="5Gi")), "best-effort")
-    assert "already given out from node 0 alone" in rejection(answer, "UnexpectedAdmissionError")
-    split = Checkpoints(has_cpus=True, has_devices=True, reserved_memory={("memory", 0): 4 * GI, ("memory", 1): GI})
+    assert "already pinned to node 0 alone" in rejection(answer, "UnexpectedAdmissionError")
+    split = replace(READABLE, reserved_memory={("memory", 0): 4 * GI, ("memory", 1): GI})
     spanning = node(memory=[(5, (0, 1))], checkpoints=split)
-    assert "from nodes 0-1 together" in rejection(ask(spanning, spec(wants())))
+    assert "pinned across nodes 0-1" in rejection(ask(spanning, spec(wants())))
     assert places(ask(spanning, spec(wants()), "best-effort")) == "a:01"
     assert "memory that spans nodes" in doubt(ask(node(memory=[(5, (0, 1))]), spec(wants())))
+
+
+def test_a_node_stays_bound_to_the_set_of_its_latest_block():
+    split = replace(READABLE, reserved_memory={("memory", 0): GI}, memory_cells={0: (0,), 1: (0, 1)})
+    answer = ask(node(memory=[(1, (0, 1))], checkpoints=split), spec(wants(memory="6Gi")), "best-effort")
+    assert "pinned to node 0 alone" in rejection(answer, "UnexpectedAdmissionError")
+
+
+def test_older_kubelets_mix_memory_when_no_hint_fits():
+    held, pod = [(3, (0,)), (3, (1,))], spec(wants(memory="1.5Gi"))
+    assert "already pinned" in rejection(ask(node(memory=held), pod, "restricted"), "UnexpectedAdmissionError")
+    unknown_version = node(memory=held, checkpoints=replace(READABLE, admitted={}))
+    assert "depends on kubelet's version" in doubt(ask(unknown_version, pod, "restricted"))
+
+
+def test_later_kubelets_make_no_hints_for_nodes_without_the_device():
+    assert "depends on kubelet's version" in doubt(ask(node(gpus=devices(0, 0)), spec(wants(4, gpu=0))))
+
+
+def test_a_plugin_without_a_healthy_device_refuses_even_a_limit_of_zero():
+    registered, pod = replace(READABLE, device_resources=frozenset([GPU])), spec(wants(gpu=0))
+    assert "none is healthy" in rejection(ask(node(gpus=(), checkpoints=registered), pod), "")
+    assert places(ask(node(gpus=(), withdrawn=devices(0)), pod)) == "a:0"
+
+
+def test_amounts_in_an_explanation_add_up():
+    assert "has 1 free, besides 2 on no known node" in rejection(ask(node(gpus=devices(0, (), ())), spec(wants(gpu=2))))
+    assert "node 0 has 4096Mi of the 4101Mi memory" in rejection(ask(node(), spec(wants(memory="4.3G"))))
+    answer = ask(node(cpu_manager_options=FULL_CORES), spec(wants(2), wants(1)))
+    assert rejection(answer, "SMTAlignmentError").endswith("whole cores of 2")
 
 
 def test_kubelet_cannot_pin_a_fraction_of_a_byte():
@@ -126,9 +156,9 @@ def test_kubelet_cannot_pin_a_fraction_of_a_byte():
 
 
 def test_full_pcpus_only():
-    snapshot = node(cpu_manager_options=FULL_CORES)
-    assert "whole cores of 2" in rejection(ask(snapshot, spec(wants(3))), "SMTAlignmentError")
-    assert places(ask(snapshot, spec(wants(2), wants(4)))) == "a:0 b:1"
+    machine = node(cpu_manager_options=FULL_CORES)
+    assert "whole cores of 2" in rejection(ask(machine, spec(wants(3))), "SMTAlignmentError")
+    assert places(ask(machine, spec(wants(2), wants(4)))) == "a:0 b:1"
     nearly_full = node(held=range(2, 8), cpu_manager_options=FULL_CORES)
     assert "finds 0 free" in rejection(ask(nearly_full, spec(wants(2)), "none"), "SMTAlignmentError")
 
@@ -185,15 +215,12 @@ def test_a_withdrawn_device_may_still_count():
     assert places(answer) == "a:01"
     assert any("unhealthy" in note for note in answer.notes)
     assert "unhealthy" in doubt(ask(node(gpus=devices(0, 1), withdrawn=devices(0)), pod, "restricted"))
-    assert "none is healthy" in rejection(
-        ask(node(gpus=(), withdrawn=devices(0)), pod, "none"), "UnexpectedAdmissionError"
-    )
 
 
 @pytest.mark.parametrize(
-    ("snapshot", "words"),
+    ("machine", "words"),
     [
-        (replace(node(), stale=True), "down or restarting"),
+        (node(stale=True), "down or restarting"),
         (node(topology_manager_policy=None), "policy is unknown"),
         (node(topology_manager_scope=None), "scope is unknown"),
         (node(cpu_manager_options=None), "options are unknown"),
@@ -202,6 +229,8 @@ def test_a_withdrawn_device_may_still_count():
         (node(cpu_manager_options=(("align-by-socket", "true"),)), "align-by-socket is not modelled"),
         (node(topology_manager_options=(("from-the-future", "1"),)), "from-the-future is not modelled"),
         (node(checkpoints=Checkpoints()), "checkpoints cannot be read"),
+        (node(checkpoints=replace(READABLE, has_memory=False)), "checkpoints cannot be read"),
+        (node(replace(topology(), sockets=(CpuGroup(0, (0, 1)), CpuGroup(1, tuple(range(2, 8)))))), "differ in size"),
         (node(replace(topology(), numa_nodes=())), "NUMA nodes are unknown"),
         (node(replace(topology(), cores=())), "core of every CPU"),
         (node(reserved_cpu_ids=(0, 8)), "not those that kubelet started with"),
@@ -210,8 +239,8 @@ def test_a_withdrawn_device_may_still_count():
         (node(gpus=()), f"no device of {GPU}"),
     ],
 )
-def test_what_is_unknown_is_not_guessed(snapshot, words):
-    assert words in doubt(ask(snapshot, spec(wants(1, gpu=1))))
+def test_what_is_unknown_is_not_guessed(machine, words):
+    assert words in doubt(ask(machine, spec(wants(1, gpu=1))))
 
 
 def test_an_unknown_does_not_matter_to_a_pod_that_it_cannot_affect():

@@ -8,10 +8,14 @@ import json
 import tempfile
 from pathlib import Path
 
+import yaml
+
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.apiserver.connection import Connection
 from podresources_agent.apiserver.errors import BadReplyError
 from podresources_agent.apiserver.pods import LabelFilter, parse_pod
+from podresources_agent.cli.manifests import find_pods
+from podresources_agent.client.calls import fit_request
 from podresources_agent.core.cpulist import parse_cpu_list
 from podresources_agent.core.model import Claim, ClaimDevice, Container, Memory, Pod
 from podresources_agent.core.quantity import parse_bytes, parse_millis
@@ -28,6 +32,7 @@ from podresources_agent.node.sysfs import TopologyReader
 from podresources_agent.server.messages import container_message, fields_of, pod_message
 from podresources_agent.settings.load import SPECS, SettingsError, load_settings
 from podresources_agent.simulator.kubelet import list_reply
+from tests.fit.machines import ask, node, sidecar, spec, wants
 from tests.fuzz import names
 from tests.support.apiserver import container_json, pod_json
 from tests.support.pods import pod
@@ -135,8 +140,8 @@ def numa_distances(data):
     with names.tree("devices", "system", "node", "node0") as root:
         (root / "devices/system/node/online").write_text("0-1")
         (root / "devices/system/node/node0/distance").write_bytes(data)
-        node, _ = TopologyReader(root, root, Problems()).read().numa_nodes
-    encode(lambda: pb.NumaNode(distances=dict(node.distances)))
+        first, _ = TopologyReader(root, root, Problems()).read().numa_nodes
+    encode(lambda: pb.NumaNode(distances=dict(first.distances)))
 
 
 def kubelet_config(path):
@@ -146,9 +151,9 @@ def kubelet_config(path):
 
 
 def setting_values(data):
-    for spec in SPECS.values():
+    for setting in SPECS.values():
         try:
-            spec.parse(data.decode(errors="surrogateescape"))
+            setting.parse(data.decode(errors="surrogateescape"))
         except ValueError:
             continue
 
@@ -168,6 +173,13 @@ def log_link(name_and_target):
 def pod_cgroup(path):
     for uid in names.pod_cgroup(*path.split("/", 6)):
         encode(lambda uid=uid: pb.Pod(uid=uid))
+
+
+def manifest(data):
+    for each in find_pods(data):
+        if each.spec:
+            encode(lambda each=each: fit_request(each.spec, "", ""))
+            assert ask(_MACHINE, each.spec).notes
 
 
 def number(value):
@@ -198,6 +210,9 @@ _DRA = {"entries": [{"ClaimName": "c", "Namespace": "n", "PodUIDs": {"u": {}}}]}
 _ALLOCATED = {"entries": {"u": {"ContainerResources": {"main": {"limits": {"cpu": "1"}}}}}, "checksum": 1}
 _CONFIG = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
 _CONFIG |= {"reservedSystemCPUs": "0-1", "cpuManagerPolicyOptions": {"full-pcpus-only": "true"}}
+
+_MACHINE = node(topology_manager_policy="best-effort")
+_MANIFEST = {"kind": "Pod", "spec": spec(wants(2, gpu=3), init=[sidecar(huge="1Gi")])}
 
 _TARGETS = {
     "cpu list": (text(parse_cpu_list, lambda ids: pb.Container(cpu_ids=ids)), "0-3,8"),
@@ -239,6 +254,8 @@ _TARGETS = {
         file(lambda path: load_settings({}, {}, str(path))),
         "poll-interval: 1s\nreserved-cpus: [1]\n",
     ),
+    "manifest, json": (manifest, json.dumps(_MANIFEST)),
+    "manifest, yaml": (manifest, yaml.safe_dump(_MANIFEST)),
     "setting values": (setting_values, "1m30s"),
 }
 # What each may raise, where that is not ValueError. A reader raises nothing: it reports a problem, or skips the name.

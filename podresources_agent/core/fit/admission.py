@@ -15,6 +15,7 @@ from podresources_agent.core.fit.answer import (
 )
 from podresources_agent.core.fit.explain import misalignment
 from podresources_agent.core.fit.hints import Affinity, TopologyManager
+from podresources_agent.core.fit.kubelets import Kubelet
 from podresources_agent.core.fit.managers import Managers
 from podresources_agent.core.fit.needs import Need, pod_need
 from podresources_agent.core.fit.spec import Role
@@ -33,15 +34,39 @@ class Admissions:
         self._is_ever_admitted = False
         # By explanation.
         self._rejections: dict[str, RejectionError] = {}
+        # What first made it both.
+        self._undecided_by = ""
         self._fits: dict[str, ContainerFit] = {}
-        # By whom they concern: why best-effort has to compromise, or None where it need not.
-        self._compromises: dict[str, set[str | None]] = {}
+        # By whom they concern: why best-effort has to compromise, or nothing where it need not.
+        self._compromises: dict[str, set[str]] = {}
 
-    def explore(self, topology: TopologyManager, start: Managers) -> Iterator[None]:
+    def explore(self, kubelet: Kubelet) -> Iterator[None]:
         """Yields after every small piece of work, so that the caller can attend to other things."""
+        yield from self._admit(kubelet.topology, kubelet.managers)
+        if self._is_ever_admitted and self._rejections and not self._undecided_by:
+            self._undecided_by = " and ".join(kubelet.unknowns) or "which devices kubelet happens to pick"
+
+    def answer(self) -> Answer:
+        if not self._rejections:
+            unaligned = [(who, *whys) for who, whys in self._compromises.items() if len(whys) == 1 and all(whys)]
+            notes = (f"It is admitted without being aligned, since {who} {why}." for who, why in unaligned)
+            return Answer(Verdict.ADMITTED, containers=tuple(self._fits.values()), notes=tuple(notes))
+        first, errors = next(iter(self._rejections)), self._rejections.values()
+        if self._is_ever_admitted:
+            raise CannotTellError(f"it depends on {self._undecided_by}. It may be admitted, or rejected since {first}")
+        reasons = {error.kubelet_reason for error in errors}
+        return Answer(
+            Verdict.REJECTED,
+            first if len(errors) == 1 else f"{first}; and so it fails in every other way that kubelet might go",
+            reasons.pop() if len(reasons) == 1 else "",
+            tuple(sorted({resource for error in errors for resource in error.resources})),
+        )
+
+    def _admit(self, topology: TopologyManager, start: Managers) -> Iterator[None]:
         by_container = topology.policy != "none" and self._scope == "container"
         affinity = Affinity()
         if topology.policy != "none" and not by_container:
+            yield
             try:
                 affinity = self._align(topology, start, pod_need(self._needs))
             except RejectionError as error:
@@ -66,33 +91,11 @@ class Admissions:
             states = list(reached)
         self._is_ever_admitted |= bool(states)
 
-    def answer(self) -> Answer:
-        if not self._rejections:
-            notes = (f"{who} {why}" for who, (why, *others) in self._compromises.items() if why and not others)
-            return Answer(
-                Verdict.ADMITTED,
-                containers=tuple(self._fits.values()),
-                notes=tuple(f"It is admitted without being aligned, since {note}." for note in notes),
-            )
-        first, errors = next(iter(self._rejections)), self._rejections.values()
-        if self._is_ever_admitted:
-            raise CannotTellError(
-                f"it depends on which devices kubelet happens to pick, or counts although they are unhealthy. "
-                f"In one case it is admitted; in another, {first}"
-            )
-        reason, *other_reasons = {error.kubelet_reason for error in errors}
-        return Answer(
-            Verdict.REJECTED,
-            first if len(errors) == 1 else f"{first}; it fails too if kubelet picks or counts devices otherwise",
-            "" if other_reasons else reason,
-            tuple(sorted({resource for error in errors for resource in error.resources})),
-        )
-
     def _align(self, topology: TopologyManager, state: Managers, need: Need) -> Affinity:
         hints = state.hints(need)
         self._spend(sum(len(each.free) for each in hints) // 10)
         affinity = topology.merge(hints)
-        why, resources = (None, []) if affinity.preferred else misalignment(hints, topology)
+        why, resources = ("", []) if affinity.preferred else misalignment(hints, topology)
         if why and not topology.admits(affinity):
             raise RejectionError(TOPOLOGY_ERROR, why, *resources)
         self._compromises.setdefault(_subject(need), set()).add(why)
@@ -113,7 +116,7 @@ class Admissions:
             for need in self._needs[:index]
             if any(grant.resource in error.resources for grant in self._fits[need.container].grants)
         ]
-        return f" (after placing {', '.join(earlier)})" if earlier else ""
+        return f" (after placing {', '.join(earlier)})" if earlier and not error.is_inherent else ""
 
     def _spend(self, work: int) -> None:
         self._work += work

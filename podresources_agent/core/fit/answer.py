@@ -11,6 +11,8 @@ TOPOLOGY_ERROR = "TopologyAffinityError"
 SMT_ERROR = "SMTAlignmentError"
 ALLOCATION_ERROR = "UnexpectedAdmissionError"
 
+NOT_EVALUATED = "Kubelet's other admission checks (total requests, pod count, affinity and the like) are not evaluated."
+
 
 class Verdict(Enum):
     ADMITTED = auto()
@@ -56,12 +58,13 @@ class Answer:
 
 
 class RejectionError(Exception):
-    """The message goes on from the name of the container or pod."""
+    """The message goes on from the name of the container or pod. `is_inherent` if what is free plays no part."""
 
-    def __init__(self, kubelet_reason: str, message: str, *resources: str) -> None:
+    def __init__(self, kubelet_reason: str, message: str, *resources: str, is_inherent: bool = False) -> None:
         super().__init__(message)
         self.kubelet_reason = kubelet_reason
         self.resources = resources
+        self.is_inherent = is_inherent
 
 
 class CannotTellError(Exception):

@@ -11,7 +11,7 @@ _Level = Mapping[int, int]
 
 
 class CpuLayout:
-    """Needs the node, socket and core of every online CPU."""
+    """Needs the node, socket and core of every online CPU, and sockets and cores of one size each."""
 
     def __init__(self, topology: Topology) -> None:
         self._node = node = topology.node_of_cpu

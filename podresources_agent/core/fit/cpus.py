@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from podresources_agent.core.fit.answer import ALLOCATION_ERROR, SMT_ERROR, Grant, Nodes, RejectionError
 from podresources_agent.core.fit.cpu_layout import CpuLayout
-from podresources_agent.core.fit.explain import amount_of, shortage
+from podresources_agent.core.fit.explain import amount_of, name_nodes, shortage
 from podresources_agent.core.fit.hints import Affinity, Hints, width_for, within
 from podresources_agent.core.fit.needs import Need
 from podresources_agent.core.fit.spec import Role
@@ -24,11 +24,10 @@ class CpuManager:
         if not need.cpus:
             return []
         layout = self.layout
-        free, reused = (
-            within(layout.nodes, layout.count_by_node(self.free | self.reusable)),
-            layout.nodes_of(self.reusable),
-        )
-        barred = {mask: "not the CPUs that it must take over from an init container" for mask in free if reused & ~mask}
+        free = within(layout.nodes, layout.count_by_node(self.free | self.reusable))
+        reused = layout.nodes_of(self.reusable)
+        why = f"it must take over an init container's CPUs on {name_nodes(reused)}"
+        barred = {mask: why for mask in free if reused & ~mask}
         masks = [mask for mask, count in free.items() if count >= need.cpus and mask not in barred]
         return [Hints("cpu", need.cpus, masks, width_for(need.cpus, layout.nodes, layout.capacity), free, barred)]
 
@@ -51,7 +50,7 @@ class CpuManager:
         threads, free = self.layout.threads_per_core, len(self.free - self.beside_reserved)
         lead = f"wants {amount_of('cpu', wanted)}, but full-pcpus-only"
         if wanted % threads:
-            raise RejectionError(SMT_ERROR, f"{lead} gives out only whole cores of {threads}", "cpu")
+            raise RejectionError(SMT_ERROR, f"{lead} gives out only whole cores of {threads}", "cpu", is_inherent=True)
         if wanted > free:
             aside = "those of init containers and " if self.reusable else ""
             raise RejectionError(SMT_ERROR, f"{lead} finds {free} free, leaving out {aside}reserved cores", "cpu")

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import chain
 from operator import or_
 from typing import NamedTuple
 
 from podresources_agent.core.cpulist import ids_in_mask
 from podresources_agent.core.fit.answer import ALLOCATION_ERROR, Grant, Nodes, RejectionError
-from podresources_agent.core.fit.explain import shortage
-from podresources_agent.core.fit.hints import Affinity, Hints, Mask, mask_of, subsets, width_for, within
+from podresources_agent.core.fit.explain import name_nodes, shortage
+from podresources_agent.core.fit.hints import Affinity, Hints, Mask, mask_of, width_for, within
 from podresources_agent.core.fit.needs import Need
 from podresources_agent.core.fit.spec import Role
 
@@ -52,12 +53,16 @@ class DeviceManager:
         wanted, free = need.devices[self.resource], within(self.nodes, _by_locality(self.free + self.reusable))
         reused = [lot.where for lot in self.reusable if lot.where]
         barred = {
-            mask: f"not the {self.resource} that it must take over from an init container"
+            mask: f"it must take over an init container's {self.resource}"
             for mask in free
             if not all(where & mask for where in reused)
         }
-        masks = [mask for mask in subsets(self.hinted) if free[mask] >= wanted and mask not in barred]
-        return [Hints(self.resource, wanted, masks, self.width(wanted), free, barred)]
+        barred |= {
+            mask: f"no {self.resource} is on {name_nodes(other)}" for mask in free if (other := mask & ~self.hinted)
+        }
+        masks = [mask for mask, count in free.items() if count >= wanted and mask not in barred]
+        unplaced = _size(lot for lot in self.free + self.reusable if not lot.where)
+        return [Hints(self.resource, wanted, masks, self.width(wanted), free, barred, unplaced)]
 
     def width(self, wanted: int) -> int:
         return width_for(wanted, self.hinted, _by_locality(self.known))
@@ -68,7 +73,10 @@ class DeviceManager:
         """With `branch`, each way that chance can go. Without, one outcome that sums them up, but gives no hints."""
         wanted = need.devices.get(self.resource)
         if wanted is not None and not self.any_healthy:
-            raise RejectionError(ALLOCATION_ERROR, f"wants {self.resource}, of which none is healthy", self.resource)
+            # Devices that we have never seen may have a topology, and then the Topology Manager refuses first.
+            reason = ALLOCATION_ERROR if self.known else ""
+            fault = f"has a limit on {self.resource}, of which none is healthy"
+            raise RejectionError(reason, fault, self.resource, is_inherent=True)
         if not wanted:
             yield self, []
             return
@@ -76,22 +84,25 @@ class DeviceManager:
             raise RejectionError(ALLOCATION_ERROR, shortage(self.resource, wanted, usable), self.resource)
 
         near = tuple(lot for lot in self.free if lot.where & affinity.nodes)
-        tiers = [self.reusable, near, tuple(lot for lot in self.free if lot not in near)]
-        # Each tier is emptied before the next is touched, so there is a choice in the last one alone.
-        emptied: Lots = ()
-        last = 0
-        while _size(emptied + tiers[last]) < wanted:
-            emptied += tiers[last]
-            tiers[last] = ()
-            last += 1
-        pool, missing = tiers[last], wanted - _size(emptied)
-        anyway = _nodes(pool, missing, affinity.nodes).certain
-        for chosen, left in (_choices if branch else _any_choice)(pool, missing):
-            tiers[last], taken = left, _tidy(emptied + chosen)
-            reusable = tiers[0] + taken if need.role is Role.INIT else tiers[0]
-            nodes = _nodes(taken, wanted, affinity.nodes).both(Nodes(anyway, anyway))
-            after = replace(self, free=_tidy(tiers[1] + tiers[2]), reusable=_tidy(reusable))
-            yield after, [Grant(self.resource, wanted, nodes)]
+        far = tuple(lot for lot in self.free if lot not in near)
+        # Each tier is emptied before the next is touched, so there is a choice in just one of them.
+        tiers = [self.reusable, near, far]
+        last = next(index for index in range(len(tiers)) if _size(chain(*tiers[: index + 1])) >= wanted)
+        emptied = tuple(chain(*tiers[:last]))
+        missing = wanted - _size(emptied)
+        # Summing up the choices forgets how few were left on each node, which may force some nodes on it.
+        forced = _nodes(tiers[last], missing, affinity.nodes).certain
+        for chosen, rest in (_choices if branch else _any_choice)(tiers[last], missing):
+            taken = _tidy(emptied + chosen)
+            reusable, *free = [
+                rest if index == last else tier if index > last else () for index, tier in enumerate(tiers)
+            ]
+            reusable += taken if need.role is Role.INIT else ()
+            nodes = _nodes(taken, wanted, affinity.nodes).both(Nodes(forced, forced))
+            yield (
+                replace(self, free=_tidy(chain(*free)), reusable=_tidy(reusable)),
+                [Grant(self.resource, wanted, nodes)],
+            )
 
 
 def _nodes(lots: Lots, size: int, affinity: Mask) -> Nodes:
@@ -121,7 +132,7 @@ def _any_choice(lots: Sequence[Lot], size: int) -> Iterator[tuple[Lots, Lots]]:
     yield (Lot(stock, size),), (Lot(stock, _size(lots) - size),)
 
 
-def _tidy(lots: Lots) -> Lots:
+def _tidy(lots: Iterable[Lot]) -> Lots:
     """One form for equal contents, so that branches which end alike are followed once."""
     sizes: Counter[tuple[tuple[Mask, int], ...]] = Counter()
     for lot in lots:

@@ -28,6 +28,8 @@ class Hints:
     # For explanations: what each set has free, and why some will not do whatever they have.
     free: Mapping[Mask, int]
     barred: Mapping[Mask, str] = field(default_factory=dict)
+    # Free devices that are in no set, since their plugin gave them no node.
+    unplaced: int = 0
 
     @property
     def preferred(self) -> list[Mask]:
@@ -49,7 +51,8 @@ class TopologyManager:
         agreed = set.intersection(*(set(each.preferred) for each in hints)) if hints else {self.nodes}
         if self.policy == "single-numa-node":
             single = [mask for mask in agreed if mask.bit_count() == 1]
-            return Affinity(min(single, default=0), preferred=bool(single) or not hints)
+            # To kubelet, every node is the same as no constraint, even if there is only the one.
+            return Affinity(min(set(single) - {self.nodes}, default=0), preferred=bool(single) or not hints)
         if agreed:
             return Affinity(min(agreed, key=self._rank), preferred=True)
         return Affinity(self._compromise(hints) if self.policy == "best-effort" else 0)

@@ -4,15 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from podresources_agent.core.capacity import Management
+from podresources_agent.core.evidence import Checkpoints
 from podresources_agent.core.fit.admission import Admissions
-from podresources_agent.core.fit.answer import Answer, CannotTellError, ContainerFit, Nodes, Verdict
+from podresources_agent.core.fit.answer import NOT_EVALUATED, Answer, CannotTellError, ContainerFit, Nodes, Verdict
 from podresources_agent.core.fit.kubelets import possible_kubelets
 from podresources_agent.core.fit.managers import Managers
 from podresources_agent.core.fit.needs import Need, container_needs, pod_need
 from podresources_agent.core.fit.spec import PodSpec, is_extended
 from podresources_agent.core.store import Snapshot
-
-NOT_EVALUATED = "Kubelet's other admission checks (total requests, pod count, affinity and the like) are not evaluated."
 
 
 class Inquiry:
@@ -20,23 +19,26 @@ class Inquiry:
 
     answer: Answer
 
-    def __init__(self, pod: PodSpec, snapshot: Snapshot, policy: str = "", scope: str = "") -> None:
+    def __init__(
+        self, pod: PodSpec, snapshot: Snapshot, checkpoints: Checkpoints, policy: str = "", scope: str = ""
+    ) -> None:
         self._pod = pod
         self._snapshot = snapshot
+        self._checkpoints = checkpoints
         self._notes: list[str] = []
         self.policy = policy or snapshot.node.policies.topology_manager_policy or ""
         self.scope = scope or snapshot.node.policies.topology_manager_scope or ""
 
     def steps(self) -> Iterator[None]:
-        """Each takes a few milliseconds at most."""
+        """None is longer than it takes to align one container."""
         try:
             needs = self._needs()
             answer = Answer(Verdict.ADMITTED, containers=tuple(ContainerFit(n.container, Nodes(), ()) for n in needs))
             if not all(need.is_empty for need in needs):
                 admissions = Admissions(needs, self.scope)
-                for topology, managers in possible_kubelets(self._snapshot.node, needs, self._known_policy()):
-                    self._note_assumptions(needs, managers)
-                    yield from admissions.explore(topology, managers)
+                for kubelet in possible_kubelets(self._snapshot.node, self._checkpoints, needs, self._known_policy()):
+                    self._note_assumptions(needs, kubelet.managers)
+                    yield from admissions.explore(kubelet)
                 answer = admissions.answer()
             # What is not modelled cannot save a pod that is rejected without it.
             if answer.verdict is Verdict.ADMITTED:
@@ -60,7 +62,7 @@ class Inquiry:
                 container.requests.keys() & {"cpu", "memory"} for container in pod.containers
             ):
                 self._notes.append("The pod is not Guaranteed, so its CPUs and memory are not pinned.")
-        plugins = {device.resource_name for device in (*node.allocatable.devices, *node.withdrawn_devices)}
+        plugins = self._checkpoints.device_resources | {each.resource_name for each in node.availability.total.devices}
         return container_needs(pod, pins_cpus=pins_cpus, pins_memory=pins_memory, plugins=plugins)
 
     def _known_policy(self) -> str:

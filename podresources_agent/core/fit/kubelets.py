@@ -1,10 +1,14 @@
 """Kubelet's managers as they stand on this node. Whatever would have to be guessed raises CannotTellError."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from enum import Enum, auto
 from itertools import product
+from typing import NamedTuple
 
 from podresources_agent.core.capacity import Availability, Management
 from podresources_agent.core.cpulist import ids_in_mask
+from podresources_agent.core.evidence import Checkpoints
 from podresources_agent.core.fit.answer import CannotTellError
 from podresources_agent.core.fit.cpu_layout import CpuLayout
 from podresources_agent.core.fit.cpus import CpuManager
@@ -24,27 +28,54 @@ _CLOSEST, _FULL_CORES = "prefer-closest-numa-nodes", "full-pcpus-only"
 _FALSE = ("0", "f", "F", "false", "False", "FALSE")
 
 
-def possible_kubelets(
-    node: NodeState, needs: Sequence[Need], policy: str
-) -> Iterator[tuple[TopologyManager, Managers]]:
-    """More than one where something cannot be seen from outside. An answer must hold for them all."""
+class _Era(Enum):
+    BEFORE_1_32 = auto()
+    FROM_1_32 = auto()
+    # Hints for a device leave out the nodes that have none of its kind.
+    FROM_LATE_1_35 = auto()
+
+
+class Kubelet(NamedTuple):
+    topology: TopologyManager
+    managers: Managers
+    # What it takes to be otherwise than the likeliest kubelet does.
+    unknowns: tuple[str, ...]
+
+
+def possible_kubelets(node: NodeState, checkpoints: Checkpoints, needs: Sequence[Need], policy: str) -> list[Kubelet]:
+    """The likeliest, and others where something cannot be seen from outside. An answer must hold for them all."""
     allocatable, available = node.allocatable, node.availability
     assert allocatable
     assert available
     nodes = _numa_nodes(node)
-    if available.free_is_upper_bound:
-        raise CannotTellError("kubelet's checkpoints cannot be read, so init containers may hold what seems free")
-    cpus = _cpu_manager(node, allocatable, available) if any(need.cpus for need in needs) else None
-    memory = _memory_manager(nodes, available) if any(need.memory for need in needs) else None
     resources = sorted({resource for need in needs for resource in need.devices})
-    # A withdrawn device is unhealthy, and then still counts towards the fewest nodes, or it is gone. And recent
-    # kubelets make hints only over the nodes that have such devices.
-    devices = dict.fromkeys(
-        tuple(_device_manager(name, nodes, allocatable, available, withdrawn, is_recent) for name in resources)
-        for withdrawn, is_recent in product([node.withdrawn_devices, ()], [False, True])
-    )
-    for manager, each in product(_topology_managers(node, nodes, policy), devices):
-        yield manager, Managers(cpus, memory, each)
+    cpus = _cpu_manager(node, allocatable, available) if any(need.cpus for need in needs) else None
+    memory = _memory_manager(nodes, available, checkpoints) if any(need.memory for need in needs) else None
+    pairs = ((cpus, checkpoints.has_cpus), (memory, checkpoints.has_memory), (resources, checkpoints.has_devices))
+    if any(is_needed and not is_readable for is_needed, is_readable in pairs):
+        raise CannotTellError("kubelet's checkpoints cannot be read, so init containers may hold what seems free")
+
+    topologies = _topology_managers(node, nodes, policy)
+    # Kubelet does not tell its version, but records the pods that it has admitted only from 1.33 on.
+    eras = [_Era.FROM_1_32, _Era.FROM_LATE_1_35, *([] if checkpoints.admitted else [_Era.BEFORE_1_32])]
+    kubelets: list[Kubelet] = []
+    # A withdrawn device is either unhealthy, and then still counts towards the fewest nodes, or gone.
+    for topology, era, withdrawn in product(topologies, eras, [node.withdrawn_devices, ()]):
+        managers = Managers(
+            cpus,
+            memory and replace(memory, enforces_groups=era is not _Era.BEFORE_1_32),
+            tuple(_device_manager(name, nodes, allocatable, available, withdrawn, era) for name in resources),
+        )
+        differences = {
+            f"whether {_CLOSEST} is on": topology is not topologies[0],
+            "kubelet's version": era is not eras[0],
+            "whether devices that are no longer allocatable are unhealthy or gone": withdrawn != node.withdrawn_devices,
+        }
+        if not any((topology, managers) == other[:2] for other in kubelets):
+            kubelets.append(
+                Kubelet(topology, managers, tuple(name for name, differs in differences.items() if differs))
+            )
+    return sorted(kubelets, key=lambda kubelet: len(kubelet.unknowns))
 
 
 def _numa_nodes(node: NodeState) -> Mask:
@@ -86,12 +117,14 @@ def _cpu_manager(node: NodeState, allocatable: Allocatable, available: Availabil
         raise CannotTellError("sysfs does not give the NUMA node, socket and core of every CPU")
     if online != {*allocatable.cpu_ids, *reserved}:
         raise CannotTellError("the CPUs that are online are not those that kubelet started with")
+    if any(len({len(group.cpu_ids) for group in groups}) > 1 for groups in (topology.cores, topology.sockets)):
+        raise CannotTellError("cores or sockets differ in size, which kubelet does not expect and is not modelled")
     beside_reserved = frozenset(thread for cpu in reserved for thread in topology.core_of_cpu[cpu].cpu_ids)
     free = frozenset(available.total.free_cpu_ids)
     return CpuManager(CpuLayout(topology), free, _FULL_CORES in in_force, beside_reserved)
 
 
-def _memory_manager(nodes: Mask, available: Availability) -> MemoryManager:
+def _memory_manager(nodes: Mask, available: Availability, checkpoints: Checkpoints) -> MemoryManager:
     if available.memory_management is not Management.MANAGED:
         raise CannotTellError(
             "kubelet has no allocatable memory, and its memory manager's policy is not known to be None"
@@ -104,11 +137,12 @@ def _memory_manager(nodes: Mask, available: Availability) -> MemoryManager:
         if len(bound_to) > 1 or any(amounts.free is None for amounts in capacity.memory):
             raise CannotTellError(f"it is unknown how much of the memory that spans nodes is on node {capacity.id}")
         if bound_to:
-            groups[node] = bound_to[0]
+            # Kubelet goes by the latest block on the node, even once that has been freed.
+            groups[node] = mask_of(n for n in checkpoints.memory_cells.get(capacity.id, ()) if n >= 0) or bound_to[0]
         for amounts in capacity.memory:
             allocatable[amounts.resource_name, node] = amounts.allocatable or 0
             free[amounts.resource_name, node] = amounts.free or 0
-    return MemoryManager(nodes, allocatable, free, groups)
+    return MemoryManager(nodes, allocatable, free, groups, enforces_groups=True)
 
 
 def _device_manager(
@@ -117,7 +151,7 @@ def _device_manager(
     allocatable: Allocatable,
     available: Availability,
     withdrawn: Iterable[Device],
-    is_recent: bool,
+    era: _Era,
 ) -> DeviceManager:
     def localities(devices: Iterable[Device]) -> list[Mask]:
         """As kubelet knows them, which is without what we looked up."""
@@ -128,7 +162,7 @@ def _device_manager(
     occupied = mask_of(node for lot in known for node in ids_in_mask(lot.where))
     if occupied & ~nodes or resource in allocatable.on_no_node:
         raise CannotTellError(f"the plugin of {resource} names a NUMA node that does not exist, which is not modelled")
-    hinted = nodes if occupied and not is_recent else occupied
+    hinted = nodes if occupied and era is not _Era.FROM_LATE_1_35 else occupied
     return DeviceManager(resource, nodes, hinted, known, lots_of(localities(available.free_devices)), bool(healthy))
 
 

@@ -22,6 +22,8 @@ class MemoryManager:
     free: Sizes = field(hash=False)
     # For each node in use, the set over which its memory is given out. It is of no use to any other set.
     groups: Mapping[Mask, Mask] = field(hash=False)
+    # Before 1.32, kubelet kept to the groups in its hints, but not when the Topology Manager chose otherwise.
+    enforces_groups: bool
     # What this pod's init containers have, and no lasting container has taken over.
     reusable: Sizes = field(default_factory=dict, hash=False)
 
@@ -35,7 +37,7 @@ class MemoryManager:
             return self, []
         if need.fractional_memory:
             fault = f"wants {need.fractional_memory[0]} that is no whole number of bytes, which kubelet cannot pin"
-            raise RejectionError(ALLOCATION_ERROR, fault, *need.fractional_memory)
+            raise RejectionError(ALLOCATION_ERROR, fault, *need.fractional_memory, is_inherent=True)
         mask = self._place(need.memory, affinity)
         nodes = _singly(mask)
         free, reusable = dict(self.free), dict(self.reusable)
@@ -53,17 +55,23 @@ class MemoryManager:
     def _place(self, wanted: Mapping[str, int], affinity: Affinity) -> Mask:
         """The Topology Manager's nodes if they have enough, else the narrowest hint that includes them."""
         mask = affinity.nodes
-        has_enough = all(sum(self.free.get((name, n), 0) for n in _singly(mask)) >= wanted[name] for name in wanted)
-        # Kubelet does not check the groups when it is handed a single node.
-        if mask and has_enough and (mask.bit_count() == 1 or not self._rival(mask)):
+        if mask and all(self._within(self.free, name)[mask] >= size for name, size in wanted.items()):
+            # Kubelet lets a single node pass, whatever its group.
+            if self.enforces_groups and mask.bit_count() > 1 and self._rival(mask):
+                raise self._refusal(self._hints(wanted), mask)
             return mask
         hints = self._hints(wanted)
-        wider = [] if mask and has_enough else [each for each in hints[0].masks if each & mask == mask]
-        if wider and (wider[0].bit_count() == hints[0].width or not affinity.preferred):
-            return wider[0]
-        tried = [mask] if mask and hints[0].masks else [*_singly(self.nodes), self.nodes]
-        message, resources = conflict(hints, list(dict.fromkeys(tried)))
-        raise RejectionError(ALLOCATION_ERROR, message, *resources)
+        wider = next((each for each in hints[0].masks if each & mask == mask), 0)
+        if not wider or (affinity.preferred and wider.bit_count() > hints[0].width):
+            raise self._refusal(hints, mask)
+        return wider
+
+    def _refusal(self, hints: list[Hints], chosen: Mask) -> RejectionError:
+        if chosen and hints[0].masks:
+            message, resources = conflict(hints, [chosen], " where the Topology Manager has put it")
+        else:
+            message, resources = conflict(hints, list(dict.fromkeys([*_singly(self.nodes), self.nodes])))
+        return RejectionError(ALLOCATION_ERROR, message, *resources)
 
     def _hints(self, wanted: Mapping[str, int]) -> list[Hints]:
         """All types must come from the same nodes, so they have the same hints."""
@@ -73,11 +81,7 @@ class MemoryManager:
             if name in free:
                 free[name][mask] += size
         candidates = subsets(self.nodes)
-        barred = {
-            mask: f"not the memory, which is already given out {_by(rival)} and cannot be mixed"
-            for mask in candidates
-            if (rival := self._rival(mask))
-        }
+        barred = {mask: f"memory is already pinned {_to(rival)}" for mask in candidates if (rival := self._rival(mask))}
         roomy = [mask for mask in candidates if all(allocatable[name][mask] >= wanted[name] for name in wanted)]
         masks = [m for m in roomy if m not in barred and all(free[name][m] >= wanted[name] for name in wanted)]
         width = (roomy[0] if roomy else self.nodes).bit_count()
@@ -95,5 +99,5 @@ def _singly(mask: Mask) -> list[Mask]:
     return [1 << node for node in ids_in_mask(mask)]
 
 
-def _by(group: Mask) -> str:
-    return f"from {name_nodes(group)} {'alone' if group.bit_count() == 1 else 'together'}"
+def _to(group: Mask) -> str:
+    return f"to {name_nodes(group)} alone" if group.bit_count() == 1 else f"across {name_nodes(group)}"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from enum import Enum, auto
 from fractions import Fraction
 
@@ -10,6 +11,10 @@ from podresources_agent.core.quantity import parse_exact
 
 HUGEPAGES = "hugepages-"
 _STANDARD = ("cpu", "memory", "ephemeral-storage")
+# Far above real use. They bound the work of one request.
+MAX_CONTAINERS = 100
+MAX_RESOURCES = 24
+MAX_PAGE_SIZES = 6
 
 Quantities = Mapping[str, Fraction]
 
@@ -60,6 +65,8 @@ def parse_spec(spec: object) -> PodSpec:
         if container.name in names:
             raise ValueError(f"two containers are named {container.name!r}")
         names.add(container.name)
+    if len({name for each in containers for name in each.limits if name.startswith(HUGEPAGES)}) > MAX_PAGE_SIZES:
+        raise ValueError(f"more than {MAX_PAGE_SIZES} sizes of hugepages")
     requests, limits, _ = _requirements(fields.get("resources"), "resources")
     return PodSpec(containers, bool(requests or limits))
 
@@ -97,8 +104,10 @@ def _requirements(value: object, where: str) -> tuple[Quantities, Quantities, tu
 
 
 def _quantities(value: object, where: str) -> Quantities:
-    quantities = {}
-    for resource, text in _fields(value, where).items():
+    quantities, texts = {}, _fields(value, where)
+    if len(texts) > MAX_RESOURCES:
+        raise ValueError(f"{where}: more than {MAX_RESOURCES} resources")
+    for resource, text in texts.items():
         if not (resource in _STANDARD or resource.startswith(HUGEPAGES) or is_extended(resource)):
             raise ValueError(f"{where}: {resource!r} is no resource, such as cpu, hugepages-2Mi or example.com/gpu")
         if not isinstance(text, str | int | float):
@@ -134,9 +143,9 @@ def _fields(value: object, where: str, *wanted: str) -> Mapping[str, object]:
     if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
         raise ValueError(f"{where}: expected a map")
     by_stem = {_stem(key): key for key in wanted}
-    for key in value:
-        if (proper := by_stem.get(_stem(key), key)) != key:
-            raise ValueError(f"{where}.{key} should be spelt {proper}")
+    for key in value.keys() - wanted if wanted else ():
+        if close := get_close_matches(_stem(key), by_stem, n=1, cutoff=0.87):
+            raise ValueError(f"{where}.{key} should be spelt {by_stem[close[0]]}")
     return value
 
 
@@ -147,6 +156,8 @@ def _stem(key: str) -> str:
 def _items(value: object, where: str) -> list[object]:
     if not isinstance(value, list | tuple | None):
         raise ValueError(f"{where}: expected a list")
+    if value and len(value) > MAX_CONTAINERS:
+        raise ValueError(f"{where}: more than {MAX_CONTAINERS}")
     return list(value or ())
 
 
