@@ -12,7 +12,6 @@ from podresources_agent.simulator.node import SimulatedNode
 from podresources_agent.simulator.sysfs import two_socket_machine
 
 SPAWN = multiprocessing.get_context("spawn")
-PINNED_PODS = 50
 
 
 def make_pod(number, cpus=(), devices=()):
@@ -21,13 +20,14 @@ def make_pod(number, cpus=(), devices=()):
     return Pod(f"team-{number % 10}", f"workload-{number}-5d8f7c9b6d-x7k2p", containers, uid=str(uuid.uuid4()))
 
 
-def build(root, count):
+def build(root, count, machine=None, pinned_pods=50):
     """The first pods are pinned, with four CPUs and a device each. Nothing listens on kubelet's socket yet."""
     node = SimulatedNode(root)
-    devices = [Device("example.com/vf", f"vf-{number}", (number % 2,)) for number in range(64)]
-    node.install(two_socket_machine(cores_per_socket=64, memory_bytes=512 << 30), devices)
-    pinned = [make_pod(n, range(2 + 4 * n, 6 + 4 * n), [devices[n]]) for n in range(PINNED_PODS)]
-    node.kubelet.pods = pods = (*pinned, *map(make_pod, range(PINNED_PODS, count)))
+    machine = machine or two_socket_machine(cores_per_socket=64, memory_bytes=512 << 30)
+    devices = [Device("example.com/vf", f"vf-{number}", (number % len(machine.numa_nodes),)) for number in range(64)]
+    node.install(machine, devices)
+    pinned = [make_pod(n, range(2 + 4 * n, 6 + 4 * n), [devices[n]]) for n in range(pinned_pods)]
+    node.kubelet.pods = pods = (*pinned, *map(make_pod, range(pinned_pods, count)))
     node.checkpoint(*pods)
     for pod in pods:
         node.cgroups.create(pod)

@@ -21,10 +21,10 @@ DEFAULTS = {"poll_interval": None, "bookmark_interval": None, "metrics_address":
 class Rig:
     """A node with its kubelet, on tmpfs since cgroups and sysfs are in memory too."""
 
-    def __init__(self, pods):
+    def __init__(self, pods, **options):
         self._stack = ExitStack()
         self.root = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="bench", dir="/dev/shm")))
-        self.node = build(self.root, pods)
+        self.node = build(self.root, pods, **options)
         self.kubelet = self._stack.enter_context(kubelet_process(self.node))
 
     def close(self):

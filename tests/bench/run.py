@@ -3,17 +3,21 @@
 import asyncio
 import statistics
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import grpc
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.api import kubelet_v1_pb2 as v1
+from podresources_agent.client import Client
 from podresources_agent.core.methods import LIST
 from podresources_agent.sockets import CHANNEL_OPTIONS, grpc_target
 from tests.bench.node import forget, make_pod
 from tests.bench.rig import Rig, channel, cpu_seconds, median_ms, resident_mib, seconds
+from tests.fit.machines import spec, topology, wants
 from tests.support.agent import run_command
 from tests.support.apiserver import NODE, FakeApiServer, container_json, pod_json
 from tests.support.waiting import wait_for
@@ -228,7 +232,36 @@ def scale(rig):
         row(f"2,500 pods: {name}", figure, f"{baseline:.0f} {unit} for 250", "10 times", ours <= 10 * baseline)
 
 
-ROWS = {each.__name__: each for each in (latency, cached_list, fan_out, relay, memory, idle, start_up, scale)}
+def fit(_):
+    def asking(*containers):
+        pod = spec(*(wants(cpus, limits={"example.com/vf": vfs}) for cpus, vfs in containers))
+        return lambda: client.fit(pod, policy="best-effort")
+
+    def keep_asking():
+        while not done.is_set():
+            largest()
+
+    with closing(Rig(250, machine=topology(8, 32, 64 << 30), pinned_pods=0)) as rig, rig.agent() as agent:
+        client, done = Client(agent.socket), threading.Event()
+        usual, largest = asking((4, 1), (2, 1)), asking((200, 20), (40, 20))
+        assert usual().verdict == pb.FitResponse.ADMITTED
+        assert "too large" in largest().explanation
+        times = [
+            median_ms([seconds(call) for _ in range(10)])
+            for call in (usual, largest, lambda: agent.list(consistent=True))
+        ]
+        alone = median_ms(latencies(rig, agent, 20)[0])
+        with ThreadPoolExecutor(1) as pool:
+            searching = pool.submit(keep_asking)
+            beside = median_ms(latencies(rig, agent, 20)[0])
+            done.set()
+            searching.result()
+    figure = f"{times[0]:.0f} ms; {times[1]:.0f} ms for a search that is too large"
+    row("`Fit` on 8 NUMA nodes", figure, f"{times[2]:.0f} ms for a consistent List", "0.5 s", times[1] <= 500)
+    row("Change to event during such searches", f"{beside:.0f} ms", f"{alone:.0f} ms without", "50 ms", beside <= 50)
+
+
+ROWS = {each.__name__: each for each in (latency, cached_list, fan_out, relay, memory, idle, start_up, scale, fit)}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - ROWS.keys():

@@ -20,14 +20,14 @@ READABLE = Checkpoints(admitted={"uid": frozenset()}, has_cpus=True, has_memory=
 STATIC = Policies("single-numa-node", "container", (), "static", (), "Static", (0,))
 
 
-def topology(nodes=2, cpus=4, distance=lambda one, other: 20):
+def topology(nodes=2, cpus=4, memory=4 * GI, distance=lambda one, other: 20):
     """Two sockets, and `cpus` on each node in cores of two."""
     everything = tuple(range(nodes * cpus))
     half = len(everything) // 2
 
     def numa_node(n):
         distances = tuple((other, 10 if other == n else distance(*sorted((n, other)))) for other in range(nodes))
-        return NumaNode(n, everything[n * cpus : (n + 1) * cpus], 4 * GI, (), distances)
+        return NumaNode(n, everything[n * cpus : (n + 1) * cpus], memory, (), distances)
 
     return Topology(
         numa_nodes=tuple(map(numa_node, range(nodes))),
