@@ -1,6 +1,7 @@
 """The client for programs with threads."""
 
 import os
+import sys
 import threading
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -136,11 +137,15 @@ class Client:
 
     @contextmanager
     def _connect(self) -> Iterator[PodResourcesStub]:
+        channel = grpc.insecure_channel(grpc_target(self._socket), CHANNEL_OPTIONS)
         try:
-            with grpc.insecure_channel(grpc_target(self._socket), CHANNEL_OPTIONS) as channel:
-                yield PodResourcesStub(channel)
+            yield PodResourcesStub(channel)
         except grpc.RpcError as failure:
             raise calls.translate(failure, self._socket) from None
+        finally:
+            # An unfinished watch can get here as Python exits. Closing would wait for a thread that no longer runs.
+            if not sys.is_finalizing():
+                channel.close()
 
     def _stream(self, request: pb.WatchRequest) -> Generator[pb.WatchEvent | None, None, None]:
         """None once the daemon accepts the watch, then its events. Only `close` ends it without an error."""

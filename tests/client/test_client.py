@@ -96,6 +96,16 @@ def test_the_examples_in_the_manual(node, start):
                 program.kill()
 
 
+def test_a_program_can_exit_in_the_middle_of_a_watch(agent):
+    program = f"""
+from podresources_agent.client import Client
+events = Client({str(agent.socket)!r}).watch(send_initial_events=True)
+next(events)
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=20)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_the_import_is_light():
     program = "import sys, podresources_agent.client; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
