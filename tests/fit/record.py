@@ -7,12 +7,12 @@ import base64
 import json
 import subprocess
 import sys
-import time
 from itertools import groupby
 from random import Random
 
 import grpc
 
+from podresources_agent.api import kubelet_v1_pb2 as v1
 from podresources_agent.client import Client
 from podresources_agent.core.cpulist import parse_cpu_list
 from podresources_agent.core.methods import GET_ALLOCATABLE, LIST
@@ -89,7 +89,7 @@ class Recorder:
                 broken = None if broken else f"GPU-{random.randrange(4)}"
                 self.cluster.ssh(f"touch /run/unhealthy/{broken}" if broken else "rm /run/unhealthy/*")
                 self.wait_for_devices(6 if broken else 7)
-            until(lambda: sorted(pod.name for pod in self.client.list(namespace="default").pods) == sorted(residents))
+            until(lambda: self.listed() == sorted(residents))
 
             pod = random_pod(random, f"{name}-{number:02}")
             before, files = files, {**self.hardware, **self.read(CHANGING)}
@@ -110,14 +110,18 @@ class Recorder:
                 residents.append(pod["metadata"]["name"])
             yield case, reply
 
+    def listed(self):
+        """By kubelet itself. The agent may not have published a pod yet whose deletion kubelet is still to hear of."""
+        pods = v1.ListPodResourcesResponse.FromString(base64.b64decode(self.ask(LIST))).pod_resources
+        return sorted(pod.name for pod in pods if pod.namespace == "default")
+
     def ask(self, method):
         return base64.b64encode(self.kubelet.unary_unary(method)(b"", timeout=PATIENCE, wait_for_ready=True)).decode()
 
     def create(self, pod):
-        name, deadline = pod["metadata"]["name"], time.monotonic() + PATIENCE
+        name = pod["metadata"]["name"]
         self.cluster.create(pod)
-        while "startTime" not in (created := self.cluster.get("pod", name))["status"]:
-            assert time.monotonic() < deadline, f"kubelet says nothing of {name}"
+        created = until(lambda: "startTime" in (found := self.cluster.get("pod", name))["status"] and found)
         if reason := created["status"].get("reason", ""):
             return {"reason": reason, "message": created["status"]["message"], "placed": {}}
         placed = self.placed(created["metadata"]["uid"])

@@ -13,7 +13,8 @@ from tests.support.waiting import wait_for
 def test_fit_agrees_with_kubelet(name, recorded, start):
     cases = load(name)
     recorded.play(cases[0])
-    client, kinds = Client(start().socket), []
+    # A frame comes all at once, so there is nothing more to wait for.
+    client, kinds = Client(start(admission_timeout="50ms").socket), []
     for number, case in enumerate(cases):
         recorded.play(case)
         devices = len(parse_allocatable(recorded.replies["allocatable"]).devices)
