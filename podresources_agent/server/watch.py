@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from grpc import StatusCode
 
@@ -19,12 +20,31 @@ from podresources_agent.sync.feed import Feed
 _BATCH = 64
 
 
+class _Batch:
+    """The events after one version, as one subscription gets them. Its watchers that keep up all want the same."""
+
+    def __init__(self, feed: Feed, subscription: Subscription) -> None:
+        self._feed = feed
+        self._subscription = subscription
+        self.after = self.until = 0
+        self.encoded: list[bytes] = []
+        self.published_at = 0.0
+
+    def move_to(self, version: int) -> None:
+        events = self._feed.store.events_after(version, _BATCH)
+        wanted = list(filter(None, map(self._subscription.view, events)))
+        self.after, self.until, self.encoded = version, events[-1].version, list(map(encode_event, wanted))
+        if wanted:
+            self.published_at = self._feed.published_at(wanted[0].version)
+
+
 class Watches:
     def __init__(self, feed: Feed, bookmark_interval: float, limit: int) -> None:
         self._feed = feed
         self._bookmark_interval = bookmark_interval
         self._limit = limit
         self._closed = False
+        self._batches: WeakValueDictionary[Subscription, _Batch] = WeakValueDictionary()
         self.count = 0
         # Those that ended with OUT_OF_RANGE, at once or later.
         self.refused = self.fell_behind = 0
@@ -62,16 +82,18 @@ class Watches:
     async def _follow(self, context: Context, subscription: Subscription, version: int) -> None:
         store, began_at = self._feed.store, time.monotonic()
         bookmark_at = began_at + self._bookmark_interval
+        batch = self._batches.setdefault(subscription, _Batch(self._feed, subscription))
         while not self._closed:
             if version != store.snapshot.version:
-                events = store.events_after(version, _BATCH)
-                version = events[-1].version
-                if wanted := list(filter(None, map(subscription.view, events))):
+                if batch.after != version:
+                    batch.move_to(version)
+                # Another watcher may move the batch on while this one writes.
+                version, encoded, published_at = batch.until, batch.encoded, batch.published_at
+                for event in encoded:
+                    await context.write(event)
+                if encoded:
                     # How long a resuming watcher was away is no delay of ours.
-                    due_at = max(began_at, self._feed.published_at(wanted[0].version))
-                    for event in wanted:
-                        await context.write(encode_event(event))
-                    self.delays.observe(time.monotonic() - due_at)
+                    self.delays.observe(time.monotonic() - max(began_at, published_at))
             elif not subscription.allow_bookmarks:
                 await self._feed.changed()
             elif (remaining := bookmark_at - time.monotonic()) > 0:

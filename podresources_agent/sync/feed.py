@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 
 from podresources_agent.core.events import Action, Event
 from podresources_agent.core.holders import HolderHistory
@@ -48,8 +48,8 @@ class Feed:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    async def changed(self) -> None:
-        await self._changed.wait()
+    def changed(self) -> Awaitable[object]:
+        return self._changed.wait()
 
 
 def _log_event(event: Event) -> None:
