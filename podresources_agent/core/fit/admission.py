@@ -21,7 +21,7 @@ from podresources_agent.core.fit.needs import Need, pod_need
 from podresources_agent.core.fit.spec import Role
 
 # In rough units of one outcome, or of ten hints.
-MAX_WORK = 4000
+MAX_WORK = 2500
 
 
 class Admissions:
