@@ -22,7 +22,7 @@ CONTAINER_CGROUPS = Source("container-cgroups", "what these files enforce is unk
 # The sandbox's name is no different, but it has no log link.
 _CONTAINER = re.compile(r"(?:cri-containerd-|crio-|docker-)?([0-9a-f]{64})(?:\.scope)?")
 # Not every change makes a file event: a cpuset also changes with its parent's. So each poll reads a few pods
-# regardless, which comes round to all of a full node in about two minutes.
+# regardless, which comes round to 110 pods in under two minutes.
 _PODS_PER_SWEEP = 2
 
 # A pod's cgroup, and its containers' links.

@@ -73,9 +73,11 @@ def serve_http(address: Address, collector: Collector, probes: Mapping[str, Prob
         raise ListenError(f"metrics-address: cannot listen on {address}: {reason}") from None
     with server:
         server.set_app(application)
-        threading.Thread(target=server.serve_forever, name="http", daemon=True).start()
+        # By default it would wake twice a second to see whether to stop.
+        threading.Thread(target=server.serve_forever, args=[3600], name="http", daemon=True).start()
         log.info("metrics on http://%s/metrics", Address(address.host, server.server_port))
         try:
             yield
         finally:
+            server.socket.shutdown(socket.SHUT_RDWR)  # Which wakes it.
             server.shutdown()

@@ -27,7 +27,7 @@ _OPTIONS = (
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_ping_strikes", 0),
 )
-_CHECK_SECONDS = 1.0
+_CHECK_SECONDS = 2.0
 _GRACE_SECONDS = 1.0
 
 

@@ -112,7 +112,7 @@ class Settings:
     memory_manager_policy: str | None = _override(values.one_of("None", "Static"), "POLICY")
     reserved_cpus: tuple[int, ...] | None = _override(parse_cpu_list, "LIST")
 
-    poll_interval: float = _duration("1s", "How often to read kubelet when no file event comes.")
+    poll_interval: float = _duration("1750ms", "How often to read kubelet when no file event comes.")
     file_events: bool = _setting(values.boolean, "BOOL", "true", "Read kubelet as soon as inotify hints at a change.")
     kubelet_timeout: float = _duration("5s", "How long to wait for kubelet's reply.")
     admission_timeout: float = _duration("5s", "How long a listed pod waits for its UID before it goes without.")

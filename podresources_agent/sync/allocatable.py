@@ -30,8 +30,8 @@ class AllocatableReader:
         self, kubelet: KubeletClient, poll_interval: float, problems: Problems, on_late_change: Callable[[], None]
     ) -> None:
         self._kubelet = kubelet
-        # Every other poll.
-        self._max_age = 1.5 * poll_interval
+        # Every poll, or every other one if they are quick.
+        self._max_age = poll_interval * (0.9 if poll_interval >= 1 else 1.5)
         self._problems = problems
         self._on_late_change = on_late_change
         self._occasion: _Occasion | None = None

@@ -46,6 +46,7 @@ class SyncLoop:
         self._feed = feed
         self._problems = problems
         self._schedule = Schedule()
+        self._poll_at = 0.0
         self._files = EvidenceReader(settings, problems)
         self._file_events = FileEvents(self._schedule.hint, problems)
         self._parser = ListParser()
@@ -127,7 +128,10 @@ class SyncLoop:
         if listing:
             await self.allocatable.refresh(listing.connection, verdict.complete, evidence.checkpoints)
 
-        due = [began_at + self._settings.poll_interval, verdict.read_again_at]
+        # Other reads do not put the poll off, since some sources are read only that often.
+        if began_at >= self._poll_at:
+            self._poll_at = began_at + self._settings.poll_interval
+        due = [self._poll_at, verdict.read_again_at]
         if listing is None and (was_complete or not is_connected):
             due.append(began_at + _RECONNECT_SECONDS)
         if listing or self._feed.ready:

@@ -1,15 +1,18 @@
 """make bench: each measure beside its baseline, in one run. Leave the machine alone meanwhile."""
 
 import asyncio
+import compileall
 import statistics
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import grpc
 
+import podresources_agent
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.api import kubelet_v1_pb2 as v1
 from podresources_agent.client import Client
@@ -76,6 +79,23 @@ def latency(rig):
     baseline = f"{median_ms(raw):.1f} ms for one List of kubelet"
     row("Change to event, median", f"{median_ms(ours):.1f} ms, {ratio:.1f} times", baseline, "10 times", ratio <= 10)
     row("Change to event, p99", f"{p99:.1f} ms", "", "25 ms", p99 <= 25)
+
+
+def polling(rig):
+    """The worst case: the change comes just after a poll."""
+    times = []
+    with rig.agent(file_events=False) as agent:
+        events = agent.stub.Watch(pb.WatchRequest())
+        events.initial_metadata()
+        for number in range(3):
+            pod = admit(rig, number)
+            rig.node.cgroups.pod_path(pod).mkdir()
+            assert next(events).action == pb.WatchEvent.ADDED
+            began_at = time.perf_counter()
+            remove(rig, pod)
+            assert next(events).action == pb.WatchEvent.DELETED
+            times.append(time.perf_counter() - began_at)
+    row("Change to event without file events, at worst", f"{max(times):.2f} s", "", "2 s", max(times) <= 2)
 
 
 def cached_list(rig):
@@ -261,11 +281,15 @@ def fit(_):
     row("Change to event during such searches", f"{beside:.0f} ms", f"{alone:.0f} ms without", "50 ms", beside <= 50)
 
 
-ROWS = {each.__name__: each for each in (latency, cached_list, fan_out, relay, memory, idle, start_up, scale, fit)}
+ROWS = {
+    each.__name__: each for each in (latency, polling, cached_list, fan_out, relay, memory, idle, start_up, scale, fit)
+}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - ROWS.keys():
         sys.exit(f"no such rows: {', '.join(sorted(unknown))}; there are {', '.join(ROWS)}")
+    # As pip and the image do. Where Python may not cache bytecode, every start would compile the source.
+    compileall.compile_dir(Path(podresources_agent.__file__).parent, quiet=1)
     print("| Measure | The agent | Baseline | Target | |\n| --- | --- | --- | --- | --- |")
     with closing(Rig(250)) as default_rig:
         for chosen in sys.argv[1:] or ROWS:

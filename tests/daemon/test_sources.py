@@ -76,7 +76,7 @@ def test_polling_alone_brings_every_change_at_a_low_rate(node, start):
     mirror = agent.watch()
     node.unlist(a)
     mirror.wait_for_changes(1)
-    wait_for(lambda: list_calls(node.kubelet) >= 5)
+    wait_for(lambda: list_calls(node.kubelet) >= 4)
     times = [at for _, at in node.kubelet.calls[2:]]
     assert len(times) <= 2 * (times[-1] - times[0]) + 1
 
