@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import grpc
 from grpc import StatusCode
@@ -155,7 +156,10 @@ class AgentService:
             await self._catch_up(lambda name: True)
         # One search at a time, or their steps would add up to a wait for everyone else.
         async with self._fitting:
-            return (await fit.judge(pod, request, self._snapshot(), self._loop.checkpoints)).SerializeToString()
+            snapshot = self._snapshot()
+            if KUBELET_ALLOCATABLE in self._problems.current:
+                snapshot = replace(snapshot, stale=True)
+            return (await fit.judge(pod, request, snapshot, self._loop.checkpoints)).SerializeToString()
 
     async def _get_status(self, data: bytes, context: Context) -> bytes:
         decode(pb.GetStatusRequest, data)

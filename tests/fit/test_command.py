@@ -10,12 +10,14 @@ import pytest
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.client import AsyncClient, Client, InvalidArgumentError
 from podresources_agent.core.fit.spec import parse_spec
+from podresources_agent.core.methods import GET_ALLOCATABLE, LIST
 from podresources_agent.core.model import Device
 from podresources_agent.server.fit import judge
 from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.fit.machines import GPU, devices, spec, topology, wants
 from tests.fit.machines import node as machine
 from tests.support.agent import run_command
+from tests.support.kubelet import failing
 from tests.support.pods import gpu, pod
 from tests.support.recording import frames
 from tests.support.waiting import wait_for
@@ -131,9 +133,14 @@ def test_the_rpc_follows_the_node(node, agent):
     offer(gpu(1), gpu(2), Device(GPU, "lost", (-1,)))
     assert "node that does not exist" in client.fit(pair).explanation
 
-    node.kubelet.stop()
-    agent.wait_until_stale()
-    assert client.fit(pair).verdict == Reply.CANNOT_TELL
+
+@pytest.mark.parametrize(("method", "source"), [(LIST, "kubelet"), (GET_ALLOCATABLE, "kubelet-allocatable")])
+def test_old_knowledge_gives_no_verdict(method, source, node, agent):
+    client = Client(agent.socket)
+    assert client.fit(spec(wants(1))).verdict == Reply.ADMITTED
+    node.kubelet.answers[method] = failing(grpc.StatusCode.UNKNOWN, "broken")
+    agent.wait_for_problem(source)
+    assert client.fit(spec(wants(1))).verdict == Reply.CANNOT_TELL
 
 
 def test_a_long_search_keeps_giving_way_to_the_rest_of_the_daemon():

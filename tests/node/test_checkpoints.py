@@ -5,7 +5,9 @@ import pytest
 
 from podresources_agent.core.model import Claim, DeviceKey
 from podresources_agent.logs import Problems
+from podresources_agent.node import checkpoint_formats as formats
 from podresources_agent.node.checkpoints import CheckpointReader
+from tests.support.recording import frames
 
 CPU_V2 = {"policyName": "static", "defaultCpuSet": "0", "entries": {"u": {"main": "1-2"}}, "checksum": 1}
 DEVICE = {"PodUID": "u", "ContainerName": "main", "ResourceName": "r", "DeviceIDs": {"-1": ["d"]}, "AllocResp": "c2Vj"}
@@ -83,3 +85,13 @@ def test_a_pipe_does_not_hang_the_reader(tmp_path, problems):
     os.mkfifo(tmp_path / "cpu_manager_state")
     CheckpointReader(tmp_path, problems).read(tmp_path)
     assert cause(problems, "cpu_manager_state").endswith("not a regular file")
+
+
+def test_memory_groups_and_plugins_as_a_real_kubelet_wrote_them():
+    files = frames("lifecycle")[0]["put"]
+    memory = formats.parse_memory_manager_state(files["var/lib/kubelet/memory_manager_state"].encode())
+    assert memory.facts["memory_cells"] == {0: (0,), 1: (1,)}
+    devices = formats.parse_device_checkpoint(
+        files["var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"].encode()
+    )
+    assert devices.facts["device_resources"] == {f"example.com/{name}" for name in ("fpga", "gpu", "nic")}
