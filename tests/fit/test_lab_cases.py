@@ -22,7 +22,8 @@ def test_fit_agrees_with_kubelet(name, recorded, start):
         reply = client.fit(case["spec"])
         print(number, case["spec"], case["outcome"], reply)
         kinds.append(compare(reply, case))
-    assert kinds.count("cannot tell") <= 0.05 * len(kinds)
+    # With nodes that have no devices, kubelet's version can matter.
+    assert kinds.count("cannot tell") <= (0.05 if ROUNDS[name].machine == "default" else 0.1) * len(kinds)
 
 
 def test_the_cases_are_many_and_hard():
