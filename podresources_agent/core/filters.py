@@ -1,13 +1,12 @@
 """Which pods a client asked for. Filters look at names and assignments only, so MODIFIED never crosses one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from podresources_agent.core.model import Pod
 
 
-@dataclass(frozen=True, slots=True)
-class Filter:
+class Filter(NamedTuple):
     namespace: str = ""
     resource_name: str = ""
     exclusive_only: bool = False

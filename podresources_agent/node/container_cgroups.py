@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
 
 from podresources_agent.core.memo import remember_last
 from podresources_agent.core.model import Pod, PodName
@@ -21,9 +20,6 @@ CONTAINER_CGROUPS = Source("container-cgroups", "what these files enforce is unk
 # As containerd, CRI-O and cri-dockerd name them, under either driver. CRI-O's monitor is "crio-conmon-ID".
 # The sandbox's name is no different, but it has no log link.
 _CONTAINER = re.compile(r"(?:cri-containerd-|crio-|docker-)?([0-9a-f]{64})(?:\.scope)?")
-# Not every change makes a file event: a cpuset also changes with its parent's. So each poll reads a few pods
-# regardless, which comes round to 110 pods in under two minutes.
-_PODS_PER_SWEEP = 2
 
 # A pod's cgroup, and its containers' links.
 _Place = tuple[PodFolders, frozenset[ContainerLink]]
@@ -84,12 +80,11 @@ class ContainerCgroupReader:
         return {uid for uid, reading in self._readings.items() if not reading.folders.isdisjoint(changed)}
 
     def _sweep(self) -> set[str]:
-        """The pods whose turn it is."""
-        uids = list(islice(self._turns, _PODS_PER_SWEEP))
-        if len(uids) < _PODS_PER_SWEEP:
+        """The pod whose turn it is. Not every change makes a file event: a cpuset also changes with its parent's."""
+        if (uid := next(self._turns, None)) is None:
             self._turns = iter(list(self._readings))
-            uids += islice(self._turns, _PODS_PER_SWEEP - len(uids))
-        return set(uids)
+            uid = next(self._turns, None)
+        return {uid} if uid else set()
 
     def _keep(self, readings: dict[str, _PodReading]) -> None:
         self._readings = readings

@@ -39,12 +39,17 @@ def stale_header(stale: bool) -> tuple[str, str]:
 def unary(name: str, method: Callable[[bytes, Context], Awaitable[bytes]], problems: Problems) -> Handler:
     large = Source(f"reply-size {name}", "clients must raise their limit on received messages, or filter")
 
+    was_large = False
+
     async def handle(request: bytes, context: Context) -> bytes:
+        nonlocal was_large
         reply = await method(request, context)
-        if len(reply) > _DEFAULT_CLIENT_LIMIT:
-            problems.report(large, "a reply is larger than 4 MiB, the default limit of most gRPC clients")
-        else:
-            problems.clear(large)
+        if (is_large := len(reply) > _DEFAULT_CLIENT_LIMIT) != was_large:
+            was_large = is_large
+            if is_large:
+                problems.report(large, "a reply is larger than 4 MiB, the default limit of most gRPC clients")
+            else:
+                problems.clear(large)
         return reply
 
     return grpc.unary_unary_rpc_method_handler(_with_status(handle))

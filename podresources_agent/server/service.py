@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 
 import grpc
 from grpc import StatusCode
@@ -73,10 +74,10 @@ class AgentService:
         return grpc.method_handlers_generic_handler(SERVICE, {**handlers, "Watch": streaming(self._watch)})
 
     async def _list(self, data: bytes, context: Context) -> bytes:
-        request = decode(pb.ListRequest, data)
-        if request.consistent:
-            await self._catch_up(lambda name: request.namespace in ("", name.namespace))
-        return self._lists.encode(self._snapshot(refuse_stale=request.consistent), _filter(request))
+        pod_filter, consistent = _list_request(data)
+        if consistent:
+            await self._catch_up(lambda name: pod_filter.namespace in ("", name.namespace))
+        return self._lists.encode(self._snapshot(refuse_stale=consistent), pod_filter)
 
     async def _get(self, data: bytes, context: Context) -> bytes:
         request = decode(pb.GetRequest, data)
@@ -194,6 +195,13 @@ class AgentService:
                 while pending and not isinstance(read.outcome, KubeletError):
                     read = await self._loop.next_read()
                     pending = set(filter(is_wanted, pending & read.pending))
+
+
+# Pollers send the same few requests for ever.
+@lru_cache(maxsize=8)
+def _list_request(data: bytes) -> tuple[Filter, bool]:
+    request = decode(pb.ListRequest, data)
+    return _filter(request), request.consistent
 
 
 def _filter(request: pb.ListRequest | pb.WatchRequest) -> Filter:
