@@ -22,7 +22,7 @@ def test_fit_agrees_with_kubelet(name, recorded, start):
         reply = client.fit(case["spec"])
         print(number, case["spec"], case["outcome"], reply)
         kinds.append(compare(reply, case))
-    # With nodes that have no devices, kubelet's version can matter.
+    # On four nodes, best-effort more often mixes memory, or depends on kubelet's version.
     assert kinds.count("cannot tell") <= (0.05 if ROUNDS[name].machine == "default" else 0.1) * len(kinds)
 
 

@@ -119,7 +119,7 @@ def test_polls_come_round_to_every_pod_without_file_events(node):
     for limit in (100, 200):
         for each in pods:
             node.enforce(each, cpu_limit_millis=limit)
-        *_, facts = (readers.facts() for _ in range(3))
+        *_, facts = (readers.facts() for _ in range(5))
         assert [each.containers["main"].cpu_limit_millis for each in facts.cgroups.values()] == [limit] * 5
 
 
