@@ -24,8 +24,9 @@ MACHINES = {
     "default": Machine("1.34.3"),
     "cgroup-v1": Machine("1.34.3", ("--cgroup-v1", "--driver", "cgroupfs", "--scope", "pod")),
     "kubelet-1.33": Machine("1.33.4"),
-    "four-nodes": Machine("1.34.3", ("--four-numa-nodes",)),
 }
+# Only `make fit-lab` boots the others.
+ALL_MACHINES = {**MACHINES, "four-nodes": Machine("1.34.3", ("--four-numa-nodes",))}
 
 
 def until(condition, describe=None):
@@ -45,7 +46,7 @@ def node_uid(pod):
 class Cluster:
     def __init__(self, machine):
         self.machine = machine
-        version = MACHINES[machine].kubernetes
+        version = ALL_MACHINES[machine].kubernetes
         path = f"{HOME}/kubernetes-{version}/bin:{os.environ['PATH']}"
         self._env = {**os.environ, "PATH": path, "KUBECONFIG": str(RUN / "kubeconfig"), "LAB_KUBERNETES": version}
 
@@ -64,7 +65,7 @@ class Cluster:
         return self.run("kubectl", *arguments, **options)
 
     def boot(self):
-        self.lab("up", *MACHINES[self.machine].options)
+        self.lab("up", *ALL_MACHINES[self.machine].options)
         self.ssh(f"echo {self.machine} >/run/machine")
 
     def is_up_with(self, image):
