@@ -8,7 +8,7 @@ from typing import Any
 
 from podresources_agent.core import fingerprint
 from podresources_agent.core.cpulist import parse_cpu_list
-from podresources_agent.core.policies import TOPOLOGY_POLICIES, Options, Policies
+from podresources_agent.core.policies import TOPOLOGY_POLICIES, TOPOLOGY_SCOPES, Options, Policies
 from podresources_agent.settings import values
 
 DEFAULT_METRICS_ADDRESS = "127.0.0.1:9480"
@@ -105,7 +105,7 @@ class Settings:
     )
 
     topology_manager_policy: str | None = _override(values.one_of(*TOPOLOGY_POLICIES), "POLICY")
-    topology_manager_scope: str | None = _override(values.one_of("container", "pod"), "SCOPE")
+    topology_manager_scope: str | None = _override(values.one_of(*TOPOLOGY_SCOPES), "SCOPE")
     topology_manager_policy_options: Options | None = _override(values.options, "NAME=VALUE,...")
     cpu_manager_policy: str | None = _override(values.one_of("none", "static"), "POLICY")
     cpu_manager_policy_options: Options | None = _override(values.options, "NAME=VALUE,...")

@@ -59,10 +59,6 @@ def cpu_seconds(process):
     return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
 
 
-def resident_mib(process):
-    return int(Path(f"/proc/{process.pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
-
-
 def seconds(function):
     began_at = time.perf_counter()
     function()

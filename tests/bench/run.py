@@ -19,9 +19,9 @@ from podresources_agent.client import Client
 from podresources_agent.core.methods import LIST
 from podresources_agent.sockets import CHANNEL_OPTIONS, grpc_target
 from tests.bench.node import forget, make_pod
-from tests.bench.rig import Rig, channel, cpu_seconds, median_ms, resident_mib, seconds
+from tests.bench.rig import Rig, channel, cpu_seconds, median_ms, seconds
 from tests.fit.machines import spec, topology, wants
-from tests.support.agent import run_command
+from tests.support.agent import resident_mib, run_command
 from tests.support.apiserver import NODE, FakeApiServer, container_json, pod_json
 from tests.support.waiting import wait_for
 

@@ -28,6 +28,10 @@ def run_command(*arguments, env=None, **options):
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60, **options)
 
 
+def resident_mib(process):
+    return int(Path(f"/proc/{process.pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
+
+
 class Agent:
     def __init__(self, root, log_path, prefix=(), env=None, forked=False, **settings):
         """`forked` is quick, but has no `prefix` or `env`, and skips the interpreter's own start and end."""
@@ -60,7 +64,7 @@ class Agent:
         return self._log_path.read_text()
 
     def resident_mib(self):
-        return int(Path(f"/proc/{self.process.pid}/status").read_text().split("VmRSS:")[1].split()[0]) >> 10
+        return int(resident_mib(self.process))
 
     def status(self):
         return self.stub.GetStatus(pb.GetStatusRequest(), timeout=TIMEOUT, wait_for_ready=True)
