@@ -88,6 +88,7 @@ class ListRequest(google.protobuf.message.Message):
     EXCLUSIVE_ONLY_FIELD_NUMBER: builtins.int
     CONSISTENT_FIELD_NUMBER: builtins.int
     AT_FIELD_NUMBER: builtins.int
+    NOW_FIELD_NUMBER: builtins.int
     namespace: builtins.str
     """Only pods in this namespace. Filters combine: a pod must pass all that are set."""
     resource_name: builtins.str
@@ -106,6 +107,12 @@ class ListRequest(google.protobuf.message.Message):
         An older agent ignores this field, so check that the reply has `at` too. Not with `consistent`.
         """
 
+    @property
+    def now(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """The present by the caller's clock. Set it to ask for "so long ago": the agent then counts back from its own
+        present, so that neither a step of the node's clock nor a difference between the two clocks matters.
+        """
+
     def __init__(
         self,
         *,
@@ -114,9 +121,10 @@ class ListRequest(google.protobuf.message.Message):
         exclusive_only: builtins.bool = ...,
         consistent: builtins.bool = ...,
         at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        now: google.protobuf.timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["at", b"at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["at", b"at", "consistent", b"consistent", "exclusive_only", b"exclusive_only", "namespace", b"namespace", "resource_name", b"resource_name"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["at", b"at", "now", b"now"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "consistent", b"consistent", "exclusive_only", b"exclusive_only", "namespace", b"namespace", "now", b"now", "resource_name", b"resource_name"]) -> None: ...
 
 global___ListRequest = ListRequest
 
@@ -394,17 +402,21 @@ class GetAllocatableResourcesRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     AT_FIELD_NUMBER: builtins.int
+    NOW_FIELD_NUMBER: builtins.int
     @property
     def at(self) -> google.protobuf.timestamp_pb2.Timestamp:
-        """As in ListRequest."""
+        """Both are as in ListRequest."""
 
+    @property
+    def now(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
         at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        now: google.protobuf.timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["at", b"at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["at", b"at"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["at", b"at", "now", b"now"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "now", b"now"]) -> None: ...
 
 global___GetAllocatableResourcesRequest = GetAllocatableResourcesRequest
 
@@ -826,17 +838,21 @@ class GetTopologyRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     AT_FIELD_NUMBER: builtins.int
+    NOW_FIELD_NUMBER: builtins.int
     @property
     def at(self) -> google.protobuf.timestamp_pb2.Timestamp:
-        """As in ListRequest."""
+        """Both are as in ListRequest."""
 
+    @property
+    def now(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
         at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        now: google.protobuf.timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["at", b"at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["at", b"at"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["at", b"at", "now", b"now"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "now", b"now"]) -> None: ...
 
 global___GetTopologyRequest = GetTopologyRequest
 
@@ -1167,6 +1183,7 @@ class GetHoldersRequest(google.protobuf.message.Message):
     AT_FIELD_NUMBER: builtins.int
     SINCE_FIELD_NUMBER: builtins.int
     UNTIL_FIELD_NUMBER: builtins.int
+    NOW_FIELD_NUMBER: builtins.int
     thing: builtins.str
     """A device: its ID; the base ID of a shared or partitioned one, such as "GPU-a" for "GPU-a::0" or
     "nvidia0" for "nvidia0/gi1"; a PCI address in any spelling; a DRA device as "name", "pool/name",
@@ -1185,6 +1202,10 @@ class GetHoldersRequest(google.protobuf.message.Message):
 
     @property
     def until(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @property
+    def now(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """As in ListRequest. It applies to all three times."""
+
     def __init__(
         self,
         *,
@@ -1192,9 +1213,10 @@ class GetHoldersRequest(google.protobuf.message.Message):
         at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        now: google.protobuf.timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["at", b"at", "since", b"since", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["at", b"at", "since", b"since", "thing", b"thing", "until", b"until"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["at", b"at", "now", b"now", "since", b"since", "until", b"until"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "now", b"now", "since", b"since", "thing", b"thing", "until", b"until"]) -> None: ...
 
 global___GetHoldersRequest = GetHoldersRequest
 
@@ -1358,23 +1380,40 @@ class GetUsageRequest(google.protobuf.message.Message):
         NAMESPACE: GetUsageRequest._Grouping.ValueType  # 1
         OWNER: GetUsageRequest._Grouping.ValueType  # 2
         """By namespace and controller."""
+        WORKLOAD: GetUsageRequest._Grouping.ValueType  # 3
+        """By namespace and workload."""
+        LABEL: GetUsageRequest._Grouping.ValueType  # 4
+        """By the value of `label`, across namespaces."""
 
     class Grouping(_Grouping, metaclass=_GroupingEnumTypeWrapper): ...
     POD: GetUsageRequest.Grouping.ValueType  # 0
     NAMESPACE: GetUsageRequest.Grouping.ValueType  # 1
     OWNER: GetUsageRequest.Grouping.ValueType  # 2
     """By namespace and controller."""
+    WORKLOAD: GetUsageRequest.Grouping.ValueType  # 3
+    """By namespace and workload."""
+    LABEL: GetUsageRequest.Grouping.ValueType  # 4
+    """By the value of `label`, across namespaces."""
 
     SINCE_FIELD_NUMBER: builtins.int
     UNTIL_FIELD_NUMBER: builtins.int
     NAMESPACE_FIELD_NUMBER: builtins.int
     RESOURCE_NAME_FIELD_NUMBER: builtins.int
     BY_FIELD_NUMBER: builtins.int
+    LABEL_FIELD_NUMBER: builtins.int
+    LABEL_SELECTOR_FIELD_NUMBER: builtins.int
+    NOW_FIELD_NUMBER: builtins.int
     namespace: builtins.str
     """Only pods in this namespace."""
     resource_name: builtins.str
     """Only this resource: "cpu", a device plugin's resource, or a DRA driver."""
     by: global___GetUsageRequest.Grouping.ValueType
+    label: builtins.str
+    """The name of the pod label for the grouping LABEL. INVALID_ARGUMENT if the agent does not collect that label."""
+    label_selector: builtins.str
+    """Only pods whose labels matched this selector, which is written as for `kubectl get -l`. The agent must collect
+    each label in it. An older agent ignores this field, so check that the reply has it too.
+    """
     @property
     def since(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """Unset means the start of the history."""
@@ -1382,6 +1421,10 @@ class GetUsageRequest(google.protobuf.message.Message):
     @property
     def until(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """Unset, or in the future, means now."""
+
+    @property
+    def now(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """As in ListRequest. It applies to both times."""
 
     def __init__(
         self,
@@ -1391,9 +1434,12 @@ class GetUsageRequest(google.protobuf.message.Message):
         namespace: builtins.str = ...,
         resource_name: builtins.str = ...,
         by: global___GetUsageRequest.Grouping.ValueType = ...,
+        label: builtins.str = ...,
+        label_selector: builtins.str = ...,
+        now: google.protobuf.timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["since", b"since", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["by", b"by", "namespace", b"namespace", "resource_name", b"resource_name", "since", b"since", "until", b"until"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["now", b"now", "since", b"since", "until", b"until"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["by", b"by", "label", b"label", "label_selector", b"label_selector", "namespace", b"namespace", "now", b"now", "resource_name", b"resource_name", "since", b"since", "until", b"until"]) -> None: ...
 
 global___GetUsageRequest = GetUsageRequest
 
@@ -1407,10 +1453,13 @@ class GetUsageResponse(google.protobuf.message.Message):
     UNTIL_FIELD_NUMBER: builtins.int
     STALE_FIELD_NUMBER: builtins.int
     CAVEAT_FIELD_NUMBER: builtins.int
+    LABEL_SELECTOR_FIELD_NUMBER: builtins.int
     stale: builtins.bool
     """The last gap has not ended, so the pods that outlast it will be counted for it later."""
     caveat: builtins.str
     """What limits this answer, in words. Usually empty."""
+    label_selector: builtins.str
+    """The selector that was applied."""
     @property
     def rows(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___UsageRow]: ...
     @property
@@ -1434,9 +1483,10 @@ class GetUsageResponse(google.protobuf.message.Message):
         until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         stale: builtins.bool = ...,
         caveat: builtins.str = ...,
+        label_selector: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["since", b"since", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["caveat", b"caveat", "gaps", b"gaps", "rows", b"rows", "since", b"since", "stale", b"stale", "until", b"until"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["caveat", b"caveat", "gaps", b"gaps", "label_selector", b"label_selector", "rows", b"rows", "since", b"since", "stale", b"stale", "until", b"until"]) -> None: ...
 
 global___GetUsageResponse = GetUsageResponse
 
@@ -1451,7 +1501,10 @@ class UsageRow(google.protobuf.message.Message):
     HELD_SECONDS_FIELD_NUMBER: builtins.int
     SHARED_FIELD_NUMBER: builtins.int
     OWNER_FIELD_NUMBER: builtins.int
+    WORKLOAD_FIELD_NUMBER: builtins.int
+    LABEL_VALUE_FIELD_NUMBER: builtins.int
     namespace: builtins.str
+    """Empty when the rows are by label."""
     name: builtins.str
     """Both are empty unless the rows are by pod."""
     uid: builtins.str
@@ -1463,7 +1516,13 @@ class UsageRow(google.protobuf.message.Message):
     other pods had at the same time.
     """
     owner: builtins.str
-    """The pod's controller, such as "Job/train". Empty when there is none or it is unknown, and by namespace."""
+    """The pod's controller, such as "Job/train", when the rows are by pod or by owner. Empty when there is none or
+    it is unknown.
+    """
+    workload: builtins.str
+    """The same as `owner`, except that a Deployment stands for its ReplicaSets. Set only when the rows are by workload."""
+    label_value: builtins.str
+    """The label's value, when the rows are by label. Unset in the row of the pods that lack the label."""
     def __init__(
         self,
         *,
@@ -1474,8 +1533,12 @@ class UsageRow(google.protobuf.message.Message):
         held_seconds: builtins.float = ...,
         shared: builtins.bool = ...,
         owner: builtins.str = ...,
+        workload: builtins.str = ...,
+        label_value: builtins.str | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["held_seconds", b"held_seconds", "name", b"name", "namespace", b"namespace", "owner", b"owner", "resource_name", b"resource_name", "shared", b"shared", "uid", b"uid"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_label_value", b"_label_value", "label_value", b"label_value"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_label_value", b"_label_value", "held_seconds", b"held_seconds", "label_value", b"label_value", "name", b"name", "namespace", b"namespace", "owner", b"owner", "resource_name", b"resource_name", "shared", b"shared", "uid", b"uid", "workload", b"workload"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_label_value", b"_label_value"]) -> typing.Literal["label_value"] | None: ...
 
 global___UsageRow = UsageRow
 
@@ -1519,7 +1582,12 @@ class Gap(google.protobuf.message.Message):
     SINCE_FIELD_NUMBER: builtins.int
     UNTIL_FIELD_NUMBER: builtins.int
     CAUSE_FIELD_NUMBER: builtins.int
+    WHOLE_SECONDS_FIELD_NUMBER: builtins.int
     cause: global___Gap.Cause.ValueType
+    whole_seconds: builtins.float
+    """The length of the whole gap, of which `since` and `until` may show only the part that was asked about. It is 0
+    for NO_HISTORY and CLOCK_STEP, and from an older agent.
+    """
     @property
     def since(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     @property
@@ -1530,9 +1598,10 @@ class Gap(google.protobuf.message.Message):
         since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         cause: global___Gap.Cause.ValueType = ...,
+        whole_seconds: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["since", b"since", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cause", b"cause", "since", b"since", "until", b"until"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cause", b"cause", "since", b"since", "until", b"until", "whole_seconds", b"whole_seconds"]) -> None: ...
 
 global___Gap = Gap
 
@@ -1573,6 +1642,7 @@ class FitRequest(google.protobuf.message.Message):
     POLICY_FIELD_NUMBER: builtins.int
     SCOPE_FIELD_NUMBER: builtins.int
     AT_FIELD_NUMBER: builtins.int
+    NOW_FIELD_NUMBER: builtins.int
     policy: builtins.str
     """Assume this Topology Manager policy, in kubelet's spelling, rather than the node's."""
     scope: builtins.str
@@ -1581,8 +1651,10 @@ class FitRequest(google.protobuf.message.Message):
     def spec(self) -> global___PodSpec: ...
     @property
     def at(self) -> google.protobuf.timestamp_pb2.Timestamp:
-        """As in ListRequest."""
+        """Both are as in ListRequest."""
 
+    @property
+    def now(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
@@ -1590,9 +1662,10 @@ class FitRequest(google.protobuf.message.Message):
         policy: builtins.str = ...,
         scope: builtins.str = ...,
         at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        now: google.protobuf.timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["at", b"at", "spec", b"spec"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["at", b"at", "policy", b"policy", "scope", b"scope", "spec", b"spec"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["at", b"at", "now", b"now", "spec", b"spec"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "now", b"now", "policy", b"policy", "scope", b"scope", "spec", b"spec"]) -> None: ...
 
 global___FitRequest = FitRequest
 

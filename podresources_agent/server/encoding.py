@@ -3,8 +3,8 @@
 from functools import lru_cache, partial
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.messages.pods import event_message, pod_message
 from podresources_agent.model.pods import Pod, PodName
-from podresources_agent.server.messages import event_message, pod_message
 from podresources_agent.store.events import Event
 from podresources_agent.store.filters import Filter
 from podresources_agent.store.store import Snapshot

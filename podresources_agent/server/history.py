@@ -9,9 +9,9 @@ from grpc import StatusCode
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.history.archive import Archive, Usage
+from podresources_agent.messages.pods import device_messages, timestamp
 from podresources_agent.model.things import ThingName
 from podresources_agent.server.handlers import RefusalError
-from podresources_agent.server.messages import device_messages, timestamp
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.nvidia import GpuLookupError, GpuReader
 from podresources_agent.store.holders import HolderQuery, report_holders

@@ -15,18 +15,18 @@ from podresources_agent import __version__
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.history.archive import Archive
 from podresources_agent.logs import Problems
+from podresources_agent.messages.node import (
+    encode_allocatable,
+    problem_message,
+    topology_message,
+)
+from podresources_agent.messages.pods import pod_message
 from podresources_agent.model.pods import PodName
 from podresources_agent.nrt.export import TopologyExport
 from podresources_agent.nrt.resource_topology import NoZonesError, StaleError
 from podresources_agent.server.encoding import ListEncoder
 from podresources_agent.server.handlers import Context, RefusalError, decode, stale_header, streaming, unary
 from podresources_agent.server.history import HistoryCalls, is_about_now
-from podresources_agent.server.messages import pod_message
-from podresources_agent.server.node_messages import (
-    encode_allocatable,
-    problem_message,
-    topology_message,
-)
 from podresources_agent.server.watch import Watches
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.kubelet.client import KubeletError

@@ -9,9 +9,9 @@ from weakref import WeakValueDictionary
 from grpc import StatusCode
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.messages.pods import pod_message, timestamp
 from podresources_agent.server.encoding import encode_event, select
 from podresources_agent.server.handlers import Context, RefusalError, stale_header
-from podresources_agent.server.messages import pod_message, timestamp
 from podresources_agent.store.events import Subscription
 from podresources_agent.store.store import Snapshot, VersionOutOfRangeError
 from podresources_agent.sync.feed import Feed

@@ -10,9 +10,10 @@ import pytest
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.api import kubelet_pods_pb2 as pods_pb
+from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.methods import GET_POD, LIST_PODS
 from podresources_agent.simulator.pods_api import SimulatedPodsApi, encode_pod
-from podresources_agent.sources.apiserver.pods import LabelFilter, parse_pod
+from podresources_agent.sources.apiserver.pods import parse_pod
 from podresources_agent.sources.kubelet.pod_objects import KubeletPods
 from tests.support.agent import run_command
 from tests.support.apiserver import NODE, FakeApiServer, container_json, mirror_pod_json, pod_json

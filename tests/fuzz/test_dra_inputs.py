@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from podresources_agent.enrich.dra_devices import DraDevices
 from podresources_agent.enrich.dra_free import DraAccounts
 from podresources_agent.logs import Problems
+from podresources_agent.messages.pods import dra_device_message
 from podresources_agent.model.dra import DraFacts, Health, Inventory
-from podresources_agent.server.messages import dra_device_message
 from podresources_agent.simulator.checkpoints import dra_health_state
 from podresources_agent.sources.dra_health import DraHealthReader
 from tests.fuzz.quick import quick

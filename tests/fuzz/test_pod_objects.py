@@ -3,8 +3,8 @@
 import base64
 
 from podresources_agent.enrich.pod import PodSources, Surroundings, describe_pod
+from podresources_agent.messages.pods import pod_message
 from podresources_agent.model.pods import Container, Pod
-from podresources_agent.server.messages import pod_message
 from podresources_agent.sources.kubelet.pod_objects import KubeletPods
 from tests.support.recording import frames
 

@@ -6,6 +6,7 @@ import pytest
 
 from podresources_agent.model.api_pod import ApiView
 from podresources_agent.model.devices import NO_DEVICES, Device
+from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.pods import Claim, ClaimDevice, Conflict, Memory
 from podresources_agent.model.resources import Resources
 from podresources_agent.nrt.counted_pods import (
@@ -17,7 +18,7 @@ from podresources_agent.nrt.counted_pods import (
     counted_pods,
 )
 from podresources_agent.nrt.fingerprint import fingerprint
-from podresources_agent.sources.apiserver.pods import LabelFilter, parse_pod
+from podresources_agent.sources.apiserver.pods import parse_pod
 from tests.support.apiserver import container_json, mirror_pod_json, pod_json
 from tests.support.pods import GPU, container, pod
 

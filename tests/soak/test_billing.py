@@ -3,7 +3,7 @@
 import pytest
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.server.messages import timestamp
+from podresources_agent.messages.pods import timestamp
 from tests.soak.billing import BILLING_CHECKERS
 from tests.soak.history import History, Life
 from tests.support.pods import GPU

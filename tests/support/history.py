@@ -4,7 +4,7 @@ import json
 import time
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.server.messages import timestamp
+from podresources_agent.messages.pods import timestamp
 from tests.support.waiting import TIMEOUT, wait_for
 
 

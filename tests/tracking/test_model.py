@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from podresources_agent.enrich.enricher import Enricher
+from podresources_agent.messages.pods import event_message
 from podresources_agent.model.devices import NO_DEVICES
 from podresources_agent.model.evidence import Checkpoints, Evidence, Listing
 from podresources_agent.model.facts import Facts
 from podresources_agent.model.node_state import NodeState
 from podresources_agent.model.pods import Allocation
 from podresources_agent.model.policies import Policies
-from podresources_agent.server.messages import event_message
 from podresources_agent.sources.kubelet.replies import ListParser
 from podresources_agent.store.events import Action, Reason
 from podresources_agent.store.store import Store

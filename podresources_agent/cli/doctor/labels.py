@@ -9,11 +9,11 @@ from podresources_agent.cli.render.doctor import Diagnosis, Level
 from podresources_agent.cli.render.words import abridged, count
 from podresources_agent.model.api_pod import ApiPod
 from podresources_agent.model.json_fields import find
+from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.pods import PodName
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.apiserver.connection import Connection
 from podresources_agent.sources.apiserver.errors import ApiError, BadReplyError
-from podresources_agent.sources.apiserver.pods import LabelFilter
 from podresources_agent.sources.apiserver.table import PodTable
 
 _PODS = "/api/v1/pods"

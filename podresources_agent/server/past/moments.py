@@ -11,6 +11,8 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from grpc import StatusCode
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.messages.node import encode_devices
+from podresources_agent.messages.pods import timestamp
 from podresources_agent.model.capacity import Allocatable, Amounts, Availability, Capacity, Management
 from podresources_agent.model.devices import DeviceGroup, Devices
 from podresources_agent.model.evidence import Checkpoints
@@ -19,8 +21,6 @@ from podresources_agent.model.pods import Memory
 from podresources_agent.model.policies import POLICY_NAMES, Basis, Finding, Policies
 from podresources_agent.model.topology import CpuGroup, Hugepages, NumaNode, Topology
 from podresources_agent.server.handlers import RefusalError
-from podresources_agent.server.messages import timestamp
-from podresources_agent.server.node_messages import encode_devices
 from podresources_agent.server.past import LAYOUT, OFFER, POD, USE
 from podresources_agent.store.filters import Filter
 from podresources_agent.store.records import Cause, Gap, State

@@ -11,6 +11,8 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.messages.node import amounts_message, topology_message
+from podresources_agent.messages.pods import dra_device_message, memory_message, pod_message, timestamp
 from podresources_agent.model.api_pod import ApiPod
 from podresources_agent.model.capacity import Allocatable, Availability, Held
 from podresources_agent.model.classes import ClassResource
@@ -21,8 +23,6 @@ from podresources_agent.model.node_state import NodeState
 from podresources_agent.model.pods import Container, Pod, PodName
 from podresources_agent.model.policies import Policies
 from podresources_agent.model.topology import Topology
-from podresources_agent.server.messages import dra_device_message, memory_message, pod_message, timestamp
-from podresources_agent.server.node_messages import amounts_message, topology_message
 from podresources_agent.server.past import LAYOUT, OFFER, POD, REJECTION, USE
 from podresources_agent.sources.apiserver.rejections import encodable
 from podresources_agent.store.events import Action, Event, Tenure

@@ -13,11 +13,11 @@ from grpc import StatusCode
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.fit.spec import PodSpec, is_extended
 from podresources_agent.history.archive import Archive, PastStates
+from podresources_agent.messages.pods import timestamp
 from podresources_agent.model.rejections import ALLOCATION_ERROR, ALLOCATION_REASONS
 from podresources_agent.server import fit
 from podresources_agent.server.handlers import RefusalError
 from podresources_agent.server.history import seconds_of
-from podresources_agent.server.messages import timestamp
 from podresources_agent.server.past import LAYOUT, OFFER, POD, REJECTION, USE
 from podresources_agent.server.past.moments import Moment, matches, spell
 from podresources_agent.server.past.stocks import stocks_of

@@ -4,13 +4,13 @@ Specs hold secrets in environment variables, arguments and annotations, so nothi
 nothing but quantities.
 """
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from podresources_agent.model.api_pod import ApiContainer, ApiPod, Owner, Resize, ResizePolicy, ResizeState
 from podresources_agent.model.classes import BLOCKIO, RDT, ClassRequest
 from podresources_agent.model.json_fields import expect, get, require
+from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.resources import Resources
 from podresources_agent.sources.apiserver.rejections import rejection_of
 
@@ -27,16 +27,6 @@ _OLD_RESIZE_STATES = {
     "Infeasible": ResizeState.INFEASIBLE,
     "InProgress": ResizeState.IN_PROGRESS,
 }
-
-
-class LabelFilter:
-    """Matches label names against an allow-list, in which * stands for any text."""
-
-    def __init__(self, patterns: Iterable[str]) -> None:
-        self._patterns = [re.compile(".*".join(map(re.escape, pattern.split("*")))) for pattern in patterns]
-
-    def allows(self, name: str) -> bool:
-        return any(pattern.fullmatch(name) for pattern in self._patterns)
 
 
 def parse_pod(pod: object, label_filter: LabelFilter) -> ApiPod:

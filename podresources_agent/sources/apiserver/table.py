@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from podresources_agent.logs import log
 from podresources_agent.model.api_pod import ApiPod
 from podresources_agent.model.json_fields import find
-from podresources_agent.sources.apiserver.pods import LabelFilter, parse_pod
+from podresources_agent.model.labels import LabelFilter
+from podresources_agent.sources.apiserver.pods import parse_pod
 
 
 class PodTable:

@@ -16,10 +16,10 @@ from podresources_agent.model.api_pod import ApiView
 from podresources_agent.model.causes import CauseType
 from podresources_agent.model.dra import Inventory
 from podresources_agent.model.json_fields import find
+from podresources_agent.model.labels import LabelFilter
 from podresources_agent.sources.apiserver.attributes import AttributeMap
 from podresources_agent.sources.apiserver.connection import Connection
 from podresources_agent.sources.apiserver.errors import ApiError, BadReplyError
-from podresources_agent.sources.apiserver.pods import LabelFilter
 from podresources_agent.sources.apiserver.slices import SliceTable
 from podresources_agent.sources.apiserver.table import PodTable
 

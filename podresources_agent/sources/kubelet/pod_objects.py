@@ -14,7 +14,8 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from podresources_agent.api import kubelet_pods_pb2 as pb
 from podresources_agent.logs import log
 from podresources_agent.model.api_pod import ApiPod
-from podresources_agent.sources.apiserver.pods import LabelFilter, parse_pod
+from podresources_agent.model.labels import LabelFilter
+from podresources_agent.sources.apiserver.pods import parse_pod
 
 _SOURCE = "kubernetes.io/config.source"
 

@@ -3,8 +3,9 @@ import copy
 import pytest
 
 from podresources_agent.model.api_pod import ApiContainer, ApiPod, Owner, Resize, ResizePolicy, ResizeState
+from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.resources import Resources
-from podresources_agent.sources.apiserver.pods import LabelFilter, parse_pod
+from podresources_agent.sources.apiserver.pods import parse_pod
 from podresources_agent.sources.apiserver.table import PodTable
 from tests.support.apiserver import container_json, mirror_pod_json, pod_json
 

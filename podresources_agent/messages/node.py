@@ -5,6 +5,13 @@ from itertools import islice
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.logs import Source
+from podresources_agent.messages.pods import (
+    container_message,
+    device_messages,
+    dra_device_message,
+    fields_of,
+    memory_message,
+)
 from podresources_agent.model.capacity import Allocatable, Availability
 from podresources_agent.model.causes import CauseType
 from podresources_agent.model.dra import DeviceState, DraAvailability
@@ -12,13 +19,6 @@ from podresources_agent.model.node_state import NodeState
 from podresources_agent.model.policies import Options
 from podresources_agent.model.text import printable
 from podresources_agent.model.topology import CpuGroup, NumaNode
-from podresources_agent.server.messages import (
-    container_message,
-    device_messages,
-    dra_device_message,
-    fields_of,
-    memory_message,
-)
 from podresources_agent.store.store import Snapshot
 
 
