@@ -4,4 +4,4 @@ The public Python surface is the names that `podresources_agent.client` exports,
 `podresources_agent.api`. Everything else may change in any release.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -24,7 +24,7 @@ spec:
       containers:
         - name: watcher
           # Set this to where you pushed the image.
-          image: registry.invalid/podresources-agent:0.2.0
+          image: registry.invalid/podresources-agent:0.3.0
           command:
             - python
             - -uc

@@ -21,7 +21,6 @@ OPTIONS = (
     "draInventory",
     "nodeResourceTopology",
     "kubeletConfigz",
-    "history",
     "resctrl",
     "podMonitor",
     "prometheusRule",

@@ -51,7 +51,11 @@ def test_the_default_has_no_privilege():
 def test_mounts_are_narrow_and_hold_what_the_daemon_reads(profile):
     spec = pod_spec(profile)
     mounted, read = mounts(spec), settings(spec)
-    assert [path for path, mount in mounted.items() if not mount.get("readOnly")] == [str(read.socket.parent)]
+    writable = {path: mount["path"] for path, mount in mounted.items() if not mount.get("readOnly")}
+    assert writable == {
+        str(read.socket.parent): "/run/podresources-agent",
+        str(read.state_dir): f"/{read.kubelet_root.relative_to('/host')}/podresources-agent-history",
+    }
     on_node = {mount.get("path", "") for mount in mounted.values()}
     assert not on_node & {"/", "/sys", "/proc", "/sys/fs"}
     assert not [path for path in on_node if path.endswith(".sock")]
@@ -90,13 +94,30 @@ def test_the_pods_api_can_be_switched_and_never_has_to_exist():
     assert settings(spec).pods_api
 
 
-def test_history_gets_a_writable_directory_of_its_own():
-    assert settings(pod_spec()).state_dir is None
-    spec = pod_spec(history={"enabled": True, "directory": "/data/history"})
+@pytest.mark.parametrize(
+    ("history", "directory"),
+    [
+        ({}, "/var/lib/kubelet/podresources-agent-history"),
+        ({"directory": "/data/history"}, "/data/history"),
+        # These are the values with which 0.2.0 kept history.
+        ({"enabled": True}, "/var/lib/podresources-agent"),
+        ({"enabled": True, "directory": "/data/history"}, "/data/history"),
+    ],
+)
+def test_history_gets_a_writable_directory_of_its_own(history, directory):
+    spec = pod_spec(history=history)
     mount = mounts(spec)[str(settings(spec).state_dir)]
-    assert (mount["path"], mount["type"], mount.get("readOnly")) == ("/data/history", "DirectoryOrCreate", None)
-    for directory in ("/var/lib", "/run/podresources-agent/history"):
-        assert "overlaps" in helm("template", history={"enabled": True, "directory": directory}).stderr
+    assert (mount["path"], mount["type"], mount.get("readOnly")) == (directory, "DirectoryOrCreate", None)
+    assert f"history in {directory}," in helm("install agent --dry-run=client", history=history).stdout
+
+
+def test_history_can_be_turned_off_and_the_notes_say_so():
+    # `helm upgrade --reuse-values` brings these defaults along from 0.2.0.
+    history = {"enabled": False, "directory": "/var/lib/podresources-agent"}
+    spec = pod_spec(history=history)
+    assert settings(spec).state_dir is None
+    assert [path for path, mount in mounts(spec).items() if not mount.get("readOnly")] == ["/run/podresources-agent"]
+    assert "set history.enabled=auto" in helm("install agent --dry-run=client", history=history).stdout
 
 
 def test_another_root_has_its_device_plugins_masked_and_a_file_can_be_added():
@@ -215,6 +236,12 @@ def test_the_dashboard_asks_valid_queries_about_documented_series(tmp_path):
         ({"settings": {"pod-metadata": True}}, "set by the chart"),
         *(({"mounts": {"extraFolders": [path]}}, "narrower") for path in ("/sys", "/var/run", "/etc/kubernetes")),
         ({"mounts": {"extraFiles": ["/var/lib/kubelet/pki/kubelet.key"]}}, "would expose /var/lib/kubelet/pki"),
+        ({"history": {"enabled": "false"}}, "enabled"),
+        ({"socket": {"folder": "/var/lib/kubelet/podresources-agent-history"}}, "history.directory is mounted"),
+        *(
+            ({"history": {"directory": path}}, "history.directory is mounted")
+            for path in ("/var/lib", "/var/lib/kubelet/history", "/run/podresources-agent/history")
+        ),
         *(({"socket": {"folder": path}}, "of its own") for path in ("/run", "/var/lib/kubelet/pod-resources")),
     ],
 )

@@ -265,6 +265,7 @@ def test_what_is_only_pointless_gets_a_warning():
         resctrl=ON,
         mounts={"topology": False, "cgroups": False},
         rbac={"create": False},
+        history=OFF,
         settings={"state-max-age": "1d", "blockio-config": "/host/etc/blockio.yaml"},
     )
     subjects = (

@@ -103,8 +103,13 @@ kubeletConfigz:
 # Keeps past holdings in a directory on the node, so that `usage`, `who` and `why` outlast a restart.
 # The settings state-max-age and state-max-size bound it.
 history:
-  enabled: false
-  directory: /var/lib/podresources-agent
+  # auto: in podresources-agent-history in kubelet's root, which can be created on every node.
+  # true: in /var/lib/podresources-agent, which is outside kubelet's root.
+  # false: in memory only.
+  enabled: auto
+  # Replaces the directory that `enabled` picks. The pod does not start on a node that lacks it and cannot create it.
+  # History that is already on the nodes does not move when either value changes.
+  directory: ""
 
 # Publishes each node's NodeResourceTopology. Its CRD must be installed.
 # A scheduler with its cache on needs podMetadata and two settings: see docs/node-resource-topology.md.

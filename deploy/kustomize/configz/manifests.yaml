@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-agent
     app.kubernetes.io/name: podresources-agent
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -18,7 +18,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-agent
     app.kubernetes.io/name: podresources-agent
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   # Kubelet would also accept nodes/proxy, but that can run commands in every pod.
   - apiGroups: [""]
@@ -32,7 +32,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-agent
     app.kubernetes.io/name: podresources-agent
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -50,7 +50,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-agent
     app.kubernetes.io/name: podresources-agent
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   selector:
     matchLabels:
@@ -69,7 +69,7 @@ spec:
       labels:
         app.kubernetes.io/instance: podresources-agent
         app.kubernetes.io/name: podresources-agent
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
       annotations:
         kubectl.kubernetes.io/default-container: agent
     spec:
@@ -89,7 +89,7 @@ spec:
           type: RuntimeDefault
       initContainers:
         - name: masks
-          image: "registry.invalid/podresources-agent:0.2.0"
+          image: "registry.invalid/podresources-agent:0.3.0"
           imagePullPolicy: IfNotPresent
           workingDir: /masks
           command:
@@ -152,7 +152,7 @@ spec:
               readOnly: true
       containers:
         - name: agent
-          image: "registry.invalid/podresources-agent:0.2.0"
+          image: "registry.invalid/podresources-agent:0.3.0"
           imagePullPolicy: IfNotPresent
           env:
             - name: NODE_NAME
@@ -189,6 +189,8 @@ spec:
               value: "/run/podresources-agent/kubelet.sock"
             - name: PODRESOURCES_AGENT_SOCKET_MODE
               value: "0660"
+            - name: PODRESOURCES_AGENT_STATE_DIR
+              value: "/var/lib/podresources-agent"
           ports:
             - name: metrics
               containerPort: 9480
@@ -223,6 +225,8 @@ spec:
           volumeMounts:
             - name: socket
               mountPath: "/run/podresources-agent"
+            - name: history
+              mountPath: "/var/lib/podresources-agent"
             - name: kubelet
               mountPath: "/host/var/lib/kubelet"
               readOnly: true
@@ -296,6 +300,8 @@ spec:
       volumes:
         - name: socket
           hostPath: {path: "/run/podresources-agent", type: DirectoryOrCreate}
+        - name: history
+          hostPath: {path: "/var/lib/kubelet/podresources-agent-history", type: DirectoryOrCreate}
         - name: kubelet
           hostPath: {path: "/var/lib/kubelet", type: Directory}
         - name: mask-pods

@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-agent
     app.kubernetes.io/name: podresources-agent
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 automountServiceAccountToken: false
 ---
 apiVersion: apps/v1
@@ -19,7 +19,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-agent
     app.kubernetes.io/name: podresources-agent
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   selector:
     matchLabels:
@@ -38,7 +38,7 @@ spec:
       labels:
         app.kubernetes.io/instance: podresources-agent
         app.kubernetes.io/name: podresources-agent
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
       annotations:
         kubectl.kubernetes.io/default-container: agent
     spec:
@@ -58,7 +58,7 @@ spec:
           type: RuntimeDefault
       initContainers:
         - name: masks
-          image: "registry.invalid/podresources-agent:0.2.0"
+          image: "registry.invalid/podresources-agent:0.3.0"
           imagePullPolicy: IfNotPresent
           workingDir: /masks
           command:
@@ -121,7 +121,7 @@ spec:
               readOnly: true
       containers:
         - name: agent
-          image: "registry.invalid/podresources-agent:0.2.0"
+          image: "registry.invalid/podresources-agent:0.3.0"
           imagePullPolicy: IfNotPresent
           env:
             - name: NODE_NAME
@@ -150,6 +150,8 @@ spec:
               value: "/run/podresources-agent/kubelet.sock"
             - name: PODRESOURCES_AGENT_SOCKET_MODE
               value: "0660"
+            - name: PODRESOURCES_AGENT_STATE_DIR
+              value: "/var/lib/podresources-agent"
           ports:
             - name: metrics
               containerPort: 9480
@@ -184,6 +186,8 @@ spec:
           volumeMounts:
             - name: socket
               mountPath: "/run/podresources-agent"
+            - name: history
+              mountPath: "/var/lib/podresources-agent"
             - name: kubelet
               mountPath: "/host/var/lib/kubelet"
               readOnly: true
@@ -257,6 +261,8 @@ spec:
       volumes:
         - name: socket
           hostPath: {path: "/run/podresources-agent", type: DirectoryOrCreate}
+        - name: history
+          hostPath: {path: "/var/lib/kubelet/podresources-agent-history", type: DirectoryOrCreate}
         - name: kubelet
           hostPath: {path: "/var/lib/kubelet", type: Directory}
         - name: mask-pods

@@ -14,8 +14,8 @@ root, where they are masked.
 {{- include "agent.checkPaths" . -}}
 mounts:
 - {name: socket, path: {{ quote $v.socket.folder }}, type: DirectoryOrCreate, at: /run/podresources-agent, writable: true}
-{{- if $v.history.enabled }}
-- {name: history, path: {{ quote $v.history.directory }}, type: DirectoryOrCreate, at: /var/lib/podresources-agent, writable: true}
+{{- with include "agent.historyDirectory" . }}
+- {name: history, path: {{ quote . }}, type: DirectoryOrCreate, at: /var/lib/podresources-agent, writable: true}
 {{- end }}
 
 {{- if $v.mounts.kubeletRoot }}

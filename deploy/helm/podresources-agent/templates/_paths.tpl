@@ -25,9 +25,33 @@
 {{- fail (printf "socket.folder is mounted writable, and overlaps %s; give it a directory of its own" .) -}}
 {{- end -}}
 {{- /* Clients mount the socket's directory, and must not get the history with it. */ -}}
-{{- with and $v.history.enabled (include "agent.overlap" (list $v.history.directory (concat $taken (list $v.kubelet.root $v.socket.folder)))) -}}
+{{- $taken = append $taken $v.socket.folder -}}
+{{- $history := include "agent.historyDirectory" . -}}
+{{- if ne $history (include "agent.historyInKubeletRoot" .) -}}
+{{- $taken = append $taken $v.kubelet.root -}}
+{{- end -}}
+{{- with and $history (include "agent.overlap" (list $history $taken)) -}}
 {{- fail (printf "history.directory is mounted writable, and overlaps %s; give it a directory of its own" .) -}}
 {{- end -}}
+{{- end -}}
+
+{{/*
+The node's directory for the history, or nothing if history is kept in memory only.
+
+A pod cannot start if one of its hostPaths cannot be created, and Kubernetes has no optional hostPath. So the default is
+in kubelet's root, which is writable wherever kubelet runs. `enabled: true` keeps the directory that it had in 0.2.0.
+*/}}
+{{- define "agent.historyDirectory" -}}
+{{- $history := .Values.history -}}
+{{- if eq (toString $history.enabled) "auto" -}}
+{{- $history.directory | default (include "agent.historyInKubeletRoot" .) -}}
+{{- else if $history.enabled -}}
+{{- $history.directory | default "/var/lib/podresources-agent" -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "agent.historyInKubeletRoot" -}}
+{{ .Values.kubelet.root }}/podresources-agent-history
 {{- end -}}
 
 {{/* Takes a list: a path, and other paths. Gives the first of those that is at, above or below it. */}}

@@ -14,7 +14,7 @@
   (list (and $v.kubeletConfigz.caFile (not $v.kubeletConfigz.enabled))
     "kubeletConfigz.caFile has no effect without kubeletConfigz.enabled.")
   (list (and (pick $settings "state-max-age" "state-max-size") (not $v.history.enabled))
-    "The settings state-max-age and state-max-size have no effect without history.enabled.")
+    "The settings state-max-age and state-max-size have no effect while history.enabled is false.")
   (list (and (or $v.kubelet.maskedFolders $v.kubelet.maskedFiles) (not $v.mounts.kubeletRoot))
     "kubelet.maskedFolders and kubelet.maskedFiles have no effect without mounts.kubeletRoot.")
   (list (pick ($v.podLabels | default dict) "app.kubernetes.io/name" "app.kubernetes.io/instance")
