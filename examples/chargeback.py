@@ -1,81 +1,167 @@
 """Adds up for how long each pod of this node has held exclusive CPUs and devices.
 
-chargeback.py LEDGER             keeps the ledger up to date, and carries on from it after a restart
+chargeback.py LEDGER             keeps the ledger, an SQLite file, up to date, and carries on from it after a restart
 chargeback.py LEDGER --report    prints the totals so far and the gaps in them, as JSON
 """
 
 import argparse
 import json
-import os
 import signal
+import sqlite3
 import sys
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from podresources_agent.api.agent_pb2 import Pod, WatchEvent
 from podresources_agent.client import AgentError, Client
 
-# Seconds by pod and resource.
-Totals = dict[str, dict[str, float]]
+# Times are seconds since the epoch, by the agent's clock. A pod is written as namespace/name/uid.
+SCHEMA = """
+-- What has been charged so far.
+CREATE TABLE totals (pod TEXT, resource TEXT, seconds REAL, PRIMARY KEY (pod, resource)) WITHOUT ROWID;
+-- What pods hold now. The time from `since` on is not in the totals yet.
+CREATE TABLE holdings (pod TEXT, resource TEXT, amount INTEGER, since REAL, PRIMARY KEY (pod, resource)) WITHOUT ROWID;
+-- Nobody was observing in a gap, and the node's clock jumped over a skip.
+CREATE TABLE gaps (since REAL, until REAL);
+CREATE TABLE skips (since REAL, until REAL);
+-- One row: up to when the ledger is complete, and the informer's saved state.
+CREATE TABLE progress (until REAL, informer TEXT);
+INSERT INTO progress VALUES (0, NULL);
+"""
+# What each holding owes up to :until.
+OWED = """
+SELECT pod, resource, amount * max(0, :until - since - (
+    SELECT total(max(0, min(:until, skips.until) - max(holdings.since, skips.since))) FROM skips
+)) AS seconds FROM holdings
+"""
 
 
 class Ledger:
-    def __init__(self, path: Path, client: Client) -> None:
-        self._path = path
-        empty = {"totals": {}, "gaps": [], "skips": [], "until": 0.0, "informer": None}
-        saved: Any = json.loads(path.read_bytes()) if path.exists() else empty
-        if not isinstance(saved, dict) or saved.keys() != empty.keys():
-            raise ValueError("the file holds something else")
-        # These are the holdings that have ended. The informer has the others.
-        self.totals: Totals = saved["totals"]
-        # Times are seconds since the epoch. Nobody was observing in a gap, and the node's clock jumped over a skip.
-        self.gaps: list[tuple[float, float]] = saved["gaps"]
-        self.skips: list[tuple[float, float]] = saved["skips"]
-        self.until: float = saved["until"]
+    def __init__(self, path: Path, client: Client, *, read_only: bool = False) -> None:
+        if is_database(path):
+            self._db = sqlite3.connect(path)
+        else:
+            self._db = sqlite3.connect(":memory:")
+            self._db.executescript(SCHEMA)
+            if path.exists():
+                self._import_json(path, client)
+            if not read_only:
+                self._move_to(path)
+        self.until, self._saved = self._db.execute("SELECT until, informer FROM progress").fetchone()
+        if not read_only:
+            # With a write-ahead log, a long report does not hold up the events.
+            self._db.execute("PRAGMA journal_mode = WAL")
         # Periodic bookmarks tell that the pods still hold what they did, even if nothing changes for days.
-        self.informer = client.informer(exclusive_only=True, periodic_bookmarks=True, saved=saved["informer"])
+        self.informer = client.informer(exclusive_only=True, periodic_bookmarks=True, saved=self._saved)
+
+    def close(self) -> None:
+        self._db.close()
 
     def record(self, event: WatchEvent) -> None:
         time = event.time.ToMicroseconds() / 1e6
+        if event.HasField("time") and time < self.until:
+            self._step_back(time)
         # If the time is only a bound, charge what is certain.
         earliest = event.earliest_time.ToMicroseconds() / 1e6 or time
         if event.action == WatchEvent.DELETED:
-            self._charge(self.totals, event.pod, earliest)
-        elif event.action == WatchEvent.ADDED and event.reason == WatchEvent.UID_LEARNT:
+            self._charge(earliest, name_of(event.pod))
+            self._db.execute("DELETE FROM holdings WHERE pod = ?", [name_of(event.pod)])
+        elif event.action == WatchEvent.ADDED:
+            since = min(event.pod.held_since.ToMicroseconds() / 1e6, time)
             # The time until now was charged to the pod without its UID, and `held_since` still includes it.
-            self._charge(self.totals, event.pod, earliest, sign=-1)
+            self._hold(event.pod, max(since, earliest) if event.reason == WatchEvent.UID_LEARNT else since)
         elif event.action == WatchEvent.BOOKMARK:
             if earliest < time:
-                self.gaps.append((earliest, time))
+                self._db.execute("INSERT INTO gaps VALUES (?, ?)", (earliest, time))
             if event.skipped_seconds:
-                self.skips.append((time - event.skipped_seconds, time))
+                self._db.execute("INSERT INTO skips VALUES (?, ?)", (time - event.skipped_seconds, time))
         if event.resource_version and not event.stale:
             self.until = time
 
     def save(self) -> None:
-        """The totals and the informer go in one file, so that a crash can neither drop an event nor count it twice."""
-        state = {"totals": self.totals, "gaps": self.gaps, "skips": self.skips, "until": self.until}
-        draft = self._path.with_name(f"{self._path.name}.new")
-        with draft.open("w") as file:
-            json.dump({**state, "informer": self.informer.save()}, file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._path)
+        """Commits the totals together with the informer, so a crash can neither drop an event nor count it twice."""
+        saved = self.informer.save()
+        update = "UPDATE progress SET until = ?, informer = ? WHERE informer IS ?"
+        if not self._db.execute(update, (self.until, saved, self._saved)).rowcount:
+            self._db.rollback()
+            raise ValueError("another process is keeping it")
+        self._db.commit()
+        self._saved = saved
 
     def report(self) -> dict[str, object]:
-        totals = {pod: dict(seconds) for pod, seconds in self.totals.items()}
-        for pod in self.informer.pods.values():
-            self._charge(totals, pod, self.until)
-        return {"held_seconds": totals, "until": self.until, "gaps": self.gaps}
+        totals: dict[str, dict[str, float]] = {}
+        with self._db:
+            # One transaction sees one state of the ledger, while another process goes on writing.
+            self._db.execute("BEGIN")
+            [until] = self._db.execute("SELECT until FROM progress").fetchone()
+            sums = f"SELECT pod, resource, sum(seconds) FROM (SELECT * FROM totals UNION ALL {OWED}) GROUP BY 1, 2"
+            for pod, resource, seconds in self._db.execute(sums, {"until": until}):
+                # A ledger from 0.2.0 can have a negative total, from a step back of the clock.
+                totals.setdefault(pod, {})[resource] = round(max(0.0, seconds), 6)
+            gaps = self._db.execute("SELECT since, until FROM gaps ORDER BY rowid").fetchall()
+        return {"held_seconds": totals, "until": until, "gaps": gaps}
 
-    def _charge(self, totals: Totals, pod: Pod, until: float, sign: int = 1) -> None:
-        since = pod.held_since.ToMicroseconds() / 1e6
-        skipped = sum(max(0, min(until, end) - max(since, start)) for start, end in self.skips)
-        seconds = sign * max(0, until - since - skipped)
-        row = totals.setdefault(f"{pod.namespace}/{pod.name}/{pod.uid}", {})
-        for resource, count in held_by(pod).items():
-            row[resource] = round(row.get(resource, 0) + seconds * count, 6)
+    def _hold(self, pod: Pod, since: float) -> None:
+        rows = [(name_of(pod), resource, amount, since) for resource, amount in held_by(pod).items()]
+        self._db.executemany("INSERT INTO holdings VALUES (?, ?, ?, ?)", rows)
+
+    def _charge(self, until: float, pod: str | None = None) -> None:
+        """Adds to the totals what one pod owes, or what all pods do."""
+        self._db.execute(
+            f"INSERT INTO totals {OWED} WHERE :pod IS NULL OR pod = :pod "
+            "ON CONFLICT (pod, resource) DO UPDATE SET seconds = seconds + excluded.seconds",
+            {"until": until, "pod": pod},
+        )
+
+    def _step_back(self, time: float) -> None:
+        """Settles every holding by the old clock, and starts it again by the new one.
+
+        Times never decrease while the agent runs, but its next run can begin earlier if the node's clock was set back.
+        Nobody knows how long the agent was down then, so that gap has no length and is not charged.
+        """
+        self._charge(self.until)
+        self._db.execute("UPDATE holdings SET since = ?", [time])
+        self._db.execute("DELETE FROM skips")
+        self._db.execute("INSERT INTO gaps VALUES (?, ?)", (time, time))
+        self.until = time
+
+    def _import_json(self, path: Path, client: Client) -> None:
+        """Reads the JSON ledger that this example wrote in release 0.2.0."""
+        old = json.loads(path.read_bytes())
+        if not isinstance(old, dict) or old.keys() != {"totals", "gaps", "skips", "until", "informer"}:
+            raise ValueError("the file holds something else")
+        totals = [(pod, *item) for pod, row in old["totals"].items() for item in row.items()]
+        self._db.executemany("INSERT INTO totals VALUES (?, ?, ?)", totals)
+        self._db.executemany("INSERT INTO gaps VALUES (?, ?)", old["gaps"])
+        self._db.executemany("INSERT INTO skips VALUES (?, ?)", old["skips"])
+        self._db.execute("UPDATE progress SET until = :until, informer = :informer", old)
+        for pod in client.informer(exclusive_only=True, saved=old["informer"]).pods.values():
+            self._hold(pod, pod.held_since.ToMicroseconds() / 1e6)
+        self._db.commit()
+
+    def _move_to(self, path: Path) -> None:
+        """Writes the database from memory to `path`, which is replaced in one step."""
+        draft = path.with_name(f"{path.name}.new")
+        # SQLite would apply the log of a deleted ledger to the new one.
+        for leftover in (draft, path.with_name(f"{path.name}-wal")):
+            leftover.unlink(missing_ok=True)
+        with closing(sqlite3.connect(draft)) as copy:
+            self._db.backup(copy)
+        self._db.close()
+        draft.replace(path)
+        self._db = sqlite3.connect(path)
+
+
+def is_database(path: Path) -> bool:
+    if not path.exists():
+        return False
+    with path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"
+
+
+def name_of(pod: Pod) -> str:
+    return f"{pod.namespace}/{pod.name}/{pod.uid}"
 
 
 def held_by(pod: Pod) -> Counter[str]:
@@ -99,14 +185,14 @@ def main() -> None:
     # The ledger is whole at every moment, so Ctrl-C may end the program at once.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
-        ledger = Ledger(arguments.ledger, Client())
+        ledger = Ledger(arguments.ledger, Client(), read_only=arguments.report)
         if arguments.report:
             print(json.dumps(ledger.report(), indent=2, sort_keys=True))
             return
         for event in ledger.informer:
             ledger.record(event)
             ledger.save()
-    except (AgentError, OSError, ValueError) as error:
+    except (AgentError, OSError, ValueError, sqlite3.Error) as error:
         sys.exit(f"cannot keep the ledger {arguments.ledger}: {error}")
 
 

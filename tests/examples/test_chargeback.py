@@ -5,10 +5,15 @@ Totals are compared with the times in an unbroken stream of the same daemon, so 
 
 import json
 import os
+import re
+import shutil
+import statistics
 import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +24,14 @@ from tests.support.mirror import Event, held_by
 from tests.support.pods import GPU, container, pod
 from tests.support.recording import frames
 from tests.support.waiting import TIMEOUT, wait_for
+
+# The example of release 0.2.0 wrote this file. It has a gap, a skip, and a running pod whose UID was learnt late.
+RELEASED_LEDGER = Path(__file__).with_name("ledger-0.2.0.json")
+
+
+def report_of(path):
+    with closing(chargeback.Ledger(path, Client(), read_only=True)) as ledger:
+        return ledger.report()
 
 
 class Example:
@@ -44,8 +57,8 @@ class Example:
         mirror = agent.watch(allow_bookmarks=True)
         now = seconds(mirror.wait(lambda: mirror.events)[0].time)
         mirror.close()
-        wait_for(lambda: chargeback.Ledger(self.path, Client()).until > now)
-        return chargeback.Ledger(self.path, Client()).report()
+        wait_for(lambda: report_of(self.path)["until"] > now)
+        return report_of(self.path)
 
     def run(self, *arguments):
         return self._call(subprocess.run, *arguments, capture_output=True, text=True)
@@ -53,7 +66,7 @@ class Example:
 
 @pytest.fixture
 def example(root, tmp_path):
-    example = Example(tmp_path / "ledger.json", root / "run/agent.sock")
+    example = Example(tmp_path / "ledger.db", root / "run/agent.sock")
     yield example
     example.kill()
 
@@ -168,24 +181,122 @@ def test_other_restarts_change_only_what_began_or_ended_in_a_declared_gap(restar
     )
 
 
-def test_nothing_is_charged_twice_or_for_time_that_the_clock_skipped(tmp_path):
-    def event(action, time, uid="", **fields):
-        claim = pb.Claim(devices=[pb.ClaimDevice(driver="dra", name="gpu-0")])
-        containers = [pb.Container(cpu_ids=[1], claims=[claim]), pb.Container(claims=[claim])]
-        held = pb.Pod(
-            namespace="ns", name="a", uid=uid, cpu_ids=[1, 2], containers=containers, held_since={"seconds": 10}
-        )
-        return Event(action=action, time={"seconds": time}, pod=held, **fields)
+def event(action, time, name="a", uid="u", since=10, **fields):
+    """The pod holds two CPUs and one DRA device, some of them through several containers."""
+    claim = pb.Claim(devices=[pb.ClaimDevice(driver="dra", name="gpu-0")])
+    containers = [pb.Container(cpu_ids=[1], claims=[claim]), pb.Container(claims=[claim])]
+    held = pb.Pod(
+        namespace="ns", name=name, uid=uid, cpu_ids=[1, 2], containers=containers, held_since={"seconds": since}
+    )
+    return Event(action=action, time={"seconds": time}, pod=held, **{"resource_version": 1, **fields})
 
-    ledger = chargeback.Ledger(tmp_path / "ledger.json", Client())
-    ledger.record(event(Event.DELETED, 15, reason=Event.UID_LEARNT))
-    ledger.record(event(Event.ADDED, 15, "u", reason=Event.UID_LEARNT))
-    ledger.record(Event(action=Event.BOOKMARK, time={"seconds": 1020}, skipped_seconds=1000))
-    ledger.record(event(Event.DELETED, 1022, "u"))
+
+def bookmark(time, **fields):
+    return Event(action=Event.BOOKMARK, time={"seconds": time}, resource_version=1, **fields)
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    with closing(chargeback.Ledger(tmp_path / "ledger.db", Client())) as ledger:
+        yield ledger
+
+
+def device_seconds(ledger, *events):
+    """Records and saves the events, and returns each pod's total for its device."""
+    for each in events:
+        ledger.record(each)
+    ledger.save()
+    return {pod: row["dra"] for pod, row in ledger.report()["held_seconds"].items()}
+
+
+def test_nothing_is_charged_twice_or_for_time_that_the_clock_skipped(ledger):
+    device_seconds(
+        ledger,
+        event(Event.ADDED, 10, uid=""),
+        event(Event.DELETED, 15, uid="", reason=Event.UID_LEARNT),
+        event(Event.ADDED, 15, reason=Event.UID_LEARNT),
+        bookmark(1020, skipped_seconds=1000),
+        event(Event.DELETED, 1022),
+    )
     assert ledger.report()["held_seconds"] == {"ns/a/": {"cpu": 10, "dra": 5}, "ns/a/u": {"cpu": 14, "dra": 7}}
 
 
-@pytest.mark.parametrize("content", ['{"totals": {', "[]"])
+def test_a_new_run_with_earlier_times_takes_nothing_back(ledger):
+    before = device_seconds(
+        ledger,
+        bookmark(2000, skipped_seconds=1000),
+        event(Event.ADDED, 5000, "ends", since=5000),
+        event(Event.ADDED, 5000, "stays", uid="", since=5000),
+        event(Event.DELETED, 5010, "stays", uid="", since=5000, reason=Event.UID_LEARNT),
+        event(Event.ADDED, 5010, "stays", since=5000, reason=Event.UID_LEARNT),
+        bookmark(5100),
+    )
+    assert before == {"ns/ends/u": 100, "ns/stays/": 10, "ns/stays/u": 90}
+    # This is how the informer reports a restart. The new run's times fall in what the old run's clock had skipped.
+    relisted = {"resource_version": 0, "earliest_time": {"seconds": 1500}}
+    after = device_seconds(
+        ledger,
+        event(Event.DELETED, 1500, "ends", since=5000, **relisted),
+        event(Event.ADDED, 1500, "begins", since=1498, **relisted),
+        bookmark(1500),
+    )
+    assert after == before | {"ns/begins/u": 2}
+    later = device_seconds(ledger, event(Event.DELETED, 1530, "stays", since=5000))
+    assert later == before | {"ns/stays/u": 120, "ns/begins/u": 32}
+    assert ledger.report()["gaps"] == [(1500, 1500)]
+
+
+def test_an_event_writes_as_much_to_a_large_ledger_as_to_a_small_one(ledger):
+    def run_pods(numbers):
+        for number in numbers:
+            yield event(Event.ADDED, 3 * number, f"job-{number}", since=3 * number)
+            yield event(Event.DELETED, 3 * number + 1, f"job-{number}")
+            yield bookmark(3 * number + 2, earliest_time={"seconds": 3 * number + 1})
+
+    def bytes_written():
+        return int(re.search(r"wchar: (\d+)", Path("/proc/thread-self/io").read_text())[1])
+
+    def cost(numbers):
+        """Takes the median, because SQLite now and then splits a page or empties its log."""
+        costs = []
+        for each in run_pods(numbers):
+            before = bytes_written()
+            ledger.record(each)
+            ledger.save()
+            costs.append(bytes_written() - before)
+        return statistics.median(costs)
+
+    small = cost(range(1, 11))
+    assert len(device_seconds(ledger, *run_pods(range(11, 5001)))) == 5000
+    assert 0 < cost(range(5001, 5011)) < 1.5 * small
+
+
+def test_a_ledger_from_the_released_example_opens_whole(tmp_path):
+    path = Path(shutil.copy(RELEASED_LEDGER, tmp_path))
+    # This is what the released example reports for that file.
+    totals = {"ml/ended/a": {"cpu": 30}, "ml/late/": {"cpu": 20}, "ml/late/b": {"cpu": 160}}
+    released = {"held_seconds": totals, "until": 1200, "gaps": [(140, 150)]}
+    assert report_of(path) == released
+    assert path.read_bytes() == RELEASED_LEDGER.read_bytes()
+
+    with closing(chargeback.Ledger(path, Client())) as ledger:
+        assert report_of(path) == released
+        [late] = ledger.informer.pods.values()
+        ledger.record(Event(action=Event.DELETED, time={"seconds": 1205}, pod=late))
+        ledger.save()
+    assert report_of(path)["held_seconds"] == totals | {"ml/late/b": {"cpu": 170}}
+
+
+def test_a_second_keeper_is_refused_before_it_charges_twice(ledger, tmp_path):
+    with closing(chargeback.Ledger(tmp_path / "ledger.db", Client())) as second:
+        events = event(Event.ADDED, 10), event(Event.DELETED, 15)
+        device_seconds(ledger, *events)
+        with pytest.raises(ValueError, match="another process"):
+            device_seconds(second, *events)
+    assert device_seconds(ledger) == {"ns/a/u": 5}
+
+
+@pytest.mark.parametrize("content", ['{"totals": {', "[]", "SQLite format 3\0 and no more"])
 def test_a_damaged_ledger_is_named_and_kept(tmp_path, content):
     (path := tmp_path / "ledger.json").write_text(content)
     result = subprocess.run([sys.executable, chargeback.__file__, path], capture_output=True, text=True)
