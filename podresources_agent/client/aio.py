@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
-from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import grpc
@@ -12,6 +11,7 @@ import grpc
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.api.agent_pb2_grpc import PodResourcesStub
 from podresources_agent.client import calls
+from podresources_agent.client.calls import Time
 from podresources_agent.client.errors import AgentError, UnavailableError
 from podresources_agent.client.informer import BaseInformer
 from podresources_agent.client.routes import Route, choose_route
@@ -60,14 +60,14 @@ class AsyncClient:
         resource_name: str = "",
         exclusive_only: bool = False,
         consistent: bool = False,
-        at: datetime | None = None,
+        at: Time | None = None,
     ) -> pb.ListResponse:
         """Returns the pods at one resource version, or as they were `at` a past time."""
         request = pb.ListRequest(
             namespace=namespace, resource_name=resource_name, exclusive_only=exclusive_only, consistent=consistent
         )
         async with self._connect() as stub:
-            return calls.answered_at(await stub.List(calls.asking_at(request, at), timeout=self._route.timeout), at)
+            return calls.answered_at(await stub.List(calls.timed(request, at=at), timeout=self._route.timeout), at)
 
     async def get(
         self, namespace: str = "", name: str = "", *, uid: str = "", consistent: bool = False
@@ -77,38 +77,45 @@ class AsyncClient:
         async with self._connect() as stub:
             return await stub.Get(request, timeout=self._route.timeout)
 
-    async def allocatable(self, *, at: datetime | None = None) -> pb.GetAllocatableResourcesResponse:
+    async def allocatable(self, *, at: Time | None = None) -> pb.GetAllocatableResourcesResponse:
         """Returns what kubelet can allocate, and how much of it is free."""
-        request = calls.asking_at(pb.GetAllocatableResourcesRequest(), at)
         async with self._connect() as stub:
+            request = calls.timed(pb.GetAllocatableResourcesRequest(), at=at)
             return calls.answered_at(await stub.GetAllocatableResources(request, timeout=self._route.timeout), at)
 
-    async def topology(self, *, at: datetime | None = None) -> pb.GetTopologyResponse:
+    async def topology(self, *, at: Time | None = None) -> pb.GetTopologyResponse:
         """Returns the machine's topology and kubelet's policies."""
-        request = calls.asking_at(pb.GetTopologyRequest(), at)
         async with self._connect() as stub:
+            request = calls.timed(pb.GetTopologyRequest(), at=at)
             return calls.answered_at(await stub.GetTopology(request, timeout=self._route.timeout), at)
 
     async def holders(
-        self, thing: str, *, at: datetime | None = None, since: datetime | None = None, until: datetime | None = None
+        self, thing: str, *, at: Time | None = None, since: Time | None = None, until: Time | None = None
     ) -> pb.GetHoldersResponse:
         """Returns who holds a device or a CPU, or who held it at a time or in a period. Naive times are local."""
         async with self._connect() as stub:
-            return await stub.GetHolders(calls.holders_request(thing, at, since, until), timeout=self._route.timeout)
+            request = calls.timed(pb.GetHoldersRequest(thing=thing), at=at, since=since, until=until)
+            return await stub.GetHolders(request, timeout=self._route.timeout)
 
     async def usage(
         self,
         *,
-        since: datetime | None = None,
-        until: datetime | None = None,
+        since: Time | None = None,
+        until: Time | None = None,
         by: str = "pod",
         namespace: str = "",
         resource_name: str = "",
+        label_selector: str = "",
     ) -> pb.GetUsageResponse:
-        """Returns for how long CPUs and devices were held, by "pod", "namespace" or "owner". Naive times are local."""
-        request = calls.usage_request(since, until, by, namespace, resource_name)
-        async with self._connect() as stub:
-            return await stub.GetUsage(request, timeout=self._route.timeout)
+        """Returns for how long CPUs and devices were held. Naive times are local.
+
+        `by` is "pod", "namespace", "owner", "workload" or "label:NAME". The reply's `gaps` say what is not on record.
+        """
+        request = calls.usage_request(by, namespace, resource_name, label_selector)
+        with calls.known_grouping(request):
+            async with self._connect() as stub:
+                reply = await stub.GetUsage(calls.timed(request, since=since, until=until), timeout=self._route.timeout)
+        return calls.selected(reply, request)
 
     async def node_resource_topology(self) -> pb.GetNodeResourceTopologyResponse:
         """Returns this node's NodeResourceTopology object."""
@@ -116,12 +123,12 @@ class AsyncClient:
             return await stub.GetNodeResourceTopology(pb.GetNodeResourceTopologyRequest(), timeout=self._route.timeout)
 
     async def fit(
-        self, spec: Mapping[str, Any], *, policy: str = "", scope: str = "", at: datetime | None = None
+        self, spec: Mapping[str, Any], *, policy: str = "", scope: str = "", at: Time | None = None
     ) -> pb.FitResponse:
         """Returns whether kubelet would admit a pod, now or `at` a time. `spec` is as it is in a manifest."""
         request = calls.fit_request(spec, policy, scope)
         async with self._connect() as stub:
-            return calls.answered_at(await stub.Fit(calls.asking_at(request, at), timeout=self._route.timeout), at)
+            return calls.answered_at(await stub.Fit(calls.timed(request, at=at), timeout=self._route.timeout), at)
 
     async def explain_rejection(
         self, namespace: str, name: str, *, rejection: pb.Rejection | None = None, policy: str = "", scope: str = ""

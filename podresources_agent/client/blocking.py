@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
-from datetime import datetime
 from typing import Any, Self
 
 import grpc
@@ -12,6 +11,7 @@ import grpc
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.api.agent_pb2_grpc import PodResourcesStub
 from podresources_agent.client import calls
+from podresources_agent.client.calls import Time
 from podresources_agent.client.errors import AgentError, UnavailableError
 from podresources_agent.client.informer import BaseInformer
 from podresources_agent.client.routes import Route, choose_route
@@ -26,6 +26,9 @@ class Client:
 
     The methods' keyword arguments are the fields of the requests in agent.proto. A call that fails, or takes longer
     than `timeout` seconds, raises an AgentError.
+
+    A time is a datetime, or a timedelta for "so long ago". The daemon counts a timedelta back from its own present,
+    so it is right even if the node's clock differs from the caller's or has been stepped.
     """
 
     def __init__(
@@ -64,14 +67,14 @@ class Client:
         resource_name: str = "",
         exclusive_only: bool = False,
         consistent: bool = False,
-        at: datetime | None = None,
+        at: Time | None = None,
     ) -> pb.ListResponse:
         """Returns the pods at one resource version, or as they were `at` a past time."""
         request = pb.ListRequest(
             namespace=namespace, resource_name=resource_name, exclusive_only=exclusive_only, consistent=consistent
         )
         with self._connect() as stub:
-            return calls.answered_at(stub.List(calls.asking_at(request, at), timeout=self._route.timeout), at)
+            return calls.answered_at(stub.List(calls.timed(request, at=at), timeout=self._route.timeout), at)
 
     def get(self, namespace: str = "", name: str = "", *, uid: str = "", consistent: bool = False) -> pb.GetResponse:
         """Returns one pod, by namespace and name or by UID. Raises NotFoundError."""
@@ -79,38 +82,44 @@ class Client:
         with self._connect() as stub:
             return stub.Get(request, timeout=self._route.timeout)
 
-    def allocatable(self, *, at: datetime | None = None) -> pb.GetAllocatableResourcesResponse:
+    def allocatable(self, *, at: Time | None = None) -> pb.GetAllocatableResourcesResponse:
         """Returns what kubelet can allocate, and how much of it is free."""
-        request = calls.asking_at(pb.GetAllocatableResourcesRequest(), at)
         with self._connect() as stub:
+            request = calls.timed(pb.GetAllocatableResourcesRequest(), at=at)
             return calls.answered_at(stub.GetAllocatableResources(request, timeout=self._route.timeout), at)
 
-    def topology(self, *, at: datetime | None = None) -> pb.GetTopologyResponse:
+    def topology(self, *, at: Time | None = None) -> pb.GetTopologyResponse:
         """Returns the machine's topology and kubelet's policies."""
-        request = calls.asking_at(pb.GetTopologyRequest(), at)
         with self._connect() as stub:
+            request = calls.timed(pb.GetTopologyRequest(), at=at)
             return calls.answered_at(stub.GetTopology(request, timeout=self._route.timeout), at)
 
     def holders(
-        self, thing: str, *, at: datetime | None = None, since: datetime | None = None, until: datetime | None = None
+        self, thing: str, *, at: Time | None = None, since: Time | None = None, until: Time | None = None
     ) -> pb.GetHoldersResponse:
         """Returns who holds a device or a CPU, or who held it at a time or in a period. Naive times are local."""
         with self._connect() as stub:
-            return stub.GetHolders(calls.holders_request(thing, at, since, until), timeout=self._route.timeout)
+            request = calls.timed(pb.GetHoldersRequest(thing=thing), at=at, since=since, until=until)
+            return stub.GetHolders(request, timeout=self._route.timeout)
 
     def usage(
         self,
         *,
-        since: datetime | None = None,
-        until: datetime | None = None,
+        since: Time | None = None,
+        until: Time | None = None,
         by: str = "pod",
         namespace: str = "",
         resource_name: str = "",
+        label_selector: str = "",
     ) -> pb.GetUsageResponse:
-        """Returns for how long CPUs and devices were held, by "pod", "namespace" or "owner". Naive times are local."""
-        request = calls.usage_request(since, until, by, namespace, resource_name)
-        with self._connect() as stub:
-            return stub.GetUsage(request, timeout=self._route.timeout)
+        """Returns for how long CPUs and devices were held. Naive times are local.
+
+        `by` is "pod", "namespace", "owner", "workload" or "label:NAME". The reply's `gaps` say what is not on record.
+        """
+        request = calls.usage_request(by, namespace, resource_name, label_selector)
+        with calls.known_grouping(request), self._connect() as stub:
+            reply = stub.GetUsage(calls.timed(request, since=since, until=until), timeout=self._route.timeout)
+        return calls.selected(reply, request)
 
     def node_resource_topology(self) -> pb.GetNodeResourceTopologyResponse:
         """Returns this node's NodeResourceTopology object."""
@@ -118,12 +127,12 @@ class Client:
             return stub.GetNodeResourceTopology(pb.GetNodeResourceTopologyRequest(), timeout=self._route.timeout)
 
     def fit(
-        self, spec: Mapping[str, Any], *, policy: str = "", scope: str = "", at: datetime | None = None
+        self, spec: Mapping[str, Any], *, policy: str = "", scope: str = "", at: Time | None = None
     ) -> pb.FitResponse:
         """Returns whether kubelet would admit a pod, now or `at` a time. `spec` is as it is in a manifest."""
         request = calls.fit_request(spec, policy, scope)
         with self._connect() as stub:
-            return calls.answered_at(stub.Fit(calls.asking_at(request, at), timeout=self._route.timeout), at)
+            return calls.answered_at(stub.Fit(calls.timed(request, at=at), timeout=self._route.timeout), at)
 
     def explain_rejection(
         self, namespace: str, name: str, *, rejection: pb.Rejection | None = None, policy: str = "", scope: str = ""

@@ -17,7 +17,11 @@ def proxy_url(cluster: Section) -> URL | None:
     """The kubeconfig's proxy-url comes first, and then $HTTPS_PROXY unless $NO_PROXY exempts the server."""
     if cluster.text("proxy-url"):
         return _url(cluster.text("proxy-url"), "http", "its proxy-url")
-    server, proxies = server_url(cluster), getproxies_environment()
+    return environment_proxy(server_url(cluster))
+
+
+def environment_proxy(server: URL) -> URL | None:
+    proxies = getproxies_environment()
     if server.scheme not in proxies or _is_exempt(server, proxies.get("no", "")):
         return None
     return _url(proxies[server.scheme], "http", f"${server.scheme.upper()}_PROXY")

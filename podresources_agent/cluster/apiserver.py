@@ -127,7 +127,7 @@ class ApiServer:
                         await asyncio.sleep(throttled.seconds)
         except aiohttp.ClientError as error:
             through = f" through the proxy {self._proxy.with_user(None)}" if self._proxy else ""
-            message = f"cannot reach {self._server}{through}: {_explain(error)}"
+            message = f"cannot reach {self._server}{through}: {explain(error)}"
             raise ClusterError(ClusterCause.API_SERVER, message, CHECK_KUBECTL) from None
 
     def _run(self, coroutine: Coroutine[Any, Any, T]) -> T:
@@ -190,7 +190,7 @@ def summary(text: str) -> str:
     return " ".join(text.split())[:_MAX_MESSAGE_CHARS]
 
 
-def _explain(error: aiohttp.ClientError) -> str:
+def explain(error: aiohttp.ClientError) -> str:
     """aiohttp's own messages are full of object addresses, and can show a proxy's password."""
     match error, error.__cause__:
         case _, ssl.SSLCertVerificationError() as cause:

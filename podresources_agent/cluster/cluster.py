@@ -77,12 +77,14 @@ class Cluster:
         """Ends every request and tunnel."""
         self._close()
 
-    def agents(self, node: str | Iterable[str] = "", selector: str = "") -> list[Agent]:
+    def agents(self, node: str | Iterable[str] = "", selector: str = "", *, with_ages: bool = False) -> list[Agent]:
         """Returns an Agent for each named node, or else for every node, that matches the label selector.
 
         They are sorted by node, and those that cannot be asked have a `problem`. A name that matches no node raises.
+        `with_ages` adds `node_created`, for which the API server has to send each node's metadata.
         """
-        return self._discovery.agents(filter(None, [node]) if isinstance(node, str) else node, selector)
+        names = filter(None, [node]) if isinstance(node, str) else node
+        return self._discovery.agents(names, selector, with_ages=with_ages)
 
     def pod(self, namespace: str, name: str) -> dict[str, Any]:
         """Returns the API server's object. Raises NotFoundError."""

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from datetime import datetime
 from http import HTTPStatus
 
 from podresources_agent.client.errors import ClusterCause, ClusterError, InvalidArgumentError
@@ -33,6 +34,10 @@ class Agent:
     cordoned: bool = False
     # The node cannot be asked if this is set.
     problem: ClusterError | None = None
+    # This is known only if ages were asked for.
+    node_created: datetime | None = None
+    # This is when the pod was created, unless its container has restarted since.
+    running_since: datetime | None = None
 
 
 def not_running(namespace: str, state: str) -> ClusterError:
@@ -49,9 +54,9 @@ class Discovery:
         self._objects = objects
         self._namespace = checked_name(namespace, "namespace") if namespace else None
 
-    def agents(self, names: Iterable[str], selector: str) -> list[Agent]:
+    def agents(self, names: Iterable[str], selector: str, *, with_ages: bool = False) -> list[Agent]:
         names = sorted({checked_name(name, "node") for name in names})
-        nodes = {row.name: row for row in self._nodes(names, selector)}
+        nodes = {row.name: row for row in self._nodes(names, selector, with_ages)}
         if not nodes:
             return []
         self._namespace = namespace = self._namespace or self._find_namespace()
@@ -61,13 +66,14 @@ class Discovery:
                 pods[row.node].append(_from_pod(namespace, row))
         return [_on_node(nodes[name], namespace, pods[name]) for name in sorted(nodes)]
 
-    def _nodes(self, names: list[str], selector: str) -> Iterator[Row]:
+    def _nodes(self, names: list[str], selector: str, metadata: bool) -> Iterator[Row]:
         query = {"labelSelector": selector} if selector else {}
         try:
             if not names:
-                yield from self._objects.rows("nodes", "", query)
+                yield from self._objects.rows("nodes", "", query, metadata=metadata)
             for name in names:
-                rows = list(self._objects.rows("nodes", "", query | {"fieldSelector": f"metadata.name={name}"}))
+                named = query | {"fieldSelector": f"metadata.name={name}"}
+                rows = list(self._objects.rows("nodes", "", named, metadata=metadata))
                 if not rows:
                     message = f"there is no node {name}" + (" that matches the selector" if selector else "")
                     raise ClusterError(ClusterCause.NO_SUCH_NODE, message, "Run `kubectl get nodes` for the names")
@@ -97,7 +103,8 @@ class Discovery:
 
 
 def _from_pod(namespace: str, row: Row) -> Agent:
-    agent = Agent(row.node, namespace, row.name, version=row.labels.get(_VERSION_LABEL, ""))
+    since = row.created if row.restarts == "0" else None
+    agent = Agent(row.node, namespace, row.name, version=row.labels.get(_VERSION_LABEL, ""), running_since=since)
     port = row.annotations.get(PORT_ANNOTATION, "")
     if not (re.fullmatch(r"[1-9][0-9]{0,4}", port) and int(port) <= 65535):
         message = "the agent has forwarding off, or is of a release without it"
@@ -117,4 +124,4 @@ def _on_node(node: Row, namespace: str, candidates: list[Agent]) -> Agent:
         agent = Agent(node.name, namespace, problem=ClusterError(ClusterCause.NO_AGENT, message, fix))
     # The pods of a node that is down still look as if they were running, and trying them would take until the timeout.
     problem = agent.problem if "Ready" in statuses else node_down("the node is NotReady")
-    return replace(agent, cordoned="SchedulingDisabled" in statuses, problem=problem)
+    return replace(agent, cordoned="SchedulingDisabled" in statuses, problem=problem, node_created=node.created)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from http import HTTPStatus
 from typing import Any
 
@@ -17,13 +18,16 @@ _BIND_ROLE = "Ask an administrator to add you to forwarding.role.subjects in the
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    # These three are the columns of the same names, where the table has them.
+    # These four are the columns of the same names, where the table has them.
     name: str
     status: str
     node: str
-    # These two are empty unless metadata was asked for.
+    # This reads "0", or for example "2 (5m ago)".
+    restarts: str
+    # These three are empty unless metadata was asked for.
     labels: dict[str, str]
     annotations: dict[str, str]
+    created: datetime | None
 
 
 def checked_name(name: str, kind: str) -> str:
@@ -68,7 +72,8 @@ class Objects:
                     found = (row.get("object") or {}).get("metadata", {})
                     cells = dict(zip(columns, map(str, row["cells"]), strict=False))
                     marks = found.get("labels") or {}, found.get("annotations") or {}
-                    yield Row(cells["Name"], cells.get("Status", ""), cells.get("Node", ""), *marks)
+                    status, node, restarts = (cells.get(name, "") for name in ("Status", "Node", "Restarts"))
+                    yield Row(cells["Name"], status, node, restarts, *marks, _time(found.get("creationTimestamp")))
 
     def _pages(self, resource: str, namespace: str, query: Query, accept: str) -> Iterator[dict[str, Any]]:
         query = {"limit": PAGE_SIZE, **query}
@@ -91,6 +96,13 @@ class Objects:
             if error.status == HTTPStatus.FORBIDDEN:
                 raise if_forbidden from None
             raise
+
+
+def _time(text: str | None) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text or "")
+    except ValueError:
+        return None
 
 
 def resource_path(resource: str, namespace: str) -> str:

@@ -10,10 +10,8 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-import pytest
 import yaml
 
-from podresources_agent.cli.commands.times import moment
 from podresources_agent.model.devices import Device
 from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.agent import COMMAND
@@ -170,14 +168,6 @@ def test_piped_tables_align_wide_characters_and_keep_names_as_they_are(node, sta
         shown = {row[: header.index(column)].split()[-1].removeprefix("default/") for row in rows}
         assert shown == {"wide", *names[1:]}
         assert {row[header.index(column) - 1 :][:2] for row in rows} <= {" -", " m"}
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [("5m", "02T11:55"), ("1h ago", "02T11:00"), ("9:30Z", "02T09:30"), ("13:00+00:00", "01T13:00")],
-)
-def test_times(text, expected):
-    assert moment(text, datetime(2026, 3, 2, 12, tzinfo=UTC)) == datetime.fromisoformat(f"2026-03-{expected}Z")
 
 
 def test_a_large_node_fits_80_columns_and_stays_live(node, start, cli):

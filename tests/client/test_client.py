@@ -6,12 +6,14 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from podresources_agent import client as api
 from podresources_agent.api import agent_pb2 as pb
+from tests.cli.older_agent import older_agent
 from tests.support.pods import pod
 from tests.support.waiting import TIMEOUT, wait_for
 
@@ -43,6 +45,27 @@ def test_calls_and_their_errors(root, node, start):
                 call()
             assert caught.value.stale == stale
         node.kubelet.stop()
+
+
+@pytest.mark.parametrize("kind", ["blocking", "async"])
+def test_usage_takes_labels_and_names_an_agent_that_is_too_old(root, kind):
+    def usage(**request):
+        async def ask():
+            async with api.AsyncClient(socket) as client:
+                return await client.usage(**request)
+
+        return api.Client(socket).usage(**request) if kind == "blocking" else asyncio.run(ask())
+
+    with older_agent(socket := root / "agent.sock") as requests:
+        assert usage(since=timedelta(hours=1), by="owner").rows
+        assert requests[0].now.ToDatetime() - requests[0].since.ToDatetime() == timedelta(hours=1)
+        for newer in ({"by": "workload"}, {"by": "label:example.com/team"}, {"label_selector": "team=ml"}):
+            with pytest.raises(api.UnimplementedError, match="too old"):
+                usage(**newer)
+        assert (requests[2].by, requests[2].label) == (pb.GetUsageRequest.LABEL, "example.com/team")
+        for bad in ({"by": "label"}, {"by": "label:"}, {"by": "pod:a"}, {"by": "team"}, {"since": -timedelta(1)}):
+            with pytest.raises(ValueError, match=r"expected|negative"):
+                usage(**bad)
 
 
 def test_both_informers_tell_one_story_across_a_restart(node, start):

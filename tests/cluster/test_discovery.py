@@ -2,6 +2,7 @@
 
 import socket
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pytest
 
@@ -44,7 +45,8 @@ def test_every_node_is_listed_with_its_problem(api, cluster, monkeypatch):
         ("off", ClusterCause.FORWARDING_OFF),
         ("updating", None),
     ]
-    assert agents["node-a"] == Agent("node-a", AGENT_NAMESPACE, "agent-node-a", FORWARD_PORT, "0.1.0")
+    expected = Agent("node-a", AGENT_NAMESPACE, "agent-node-a", FORWARD_PORT, "0.1.0")
+    assert agents["node-a"] == replace(expected, running_since=datetime.fromtimestamp(0, UTC))
     assert (agents["cordoned"].cordoned, agents["updating"].pod) == (True, "b")
     assert "CrashLoopBackOff" in agents["crashing"].problem.message
     assert "forwarding.enabled=true" in agents["off"].problem.fix

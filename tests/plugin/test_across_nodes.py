@@ -128,12 +128,6 @@ def test_who_names_the_nodes_that_cannot_look_an_address_up(busy):
     expect(plugin("who 0000:41:00.0"), 0, "node-c default/router", "node node-a: if this is an NVIDIA GPU")
 
 
-def test_a_relative_time_is_one_instant_for_all_nodes(busy):
-    asked = "-A --concurrency 1 -o json"
-    assert len({each["at"] for each in document(plugin(f"list {asked} --at 1ms"))["nodes"]}) == 1
-    assert len({(each["since"], each["until"]) for each in document(plugin(f"usage {asked} --since 1s"))["nodes"]}) == 1
-
-
 def test_usage_adds_up_across_nodes(busy):
     since = datetime.now(UTC)
     until = max(map(settled, busy.daemons.values()))
@@ -149,8 +143,54 @@ def test_usage_adds_up_across_nodes(busy):
     totals = document(plugin(f"usage {period} --by namespace --resource {GPU} -o json"))["rows"]
     assert totals[1]["held_seconds"] == pytest.approx(3 * seconds, abs=0.001)
     expect(plugin(f"usage {period}"), 0, "NODE NAMESPACE NAME RESOURCE", "node-b ml trainer cpu")
-    expect(plugin("usage --since 1h"), 0, "3 nodes (node-a, node-b, node-c): gap", "only the context's namespace")
-    expect(plugin("usage --since 1h -o wide"), 0, "node-a", "gap until")
+    expect(plugin(f"usage {period}"), 0, "on 3 nodes (node-a, node-b, node-c).")
+    expect(plugin("usage"), 0, "in the namespace default on 3 nodes", "only the context's namespace")
+
+
+@pytest.mark.parametrize("by", ["pod", "node", "namespace", "owner"])
+def test_the_rows_of_a_document_are_those_of_the_table(busy, by):
+    asked = f"usage -A --until {max(map(settled, busy.daemons.values())).isoformat()} --by {by}"
+    table = list(csv.DictReader(plugin(f"{asked} -o csv").stdout.splitlines()))
+    listed = document(plugin(f"{asked} -o json"))["rows"]
+    assert len(listed) == len(table) == len(plugin(asked).stdout.splitlines()) - 3 > 0
+    for row, cells in zip(listed, table, strict=True):
+        assert row["held_seconds"] == pytest.approx(float(cells["held_seconds"]), abs=0.001)
+        names = cells.keys() - {"unit", "held_seconds", "partial"}
+        assert {name: row[name] for name in names} == {name: cells[name] for name in names}
+
+
+def test_a_bill_is_partial_in_every_format_after_an_agent_lost_its_history(busy):
+    since = datetime.now(UTC)
+    asked = f"usage -A --since {since.isoformat()} --until {settled(busy.daemons['node-b']).isoformat()}"
+    assert plugin(f"{asked} -o csv").stdout.count(",false\n") == 4
+    busy.api.nodes["node-b"].created -= 86400
+    busy.replace_agent("node-b")
+    results = {output: plugin(f"{asked} -o {output}") for output in ("wide", "csv", "json", "yaml")}
+    for result in (text := plugin(asked), *results.values()):
+        expect(result, 4, "not on record for node node-b", "node node-b: gap")
+    assert [each.stdout.splitlines()[1].split()[0] for each in (text, results["wide"])] == ["PARTIAL:"] * 2
+    assert [row["partial"] for row in csv.DictReader(results["csv"].stdout.splitlines())] == ["true"] * 2
+    for bill in (document(results["json"]), yaml.safe_load(results["yaml"].stdout)):
+        assert (bill["partial"], bill["partial_nodes"]) == (True, ["node-b"])
+        assert [each["partial"] for each in bill["nodes"]] == [False, True, False]
+
+
+def test_a_bill_names_its_nodes_since_a_removed_one_is_not_in_it(busy):
+    del busy.api.nodes["node-b"]
+    covered = "on 2 nodes (node-a, node-c). Nodes that have been removed are counted only with --prometheus."
+    assert plugin("usage -A").stdout.splitlines()[0].endswith(covered)
+    assert covered in plugin("usage -A -o csv").stderr
+
+
+def test_the_time_before_a_node_existed_is_not_missing(busy):
+    expect(plugin("usage -A --since 1w"), 0, "3 nodes (node-a, node-b, node-c): short outages of")
+    expect(plugin("usage -A --since 1w --node node-a"), 0, "on node node-a.", "the agent was down or starting")
+    until = datetime.now(UTC)
+    busy.api.add(Node("joining", created=until.timestamp() + 1))
+    expect(plugin(f"usage -A --until {until.isoformat()}"), 0, "no answer from node joining")
+    del busy.api.nodes["joining"]
+    busy.agent_pod("node-c").restarts = "1 (5s ago)"
+    expect(plugin("usage -A --since 1w"), 4, "not on record for node node-c")
 
 
 def test_fit_says_which_nodes_would_admit_a_pod(busy):

@@ -53,6 +53,7 @@ def run_prometheus(directory, scrape_configs, rules, interval_ms, patience):
 class Prometheus:
     def __init__(self, port, window, patience):
         self._port, self._window, self._patience = port, window, patience
+        self.url = f"http://127.0.0.1:{port}"
 
     def get(self, path, **parameters):
         connection = HTTPConnection("127.0.0.1", self._port, timeout=TIMEOUT)

@@ -8,6 +8,7 @@ import ssl
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import partial
 
 from aiohttp import WSMsgType, web
@@ -35,6 +36,11 @@ class Node:
     status: str = "Ready"
     # Port forwarding fails at once if kubelet is "refusing", and never answers if it is "silent".
     kubelet: str = "up"
+    # This is in seconds since the epoch.
+    created: float = 0
+
+    def json(self):
+        return {"metadata": {"name": self.name, "labels": self.labels, "creationTimestamp": _time(self.created)}}
 
 
 @dataclass
@@ -52,9 +58,13 @@ class Pod:
     spec: dict = field(default_factory=dict)
     status_fields: dict = field(default_factory=dict)
     metadata: dict = field(default_factory=dict)
+    # This is the RESTARTS column.
+    restarts: str = "0"
+    created: float = 0
 
     def json(self):
         names = {"namespace": self.namespace, "name": self.name, "uid": f"uid-{self.name}"}
+        names["creationTimestamp"] = _time(self.created)
         return {
             "apiVersion": "v1",
             "kind": "Pod",
@@ -64,11 +74,13 @@ class Pod:
         }
 
 
-def agent_pod(node, port, namespace=AGENT_NAMESPACE, name=None):
+def agent_pod(node, port, namespace=AGENT_NAMESPACE, name=None, created=0):
     """The chart's pod, whose forwarding port leads to `port`."""
     labels = {"app.kubernetes.io/name": "podresources-agent", "app.kubernetes.io/version": "0.1.0"}
     annotations = {"podresources-agent/forward-port": str(FORWARD_PORT)}
-    return Pod(namespace, name or f"agent-{node}", node, labels, annotations, ports={FORWARD_PORT: port})
+    return Pod(
+        namespace, name or f"agent-{node}", node, labels, annotations, ports={FORWARD_PORT: port}, created=created
+    )
 
 
 class ClusterApi:
@@ -220,8 +232,10 @@ class ClusterApi:
             if request.match_info.get("namespace") in (None, pod.namespace)
             and _matches(request, pod.labels, {"metadata.name": pod.name, "spec.nodeName": pod.node})
         ]
-        columns = ["Name", "Ready", "Status", "Node"]
-        return _page(request, pods, columns, lambda pod: [pod.name, "1/1", pod.status, pod.node or "<none>"])
+        columns = ["Name", "Ready", "Status", "Restarts", "Node"]
+        return _page(
+            request, pods, columns, lambda pod: [pod.name, "1/1", pod.status, pod.restarts, pod.node or "<none>"]
+        )
 
     async def _get_pod(self, request):
         self._authorize(request, "get", "pods")
@@ -278,6 +292,10 @@ class ClusterApi:
             self._websockets.discard(transport)
             task.cancel()
             writer.close()
+
+
+def _time(seconds):
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def _status(kind, message):

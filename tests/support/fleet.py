@@ -3,6 +3,7 @@
 import itertools
 import re
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -24,6 +25,7 @@ class Fleet:
     """Each node has two NUMA nodes, with two GPUs each, and no pods. Tests share it, since daemons are dear to start.
 
     `api` is the ClusterApi, and `nodes` and `daemons` have a SimulatedNode and an Agent for each name.
+    The API server says that each Node was created when its daemon started, so that no node's history lacks anything.
     """
 
     def __init__(self, directory):
@@ -31,6 +33,7 @@ class Fleet:
         self._numbers = itertools.count()
         self._stack = ExitStack()
         self._running = []
+        self._started = {}
         self.api = ClusterApi(directory)
         self._stack.callback(self.api.stop)
         self.kubeconfig = self.api.kubeconfig
@@ -83,7 +86,7 @@ class Fleet:
         self.daemons[node].close()
         self._start(node)
         self.daemons[node].wait_until_ready()
-        self.api.add(agent_pod(node, forward_port(self.daemons[node]), name=f"{old.name}x"))
+        self.api.add(agent_pod(node, forward_port(self.daemons[node]), name=f"{old.name}x", created=time.time()))
 
     def reset(self):
         """Undoes what a test has done. Whoever stops a kubelet or freezes a daemon has to undo that first."""
@@ -94,14 +97,14 @@ class Fleet:
                 self.daemons[name].close()
                 self._start(name)
             self.daemons[name].wait_until_stale(False)
-            self.api.add(
-                Node(name, {"kubernetes.io/hostname": name}), agent_pod(name, forward_port(self.daemons[name]))
-            )
+            self.api.add(Node(name, {"kubernetes.io/hostname": name}, created=self._started[name]))
+            self.api.add(agent_pod(name, forward_port(self.daemons[name]), created=self._started[name]))
         for node, pod in self._running.copy():
             self.delete(node, pod)
 
     def _start(self, node):
         log = self._directory / f"{node}-{next(self._numbers)}.log"
+        self._started[node] = time.time()
         self.daemons[node] = Agent(
             self.nodes[node].root, log, forked=True, node_name=node, forward_address="127.0.0.1:0"
         )

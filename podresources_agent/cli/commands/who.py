@@ -9,7 +9,7 @@ from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli import terminal
 from podresources_agent.cli.commands.completion import device_ids
 from podresources_agent.cli.commands.connection import client_command, utf8
-from podresources_agent.cli.commands.times import at_option, moment
+from podresources_agent.cli.commands.times import at_option, check_period, moment
 from podresources_agent.cli.render.gaps import gap_warnings
 from podresources_agent.cli.render.who import Holders, When, unhealthy_holdings, who_report
 from podresources_agent.cli.targets.answers import NO_ANSWER, PARTIAL, Answer
@@ -43,6 +43,7 @@ def who(target: Target, thing: str, at: datetime | None, since: datetime | None,
     """
     if at and (since or until):
         raise click.UsageError("give either --at, or --since and --until")
+    check_period(since, until)
     when = When(at, since, until)
     answers = target.ask(partial(_fetch, target, thing, when))
     # Once some node has the thing, the nodes that have never seen it have nothing to add but their caveats, which say

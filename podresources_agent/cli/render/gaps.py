@@ -1,6 +1,6 @@
 """Times, and the gaps in which an agent was not observing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -18,15 +18,17 @@ CAUSES = {
 }
 
 
-def gap_warnings(gaps: Sequence[pb.Gap], *, briefly: bool = False) -> Iterator[str]:
+def gap_warnings(
+    gaps: Sequence[pb.Gap], *, briefly: bool = False, causes: Mapping[pb.Gap.Cause.ValueType, str] = CAUSES
+) -> Iterator[str]:
     """`briefly` leaves out the times, so that nodes whose gaps have the same cause can share a line."""
     if briefly:
-        causes = dict.fromkeys(CAUSES.get(gap.cause, UNKNOWN) for gap in gaps)
-        yield from (f"gap in the history, since {cause}; -o wide has its times" for cause in causes)
+        reasons = dict.fromkeys(causes.get(gap.cause, UNKNOWN) for gap in gaps)
+        yield from (f"gap in the record: {why}. Use -o wide to see its times" for why in reasons)
         return
     for gap in gaps[:_MOST_GAPS]:
         seconds = (gap.until.ToMilliseconds() - gap.since.ToMilliseconds()) / 1000
-        why = CAUSES.get(gap.cause, UNKNOWN)
+        why = causes.get(gap.cause, UNKNOWN)
         start = "" if gap.cause == gap.NO_HISTORY else f" for {seconds:.1f}s from {full_time(gap.since)}"
         yield f"gap{start} until {full_time(gap.until)}: {why}"
     if len(gaps) > _MOST_GAPS:

@@ -1,24 +1,27 @@
-"""The answer of `usage`."""
+"""The answer of `usage`. Every format says whether the bill is partial."""
 
 import csv
 import io
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
-
-from google.protobuf.timestamp_pb2 import Timestamp
+from collections.abc import Iterator
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.cli.render.gaps import full_time
-from podresources_agent.cli.render.text import Line, table
+from podresources_agent.cli.billing.bill import FIELDS, Bill, value_of
+from podresources_agent.cli.billing.coverage import Coverage
+from podresources_agent.cli.render import nodes
+from podresources_agent.cli.render.gaps import CAUSES, full_time, gap_warnings
+from podresources_agent.cli.render.text import Line, Span, paragraph, table
+from podresources_agent.model.labels import metric_label
 from podresources_agent.model.text import printable
 
-_COLUMNS = {
-    "namespace": ["namespace"],
-    "owner": ["namespace", "owner"],
-    "pod": ["namespace", "name", "uid", "owner"],
-    "node": [],
+# This stands for the pods that lack the label. No label can have it as its value.
+_NO_VALUE = "<none>"
+_PROMETHEUS_CAUSES = CAUSES | {
+    pb.Gap.NO_HISTORY: "Prometheus has no counters that can be added up",
+    pb.Gap.AGENT_DOWN: "the agent was down, or Prometheus did not scrape it",
+}
+_OVERALL_CAUSES = _PROMETHEUS_CAUSES | {
+    pb.Gap.AGENT_DOWN: "Prometheus has no samples of any agent. It was not scraping them, or has dropped the samples"
 }
 _MONTHS = (
     "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?"
@@ -30,57 +33,83 @@ _NOT_TEXT = re.compile(
 )
 
 
-class Usage(NamedTuple):
-    since: Timestamp
-    until: Timestamp
-    # The key is the node, or empty where the rows need no column for it.
-    rows: Mapping[str, Sequence[pb.UsageRow]]
-
-
-def combined(replies: Mapping[str, pb.GetUsageResponse], by: str) -> Usage:
-    """A pod is on one node, so its rows stay apart. Those of a namespace or an owner are added up across the nodes."""
-    since = min((reply.since for reply in replies.values()), key=Timestamp.ToNanoseconds)
-    until = max((reply.until for reply in replies.values()), key=Timestamp.ToNanoseconds)
-    if by == "node":
-        return Usage(since, until, {node: _added_up(reply.rows, []) for node, reply in replies.items()})
-    if by == "pod" or "" in replies:
-        return Usage(since, until, {node: reply.rows for node, reply in replies.items()})
-    return Usage(since, until, {"": _added_up((row for each in replies.values() for row in each.rows), _COLUMNS[by])})
-
-
-def _added_up(rows: Iterable[pb.UsageRow], columns: Sequence[str]) -> list[pb.UsageRow]:
-    fields, totals = [*columns, "resource_name", "shared"], defaultdict[tuple[Any, ...], float](float)
-    for row in rows:
-        totals[tuple(getattr(row, field) for field in fields)] += row.held_seconds
-    return [
-        pb.UsageRow(**dict(zip(fields, key, strict=True)), held_seconds=round(seconds, 6))
-        for key, seconds in sorted(totals.items())
-    ]
-
-
-def usage_report(usage: Usage, by: str, *, wide: bool) -> Iterator[Line]:
-    period = f"from {full_time(usage.since)} to {full_time(usage.until)}"
-    if not any(usage.rows.values()):
-        yield [f"No exclusive CPU or device is known to have been held {period}."]
+def usage_report(bill: Bill, width: int, *, wide: bool) -> Iterator[Line]:
+    yield from paragraph([], heading(bill, wide=wide), width)
+    if bill.is_partial:
+        yield from paragraph([Span("PARTIAL:", "bold red"), " "], shortfall(bill, wide=wide), width)
+    yield []
+    if not bill.rows:
+        yield ["No exclusive CPU or device is known to have been held."]
         return
-    columns = _COLUMNS[by] if wide else _COLUMNS[by][:2]
-    rows = [("NODE", *map(str.upper, columns), "RESOURCE", "UNIT", "SECONDS", "HOURS")]
-    for node, row in ((node, row) for node, of_node in usage.rows.items() for row in of_node):
+    fields = FIELDS[bill.question.by] if wide else FIELDS[bill.question.by][:2]
+    # A label may be called "node" too, so the table must not choose the columns by their names.
+    first = 0 if bill.has_node_column else 1
+    titles = map(str.upper, [bill.question.label] if bill.question.label else fields)
+    rows = [("NODE", *titles, "RESOURCE", "UNIT", "SECONDS", "HOURS")[first:]]
+    for node, row in bill.rows:
         amounts = f"{row.held_seconds:.1f}", f"{row.held_seconds / 3600:.2f}"
-        rows.append((node, *(getattr(row, column) for column in columns), row.resource_name, _unit(row), *amounts))
-    yield from table(rows)
-    yield from ([], [f"Held {period}."])
+        rows.append((node, *_cells(row, fields), row.resource_name, _unit(row), *amounts)[first:])
+    yield from table(rows, optional=())
 
 
-def usage_csv(of_nodes: Mapping[str, Sequence[pb.UsageRow]], by: str) -> str:
-    text = io.StringIO()
-    writer, columns = csv.writer(text, lineterminator="\n"), [*_COLUMNS[by], "resource_name"]
-    writer.writerow([*([] if "" in of_nodes else ["node"]), *columns, "unit", "held_seconds"])
-    for node, rows in of_nodes.items():
-        for row in rows:
-            cells = [*([node] if node else []), *(getattr(row, column) for column in columns)]
-            writer.writerow([*map(_text, cells), _unit(row), f"{row.held_seconds:.3f}"])
+def heading(bill: Bill, *, wide: bool) -> str:
+    """Say which period, pods and nodes the bill covers."""
+    question = bill.question
+    text = f"Held from {full_time(bill.since)} to {full_time(bill.until)}"
+    text += f" in the namespace {question.namespace}" if question.namespace else ""
+    text += f" by pods with {question.selector}" if question.selector else ""
+    text += f" on {nodes.named(bill.replies, wide=wide) if bill.replies else 'no known node'}"
+    if bill.prometheus:
+        return f"{text}, according to Prometheus at {bill.prometheus}."
+    return f"{text}." + (" Nodes that have been removed are counted only with --prometheus." if bill.is_many else "")
+
+
+def shortfall(bill: Bill, *, wide: bool) -> str:
+    where = f" for {nodes.named(bill.partial_nodes, wide=wide)}" if not bill.overall.is_partial else ""
+    return f"part of the period is not on record{where}, so the totals may be too low."
+
+
+def node_warnings(bill: Bill, *, wide: bool) -> dict[str, list[str]]:
+    causes, briefly = _PROMETHEUS_CAUSES if bill.prometheus else CAUSES, bill.is_many and not wide
+    warnings = {node: ["Prometheus has no samples from this period"] for node in bill.lacking if bill.prometheus}
+    for node, reply in bill.replies.items():
+        # Many nodes' short outages are summed up in one line of `overall_warnings`.
+        gaps = [] if briefly and _has_only_short_outages(bill.coverages[node]) else bill.coverages[node].gaps
+        warnings[node] = list(filter(None, (reply.caveat, *gap_warnings(gaps, briefly=briefly, causes=causes))))
+    return warnings
+
+
+def overall_warnings(bill: Bill, *, wide: bool) -> Iterator[str]:
+    yield from gap_warnings(bill.overall.gaps, causes=_OVERALL_CAUSES)
+    short = {node: each.outage_seconds for node, each in bill.coverages.items() if _has_only_short_outages(each)}
+    if short:
+        yield (
+            f"{nodes.named(short, wide=wide)}: short outages of {sum(short.values()):.1f}s in all. "
+            "Pods that started or ended in them may be counted too low"
+        )
+
+
+def usage_csv(bill: Bill) -> str:
+    text, question = io.StringIO(), bill.question
+    writer, fields = csv.writer(text, lineterminator="\n"), FIELDS[question.by]
+    first, partial = 0 if bill.has_node_column else 1, str(bill.is_partial).lower()
+    titles = ["node", *([metric_label(question.label)] if question.label else fields), "resource_name", "unit"][first:]
+    writer.writerow([*titles, "held_seconds", "partial"])
+    for node, row in bill.rows:
+        cells = [node, *_cells(row, fields), row.resource_name][first:]
+        writer.writerow([*map(_text, cells), _unit(row), f"{row.held_seconds:.3f}", partial])
+    if bill.is_partial and not bill.rows:
+        # Otherwise nothing in the file would tell a lost record from an idle cluster.
+        writer.writerow([*[""] * len(titles), "0.000", partial])
     return text.getvalue()
+
+
+def _has_only_short_outages(coverage: Coverage) -> bool:
+    return coverage.outage_seconds > 0 and not coverage.is_partial
+
+
+def _cells(row: pb.UsageRow, fields: list[str]) -> list[str]:
+    return [_NO_VALUE if (value := value_of(row, name)) is None else value for name in fields]
 
 
 def _unit(row: pb.UsageRow) -> str:

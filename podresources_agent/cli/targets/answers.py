@@ -66,9 +66,11 @@ class Answers(Generic[T]):
         if not self._is_many:
             terminal.show_document(next(documents), self._output)
             return
+        terminal.show_long_document("nodes", documents, self.missing() | summary, self._output)
+
+    def missing(self) -> Document:
         failures = [failure_document(node, error) for node, error in sorted(self.failures.items())]
-        missing = {"partial": self.is_partial, "failures": failures, "stale_nodes": sorted(self.stale)}
-        terminal.show_long_document("nodes", documents, missing | summary, self._output)
+        return {"partial": self.is_partial, "failures": failures, "stale_nodes": sorted(self.stale)}
 
     def exit(self, code: int = 0, *, is_certain: bool = False) -> NoReturn:
         """End the command. A partial answer has its own code, unless no other node could change `code`."""

@@ -43,6 +43,7 @@ class Nodes(Target):
         super().__init__(output)
         self._choice, self._uses_context_namespace = choice, uses_context_namespace
         self.names = sorted(set(choice.nodes))
+        self._fixed: list[Agent] = []
         self.is_many = True
         if len(self.names) == 1:
             self.narrow_to(self.names[0])
@@ -76,9 +77,14 @@ class Nodes(Target):
     def namespace(self, given: str) -> str:
         return given or (self.cluster.namespace if self._uses_context_namespace else "")
 
-    def agents(self) -> list[Agent]:
+    def fix_agents(self) -> list[Agent]:
+        """List the agents with their nodes' ages. Later questions go to exactly these agents."""
+        self._fixed = self.agents(with_ages=True)
+        return self._fixed
+
+    def agents(self, *, with_ages: bool = False) -> list[Agent]:
         selector = self._choice.node_selector or ""
-        if not (agents := self.cluster.agents(self.names, selector)):
+        if not (agents := self._fixed or self.cluster.agents(self.names, selector, with_ages=with_ages)):
             raise NoAnswerError(f"no node matches the selector {selector}" if selector else "the cluster has no nodes")
         return agents
 

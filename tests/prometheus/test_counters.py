@@ -1,0 +1,35 @@
+"""From scrapes to a bill, for orders of samples that a real Prometheus cannot be made to produce."""
+
+import pytest
+
+from podresources_agent.cli.billing.bill import Question
+from podresources_agent.cli.billing.counters import Meter, Scrape
+
+CPU = (("namespace", "ml"), ("resource", "cpu"))
+
+
+def total(*scrapes):
+    """Each scrape is a time, the start of its run, and the counter's value or None."""
+    meter = Meter(Question("namespace"), 0, 10_000)
+    for time, start, value in scrapes:
+        meter.add(Scrape(time, "a", start, {} if value is None else {CPU: value}))
+    [row] = meter.replies()["a"].rows
+    return row.held_seconds
+
+
+def test_replicas_whose_samples_cross_are_no_reset():
+    assert total((30, 0, 30.2), (30.1, 0, 30.1), (60, 0, 60)) == 60
+    assert total((30, 0, 0.2), (30.1, 0, None), (60, 0, 30)) == 30
+
+
+def test_a_lost_sample_of_an_idle_counter_is_no_reset():
+    assert total((30, 0, 30), (5000, 0, None), (5030, 0, 30), (5060, 0, 40)) == 40
+
+
+def test_two_agents_on_one_node_count_once():
+    scrapes = [(time, start, time - start) for time in range(30, 301, 30) for start in (0, 10)]
+    assert total(*scrapes) == pytest.approx(300)
+
+
+def test_a_clock_that_is_ahead_on_the_node_loses_nothing():
+    assert total((30, 500, 20), (60, 500, 50)) == 50
