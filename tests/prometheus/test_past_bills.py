@@ -14,7 +14,7 @@ import pytest
 
 from podresources_agent.cli.billing.prometheus_api import TOKEN_VARIABLE, PrometheusApi
 from tests.prometheus.server import run_prometheus
-from tests.support.metrics import promtool
+from tests.support.metrics import needs_promtool, promtool
 from tests.support.plugin import document, expect, plugin
 from tests.support.waiting import TIMEOUT
 
@@ -151,6 +151,7 @@ def check_partial_bills(url):
     expect(ask(url, 1, 2, "--node typo"), 4, "node typo: Prometheus has no samples")
 
 
+@needs_promtool
 @needs_prometheus
 def test_bills_of_past_days(url, monkeypatch):
     """These share one test, since each process of a parallel run would start a Prometheus of its own."""

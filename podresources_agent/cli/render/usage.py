@@ -85,7 +85,7 @@ def overall_warnings(bill: Bill, *, wide: bool) -> Iterator[str]:
     if short:
         yield (
             f"{nodes.named(short, wide=wide)}: short outages of {sum(short.values()):.1f}s in all. "
-            "Pods that started or ended in them may be counted too low"
+            "Pods that came or went in them may be counted too low"
         )
 
 
