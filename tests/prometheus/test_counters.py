@@ -31,5 +31,10 @@ def test_two_agents_on_one_node_count_once():
     assert total(*scrapes) == pytest.approx(300)
 
 
+def test_a_start_that_moves_with_the_nodes_clock_counts_nothing_again():
+    scrapes = (-30, -5000, 4970), (30, -5000, 5030), (60, -5020, 5060), (90, -5020, 5090)
+    assert total(*scrapes) == pytest.approx(90, abs=1)
+
+
 def test_a_clock_that_is_ahead_on_the_node_loses_nothing():
     assert total((30, 500, 20), (60, 500, 50)) == 50

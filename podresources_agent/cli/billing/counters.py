@@ -157,9 +157,8 @@ class Meter:
         return [run for node in self._nodes.values() for run in node.runs.values() if run.is_in_period]
 
     def _count(self, node: _Node, run: _Run, scrape: Scrape) -> None:
-        before, time = run.read_at, scrape.time
-        inside = min(time, self._until) - max(before, self._since, node.counted_until)
-        share = max(0, inside) / (time - before)
+        before, time = max(run.read_at, node.counted_until), scrape.time
+        share = max(0, min(time, self._until) - max(before, self._since)) / (time - run.read_at)
         run.is_in_period |= time > self._since and before < self._until
         if time - before > SHORT_OUTAGE and (before < self._since < time or before < self._until < time):
             # Nothing says how much of the rise belongs to the period.
