@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.e2e.cluster import LAB, MACHINES, Cluster
-from tests.e2e.release import Release
+from tests.e2e.release import PREVIOUS_COMMIT, Release
 
 
 def pytest_addoption(parser):
@@ -40,7 +40,8 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def image():
-    return subprocess.run([LAB, "image"], stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+    command = [LAB, "image", PREVIOUS_COMMIT]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
 
 
 @pytest.fixture(scope="session")

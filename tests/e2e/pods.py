@@ -22,3 +22,9 @@ def pod(name, *containers, labels=None, **spec):
         "metadata": {"name": name, "labels": labels or {}},
         "spec": {"containers": list(containers or [container()]), **defaults, **spec},
     }
+
+
+def deployment(name, *containers, labels, replicas=1):
+    template = {"metadata": {"labels": labels}, "spec": pod(name, *containers)["spec"]}
+    spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}

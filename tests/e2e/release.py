@@ -1,13 +1,15 @@
 """The agent as installed in the lab, and the ways to ask it."""
 
 import json
+import subprocess
+import sys
 
 import grpc
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.api.agent_pb2_grpc import PodResourcesStub
 from podresources_agent.sockets import CHANNEL_OPTIONS, grpc_target
-from tests.e2e.cluster import PATIENCE, ROOT, RUN, SHARE, until
+from tests.e2e.cluster import HOME, PATIENCE, ROOT, RUN, SHARE, until
 from tests.support.mirror import Mirror, name_of
 
 NAME = "podresources-agent"
@@ -15,6 +17,8 @@ CHART = ROOT / "deploy/helm" / NAME
 SOCKET = "/run/podresources-agent/kubelet.sock"
 # The lab forwards it from the node.
 LOCAL_SOCKET = RUN / "agent.sock"
+# Upgrades are tested from this release. The lab builds its image, and unpacks its chart, from the commit.
+PREVIOUS_VERSION, PREVIOUS_COMMIT = "0.2.0", "283e52b"
 
 
 class Release:
@@ -50,6 +54,21 @@ class Release:
         profile = ["-f", CHART / "profiles/cgroup-v1.yaml"] if self.cluster.machine == "cgroup-v1" else []
         image = f"--set-string=image.repository={repository},image.tag={tag}"
         self.helm("upgrade", "--install", NAME, CHART, image, *profile, *options)
+
+    def install_previous(self, *options):
+        self._installed = None
+        chart = HOME / "commits" / PREVIOUS_COMMIT / CHART.relative_to(ROOT)
+        image = f"--set-string=image.repository={self.image.split(':')[0]},image.tag={PREVIOUS_COMMIT}"
+        self.helm("upgrade", "--install", NAME, chart, image, *options)
+
+    def delete_pod(self):
+        self.kubectl("delete", "pods", "-l", f"app.kubernetes.io/name={NAME}")
+
+    def restart(self):
+        """Replaces the agent's pod, and waits until the new one is ready."""
+        self.delete_pod()
+        until(lambda: [s for pod in self.pods() for s in pod["status"].get("containerStatuses", ()) if s["ready"]])
+        self.agree()
 
     def _apply_manifests(self):
         repository, tag = self.image.split(":")
@@ -112,6 +131,14 @@ class Release:
             return all(view == truth for view in others) and not self.call("GetStatus").stale
 
         until(same, views)
+
+
+def ask(*arguments, text=""):
+    """Runs a command here, against the node's socket."""
+    command = [sys.executable, "-m", "podresources_agent", *arguments, "--socket", str(LOCAL_SOCKET)]
+    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    print(f"$ {' '.join(arguments)}\n{done.stdout}{done.stderr}")
+    return done
 
 
 def story(mirror, *names):

@@ -54,6 +54,7 @@ def test_the_minimal_profile_with_pod_metadata(cluster, agent):
 
     agent.uninstall()
     assert cluster.ssh("ls /run/podresources-agent").split() == ["kubelet.sock.lock"]
+    assert "history.db" in cluster.ssh("ls /var/lib/kubelet/podresources-agent-history").split()
     # On this node, the default mount would leave every cgroup writable.
     agent.upgrade("--set=cgroupVersion=2")
     until(lambda: "cgroup.controllers is not a file" in agent.kubectl("get", "events"))

@@ -84,14 +84,14 @@ def test_no_secret_can_be_read_and_no_volume_is_pinned(cluster, agent, planted):
 
 
 @pytest.mark.on("default", "cgroup-v1", "containerd-2")
-def test_only_the_sockets_directory_is_writable(cluster, agent):
+def test_only_the_directories_of_the_socket_and_the_history_are_writable(cluster, agent):
     def writable(run):
         return {path for path in run("python", "-c", WRITABLE_MOUNTS).split() if not path.startswith(RUNTIME_MOUNTS)}
 
     def cgroups(run):
         return {line.split()[0] for line in run("sh", "-c", OPEN_CGROUPS).splitlines()}
 
-    assert writable(agent.exec) == {"/run/podresources-agent"}
+    assert writable(agent.exec) == {"/run/podresources-agent", "/var/lib/podresources-agent"}
     assert cgroups(agent.exec) == {"refused"}
     twin = start_twin(cluster, agent)
     assert any(path.startswith("/host/sys/fs/cgroup") for path in writable(twin))

@@ -207,7 +207,7 @@ def _check_watch(cluster, release, reader, directory):
 
     with reader.watching(directory / "watch") as printed:
         until(lambda: story() == ["ADDED"], printed)
-        release.kubectl("delete", "pods", "-l", f"app.kubernetes.io/name={NAME}")
+        release.delete_pod()
         cluster.force_delete("trainer")
         until(lambda: story() == ["ADDED", "DELETED"], printed)
         assert "no answer from node localhost" in printed()

@@ -1,23 +1,14 @@
 """A real rejection, explained after the pods that caused it have gone."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
 from tests.e2e.cluster import until
 from tests.e2e.pods import container, pod
-from tests.e2e.release import LOCAL_SOCKET
+from tests.e2e.release import ask
 
 GPU = "example.com/gpu"
-
-
-def ask(*arguments, text=""):
-    command = [sys.executable, "-m", "podresources_agent", *arguments, "--socket", str(LOCAL_SOCKET)]
-    done = subprocess.run(command, input=text, capture_output=True, text=True)
-    print(f"$ {' '.join(arguments)}\n{done.stdout}{done.stderr}")
-    return done
 
 
 def holders(reply, resource):
