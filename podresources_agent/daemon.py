@@ -5,11 +5,10 @@ import signal
 from contextlib import AsyncExitStack
 
 from podresources_agent import __version__
-from podresources_agent.history.archive import Archive
+from podresources_agent.history.keeper import Keeper
 from podresources_agent.logs import Problems, log
 from podresources_agent.nrt.export import TopologyExport
 from podresources_agent.server.listener import Listener
-from podresources_agent.server.past.recorder import record_past
 from podresources_agent.server.relay import Relay
 from podresources_agent.server.service import AgentService
 from podresources_agent.server.watch import Watches
@@ -32,11 +31,10 @@ async def serve(settings: Settings) -> None:
     feed = Feed(settings)
     kubelet = KubeletClient(list(settings.kubelet_roots), settings.kubelet_timeout)
     loop = SyncLoop(settings, kubelet, feed, problems)
-    record_past(feed, loop)
     watches = Watches(feed, settings.bookmark_interval, settings.max_watchers)
     export = TopologyExport(settings, feed, loop, problems)
-    archive = Archive(settings, feed, problems)
-    service = AgentService(settings, feed, loop, watches, export, problems, archive)
+    keeper = Keeper(settings, feed.recorder, feed.clock, problems)
+    service = AgentService(settings, feed, loop, watches, export, problems, keeper)
     relay = Relay(settings, kubelet, loop, problems)
     listener = Listener(settings, service.handler(), relay.handlers(), feed, watches)
 
@@ -50,12 +48,13 @@ async def serve(settings: Settings) -> None:
 
             stack.enter_context(serve_endpoints(settings, feed, kubelet, loop, watches, export, problems))
         log.info("podresources-agent %s on node %s", __version__, settings.node)
-        await stack.enter_async_context(archive)
+        await stack.enter_async_context(keeper)
+        stack.callback(feed.tick)  # The history reaches up to the stop.
 
         jobs = [
             stopping.wait(),
             loop.run(),
-            archive.run(),
+            keeper.run(feed.tick),
             relay.crowd.run(),
             listener.report_health(),
             listener.guard_socket(loop.next_read),

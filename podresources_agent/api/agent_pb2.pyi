@@ -2325,7 +2325,7 @@ class PastUse(google.protobuf.message.Message):
     """As in ListResponse."""
     @property
     def amounts(self) -> global___GetAllocatableResourcesResponse:
-        """It lacks what PastOffer has and what follows from the pods. `dra_devices` are those that are not free.
+        """It lacks what PastOffer has and what follows from the pods. `dra_devices` name those that are not free.
         Absent if kubelet had not said what is allocatable.
         """
 

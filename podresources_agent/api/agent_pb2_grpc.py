@@ -171,7 +171,8 @@ class PodResourcesServicer(object):
 
     def ExplainRejection(self, request, context):
         """Why kubelet rejected a pod, judged against the node as it was then. NOT_FOUND if the agent has seen no such
-        rejection and the request does not describe one. The header `stale` is then "true" if no source of pods is current.
+        rejection and the request does not describe one. The header `stale` is then "true" if the agent may have missed
+        one: no source of pods is current, or old rejections have been dropped.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

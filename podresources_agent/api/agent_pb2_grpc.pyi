@@ -99,7 +99,8 @@ class PodResourcesStub:
         podresources_agent.api.agent_pb2.ExplainRejectionResponse,
     ]
     """Why kubelet rejected a pod, judged against the node as it was then. NOT_FOUND if the agent has seen no such
-    rejection and the request does not describe one. The header `stale` is then "true" if no source of pods is current.
+    rejection and the request does not describe one. The header `stale` is then "true" if the agent may have missed
+    one: no source of pods is current, or old rejections have been dropped.
     """
 
     GetStatus: grpc.UnaryUnaryMultiCallable[
@@ -185,7 +186,8 @@ class PodResourcesAsyncStub:
         podresources_agent.api.agent_pb2.ExplainRejectionResponse,
     ]
     """Why kubelet rejected a pod, judged against the node as it was then. NOT_FOUND if the agent has seen no such
-    rejection and the request does not describe one. The header `stale` is then "true" if no source of pods is current.
+    rejection and the request does not describe one. The header `stale` is then "true" if the agent may have missed
+    one: no source of pods is current, or old rejections have been dropped.
     """
 
     GetStatus: grpc.aio.UnaryUnaryMultiCallable[
@@ -291,7 +293,8 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.ExplainRejectionResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.ExplainRejectionResponse]]:
         """Why kubelet rejected a pod, judged against the node as it was then. NOT_FOUND if the agent has seen no such
-        rejection and the request does not describe one. The header `stale` is then "true" if no source of pods is current.
+        rejection and the request does not describe one. The header `stale` is then "true" if the agent may have missed
+        one: no source of pods is current, or old rejections have been dropped.
         """
 
     @abc.abstractmethod

@@ -96,7 +96,7 @@ class Tracker:
         elif event.action == Event.ADDED and self._kept:
             self._adopt({_name(event.pod): event.pod}, is_whole=False, cause=event)
         elif event.action in (Event.ADDED, Event.DELETED, Event.MODIFIED):
-            _keep_held_since(self._known.get(_name(event.pod)), event.pod)
+            _keep_known(self._known.get(_name(event.pod)), event.pod)
             self._put(event)
 
         # The bookmark that announces staleness is also the last moment before the gap.
@@ -144,7 +144,7 @@ class Tracker:
                     reasons[name] = reason
         for name, pod in pods.items():
             if name in self._known:
-                _keep_held_since(self._known[name], pod)
+                _keep_known(self._known[name], pod)
                 self._put(self._event(Event.MODIFIED, pod), _differs(self._known[name], pod))
             elif cause and name not in reasons:
                 self._put(cause)
@@ -206,8 +206,10 @@ def _is_same_holding(old: pb.Pod, new: pb.Pod) -> bool:
     return old.uid == new.uid and same_assignment(old, new) and (new.held_earlier or not is_later)
 
 
-def _keep_held_since(old: pb.Pod | None, new: pb.Pod) -> None:
-    """A daemon without a state directory forgets in a restart since when a pod has held its assignment."""
+def _keep_known(old: pb.Pod | None, new: pb.Pod) -> None:
+    """A daemon that restarts without a state directory forgets `held_since`, and at first lacks labels and owners."""
+    if old is not None and not (new.HasField("resize") or new.labels or new.HasField("owner")):
+        new.MergeFrom(pb.Pod(labels=old.labels, owner=old.owner if old.HasField("owner") else None))
     if old is not None and old.HasField("held_since"):
         new.held_since.CopyFrom(old.held_since)
         new.held_earlier = old.held_earlier

@@ -1,197 +1,251 @@
-"""Moves the history from memory to the journal, in threads. No event ever waits for it.
+"""Runs the one thread that owns the database. It saves every 0.7 s, and answers questions in turn.
 
-One thread looks every 0.7 s. If nothing has changed it writes the heartbeat itself, since waking the event loop and
-a worker for that would double what an idle daemon costs.
-
-A journal that cannot be opened or written is a problem and no more. Memory then keeps what it can, and it is saved
-once the journal works.
+No event ever waits for that thread. A state directory that fails is a problem and no more: the backlog keeps what
+could not be saved, and while no file is open, a database in memory answers the questions.
 """
 
 import asyncio
+import queue
+import sqlite3
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
-from podresources_agent.history.journal import DATABASE, Journal
-from podresources_agent.history.reader import Reader
-from podresources_agent.history.saves import JournalError, LivePod, Mark, Save
+from podresources_agent.history.backlog import Backlog
+from podresources_agent.history.clock import Clock
+from podresources_agent.history.database import Database, Limits, Present
+from podresources_agent.history.directory import DATABASE, Directory, failures
+from podresources_agent.history.errors import HistoryUnavailableError, StorageError
+from podresources_agent.history.queries import Past
+from podresources_agent.history.recorder import Recorder
+from podresources_agent.history.records import Cause, Gap, Mark
 from podresources_agent.logs import Problems, Source, log
 from podresources_agent.settings.schema import Settings
-from podresources_agent.sync.clock import Reading
-from podresources_agent.sync.feed import Feed
+from podresources_agent.tuning import quick_turns
+
+T = TypeVar("T")
 
 STATE_DIR = Source("state-dir", "history is kept only in memory, and a restart loses it")
 
-_SAVE_SECONDS = 0.7
+_TICK_SECONDS = 0.7
 _RETRY_SECONDS = 2.0
-# A journal that ends later than this was written under a wrong clock, or this one is wrong.
-_MOST_LEAD_SECONDS = 24 * 3600
+# Neither the start nor the end waits longer than this for the disk.
+_PATIENCE_SECONDS = 3.0
+# The thread is stuck once it has had one job for this many ticks, and has used less than this CPU time in each.
+_STUCK_TICKS, _LEAST_CPU_SECONDS = 4, 0.005
+_MEMORY_BYTES = 32 << 20
 
 
 class Keeper:
-    def __init__(self, directory: Path, settings: Settings, feed: Feed, problems: Problems) -> None:
-        self._directory = directory
-        self._settings = settings
-        self._feed = feed
-        self._problems = problems
-        self._boot_id = ""
-        with suppress(OSError, ValueError):
-            self._boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        self._journal: Journal | None = None
+    def __init__(self, settings: Settings, recorder: Recorder, clock: Clock, problems: Problems) -> None:
+        self._settings, self._recorder, self._clock, self._problems = settings, recorder, clock, problems
+        self._jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._job: object = None
+        self._cpu_clock = time.CLOCK_PROCESS_CPUTIME_ID
+        self._stuck_ticks = 0
+        self._fault: StorageError | None = None
+        # Only the thread uses the rest.
+        self._directory: Directory | None = None
+        self._memory: Database | None = None
+        # These records are not in the state directory yet.
+        self._unsaved = Backlog()
+        self._present: Present | None = None
         # A file that must not be used is not opened again until it has changed.
         self._refused: object = None
-        # A record is either in memory or in the journal, except while a save holds this lock.
-        self.lock = asyncio.Lock()
-        # A question that gives up on a disk that hangs leaves its thread behind, so they all use the same one.
-        self._connecting = ThreadPoolExecutor(1, "journal")
-        self._saved: Mark | None = None
-        self._must_save, self._next_drop = True, 0.0
+        self._retry_at = self._drop_at = 0.0
+
+    async def __aenter__(self) -> None:
+        """The state directory is opened before the first commit, so that pods keep their `held_since`."""
+        # Python would wait at its exit for any other kind of thread, and so for a disk that hangs.
+        threading.Thread(target=self._work, name="history", daemon=True).start()
+        await asyncio.wait([self._submit(self._save)], timeout=_PATIENCE_SECONDS)
+        self._report()
+
+    async def __aexit__(self, *error: object) -> None:
+        await asyncio.wait([self._submit(self._close)], timeout=_PATIENCE_SECONDS)
+
+    async def run(self, tick: Callable[[], object]) -> None:
+        """`tick` reads the clock. The history vouches only for the time up to the latest tick."""
+        job, cpu = self._job, 0.0
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            tick()
+            if self._job is None:
+                self._stuck_ticks = 0
+                self._jobs.put(self._save)
+            else:
+                used = time.clock_gettime(self._cpu_clock)
+                is_waiting = self._job is job and used - cpu < _LEAST_CPU_SECONDS
+                job, cpu, self._stuck_ticks = self._job, used, self._stuck_ticks + 1 if is_waiting else 0
+                with self._recorder.lock:
+                    backlog = self._recorder.backlog
+                    backlog.trim(self._settings.holder_history_size) if self._is_stuck else backlog.trim_frames()
+            self._report()
+
+    async def ask(self, question: Callable[[Past], T]) -> T:
+        """Run the question in the thread. If the caller gives up, it is interrupted or never begun."""
+        abandoned = threading.Event()
+        if not self._is_stuck:
+            answer = self._submit(lambda: self._answer(question, abandoned.is_set))
+            try:
+                while not (answer.done() or self._is_stuck):
+                    await asyncio.wait([answer], timeout=_TICK_SECONDS)
+                if answer.done():
+                    return answer.result()
+            finally:
+                abandoned.set()
+                answer.cancel()
+        raise HistoryUnavailableError("the disk of the state directory does not answer")
 
     @property
-    def problem(self) -> str:
-        return self._problems.current.get(STATE_DIR, "")
+    def _is_stuck(self) -> bool:
+        return bool(self._settings.state_dir) and self._job is not None and self._stuck_ticks >= _STUCK_TICKS
 
-    async def run(self) -> None:
-        loop, is_due, stopping = asyncio.get_running_loop(), asyncio.Event(), threading.Event()
+    def _report(self) -> None:
+        if self._is_stuck:
+            self._problems.report(STATE_DIR, f"the disk of {self._settings.state_dir} does not answer")
+        elif fault := self._fault:
+            self._problems.report(STATE_DIR, str(fault), fault.cause_type)
+        else:
+            self._problems.clear(STATE_DIR)
 
-        def look() -> None:
-            while not stopping.wait(_SAVE_SECONDS):
-                if not (self._beat() or stopping.is_set()):
-                    loop.call_soon_threadsafe(is_due.set)
+    def _submit(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        future = Future[T]()
 
-        threading.Thread(target=look, name="heartbeat", daemon=True).start()
+        def job() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(work())
+                except Exception as error:
+                    future.set_exception(error)
+
+        self._jobs.put(job)
+        return asyncio.wrap_future(future)
+
+    def _work(self) -> None:
+        self._cpu_clock = time.pthread_getcpuclockid(threading.get_ident())
+        while True:
+            self._job = job = self._jobs.get()
+            with quick_turns():
+                job()
+            self._job = None
+            del job  # It refers to its answer, which can be large.
+
+    def _answer(self, question: Callable[[Past], T], is_abandoned: Callable[[], bool]) -> T:
+        gap = self._save()
+        directory, database = self._directory, self._directory.database if self._directory else self._memory
+        assert database
+        assert self._present
+        caveat = str(self._fault) if self._fault and not directory else ""
         try:
-            while await is_due.wait():
-                is_due.clear()
-                await asyncio.shield(self.step())
-                if self.problem:
-                    await asyncio.sleep(_RETRY_SECONDS)
-        finally:
-            stopping.set()
+            with (
+                failures("read", directory.path) if directory else nullcontext(),
+                database.trial(self._unsaved if directory else Backlog(), self._present),
+            ):
+                return question(Past(database, self._clock.timeline, gap, caveat, is_abandoned))
+        except StorageError as error:
+            if error.is_final:
+                self._fail(error)
+            raise
 
-    async def step(self) -> None:
-        async with self.lock:
-            try:
-                if self._journal is None:
-                    await self._open()
-                if self._journal and self._feed.ready:
-                    await self._save(self._journal)
-                    self._feed.history.is_being_saved = True
-                    self._problems.clear(STATE_DIR)
-            except JournalError as error:
-                await self.fail(error)
+    def _save(self) -> Gap | None:
+        """Return the gap that was open when the records were taken."""
+        settings, recorder, began_at = self._settings, self._recorder, time.monotonic()
+        may_try = settings.state_dir is not None and began_at >= self._retry_at
+        if may_try and not self._directory:
+            self._attempt(self._open)
+        with recorder.lock:
+            if recorder.started_at is None:
+                return None
+            new, gap, now = recorder.backlog, recorder.gap, self._clock.ticked_at
+            mark, recorder.backlog = Mark(recorder.observed_until(now), now), Backlog()
+            self._present = Present(recorder.started_at, mark, recorder.awaited | recorder.pods, self._clock.segments)
+        if has_news := bool(settings.state_dir and new):
+            self._unsaved += new
+        if may_try and self._directory:
+            self._attempt(partial(self._write, self._directory, self._present))
+        if not self._directory:
+            if not self._memory:
+                limits = Limits(_MEMORY_BYTES, rows=settings.holder_history_size)
+                self._memory = Database.in_memory(limits, self._clock.start.offset)
+                new = replace(self._unsaved) if settings.state_dir else new
+            self._store(self._memory, new, self._present)
+        if self._fault and has_news:
+            self._unsaved.trim(settings.holder_history_size)
+        return gap
 
-    async def close(self) -> None:
-        self._must_save = True
-        await self.step()
-        async with self.lock:
-            await self._close()
+    def _attempt(self, step: Callable[[], None]) -> None:
+        began_at = time.monotonic()
+        try:
+            step()
+        except Exception as error:
+            # A fault of our own must not stop the daemon either, and says nothing about the file.
+            self._fail(error if isinstance(error, StorageError) else StorageError(f"cannot save: {error!r}"))
+            self._retry_at = time.monotonic() + min(60, max(_RETRY_SECONDS, 4 * (time.monotonic() - began_at)))
 
-    async def reader(self) -> Reader | None:
-        """The caller holds the lock."""
-        return await asyncio.wrap_future(self._connecting.submit(self._journal.reader)) if self._journal else None
-
-    async def fail(self, error: JournalError) -> None:
-        """The caller holds the lock."""
-        history = self._feed.history
-        self._problems.report(STATE_DIR, str(error), error.cause_type)
-        history.is_being_saved, self._must_save = False, True
-        if not error.is_final:
+    def _open(self) -> None:
+        settings, recorder = self._settings, self._recorder
+        if not settings.state_dir or (self._refused and self._refused == self._fingerprint()):
             return
-        await self._close()
-        self._refused = await asyncio.to_thread(self._fingerprint)
-        history.changed_pods = history.changed_states = None
-        if self._saved and history.started_at:
-            for backlog in (history.past_holdings, history.past_states):
-                backlog.lose(history.started_at, self._saved.time)
+        directory = Directory(settings.state_dir, settings.state_max_size, settings.state_max_age, self._clock.start)
+        self._directory, self._memory, self._fault = directory, None, None
+        if directory.observed_until is not None:
+            with recorder.lock:
+                recorder.backlog, self._unsaved = self._unsaved + recorder.backlog, Backlog()
+                self._clock.resume(directory.segments, has_rebooted=directory.has_rebooted)
+                recorder.resume(dict(directory.database.pods), directory.observed_until)
+        log.info("history is kept in %s", directory.path)
 
-    def _beat(self) -> bool:
-        """Returns whether that is all there is to do. If the heartbeat fails, a save takes its place."""
-        journal, saved, history = self._journal, self._saved, self._feed.history
-        with self._feed.history_lock:
-            now = self._feed.clock.reading()
-            mark = Mark(history.observed_until(self._feed.awake_until(now.time)), *now, self._boot_id)
-            # A save sets the second before it clears the first, so one that is under way is not missed.
-            if history.has_unsaved_changes or self._must_save or not (journal and saved):
-                return False
-        try:
-            journal.beat(saved, mark)
-        except JournalError:
-            self._must_save = True
-            return False
-        return time.monotonic() < self._next_drop
+    def _write(self, directory: Directory, present: Present) -> None:
+        database = directory.database
+        with failures("write", directory.path):
+            directory.require_same_file()
+            if not self._store(database, self._unsaved, present) and database.saved:
+                try:
+                    directory.beat(database.saved, present.mark)
+                except OSError:
+                    database.save(self._unsaved, present)
+        self._fault = None
 
-    async def _close(self) -> None:
-        journal, self._journal = self._journal, None
-        if journal:
-            await asyncio.to_thread(journal.close)
+    def _store(self, database: Database, backlog: Backlog, present: Present) -> bool:
+        """Return False if there was nothing to save."""
+        if has_news := not database.has_all(backlog, present):
+            database.save(backlog, present)
+        began_at = time.monotonic()
+        self._drop_at = 0.0 if has_news else self._drop_at
+        # Dropping must not hold up the next save.
+        while self._drop_at <= time.monotonic() < began_at + _TICK_SECONDS / 4:
+            if not database.drop_oldest(present.mark.time):
+                self._drop_at = time.monotonic() + min(database.limits.age / 10, 3600)
+        return has_news
+
+    def _fail(self, error: StorageError) -> None:
+        self._fault = error
+        if error.is_final:
+            directory, self._directory = self._directory, None
+            if directory:
+                directory.close()
+                if (saved := directory.database.saved) and self._present:
+                    self._unsaved.gaps.append(Gap(self._present.started_at, saved.time, Cause.NOT_SAVED))
+                    self._unsaved.frames.insert(0, directory.database.frame)
+            self._refused, self._retry_at = self._fingerprint(), time.monotonic() + _RETRY_SECONDS
+
+    def _close(self) -> None:
+        self._retry_at = 0.0
+        self._save()
+        if self._directory:
+            if self._present:
+                with suppress(sqlite3.Error):
+                    self._directory.database.save(self._unsaved, self._present)  # The heartbeat is not synced.
+            self._directory.close()
 
     def _fingerprint(self) -> object:
         with suppress(OSError):
-            file = (self._directory / DATABASE).stat()
-            return file.st_ino, file.st_mtime_ns, file.st_size
+            file = self._settings.state_dir and (self._settings.state_dir / DATABASE).stat()
+            return file and (file.st_ino, file.st_mtime_ns, file.st_size)
         return None
-
-    async def _open(self) -> None:
-        if self._refused and self._refused == await asyncio.to_thread(self._fingerprint):
-            return
-        self._journal = journal = await asyncio.to_thread(Journal, self._directory, self._settings.state_max_size)
-        feed, history, mark = self._feed, self._feed.history, journal.mark
-        # Once times have been published, the clock cannot be moved.
-        if mark and (lead := mark.time - feed.now()) > (0 if feed.ready else _MOST_LEAD_SECONDS):
-            await self._close()
-            raise JournalError(
-                f"{journal.path} ends {'over a day ' * (lead > _MOST_LEAD_SECONDS)}in the future: "
-                "set the node's clock, or move the file away"
-            )
-        history.changed_pods, history.changed_states = set(history.holdings), set(history.states)
-        if mark:
-            if not feed.ready:
-                same_boot = bool(self._boot_id) and mark.boot_id == self._boot_id
-                feed.clock.resume(Reading(mark.time, mark.uptime), same_boot=same_boot)
-            with feed.history_lock:
-                history.resume(journal.pods, mark.observed_until, mark.time)
-        log.info("history is kept in %s", journal.path)
-
-    async def _save(self, journal: Journal) -> None:
-        history, now = self._feed.history, self._feed.now()
-        snapshot, pods, states = self._feed.snapshot, history.changed_pods or set(), history.changed_states or set()
-        losses = [backlog.lost for backlog in history.backlogs]
-        mark = Mark(history.observed_until(now), now, self._feed.clock.last.uptime, self._boot_id)
-        save = Save(
-            {
-                name: LivePod(pod, snapshot.tenures[name], history.holdings[name]) if pod else None
-                for name in pods
-                for pod in [snapshot.pods.get(name)]
-            },
-            {key: history.states.get(key) for key in states},
-            list(history.past_holdings.records),
-            list(history.past_states.records),
-            [*history.past_gaps.records, *dict.fromkeys(filter(None, losses))],
-        )
-        if any(save) or self._must_save:
-            self._must_save = True
-            history.changed_pods, history.changed_states = set(), set()
-            try:
-                await asyncio.to_thread(journal.save, save, mark, history.started_at or now)
-            except JournalError:
-                # A pod that has come and gone unsaved leaves nothing to delete, so these sets stay bounded.
-                history.changed_pods |= {name for name in pods if save.pods[name] or name in journal.pod_names}
-                history.changed_states |= {key for key in states if save.states[key] or key in journal.state_keys}
-                raise
-            history.past_holdings.remove(save.past_holdings)
-            history.past_states.remove(save.past_states)
-            history.past_gaps.remove(save.past_gaps)
-            for backlog, lost in zip(history.backlogs, losses, strict=True):
-                backlog.lost = None if backlog.lost is lost else backlog.lost
-            self._saved, self._must_save, self._next_drop = mark, False, 0.0
-        await self._drop_oldest(journal, now)
-
-    async def _drop_oldest(self, journal: Journal, now: float) -> None:
-        max_age, began_at = self._settings.state_max_age, time.monotonic()
-        # Dropping must not hold up the next save.
-        while self._next_drop <= time.monotonic() < began_at + _SAVE_SECONDS / 4:
-            if not await asyncio.to_thread(journal.drop_oldest, now - max_age):
-                self._next_drop = began_at + min(max_age / 10, 3600)

@@ -1,60 +1,81 @@
-"""The stored format, version 1, as docs/history.md describes it. Every later release must be able to open it."""
+"""The stored format, version 2, as docs/history.md describes it. Every later release must be able to open it."""
 
 import json
 import zlib
-from functools import partial
-from typing import Any
+from dataclasses import astuple
+from typing import Any, NamedTuple
 
-from podresources_agent.model.pods import PodName
+from podresources_agent.history.records import Holding, PodRecord
+from podresources_agent.model.api_pod import Owner
+from podresources_agent.model.pods import Memory, PodName
 from podresources_agent.model.things import ThingName, Things
-from podresources_agent.store.records import Cause, Gap, Holding, State
+from podresources_agent.store.events import Tenure
 
-VERSION = 1
+VERSION = 2
 APPLICATION_ID = int.from_bytes(b"PdRs")
 
-SCHEMA = f"""
-CREATE TABLE progress (
-    history_since REAL NOT NULL, dropped_until REAL,
-    observed_until REAL NOT NULL, time REAL NOT NULL, uptime REAL NOT NULL, boot_id TEXT NOT NULL
-);
-CREATE TABLE pods (
-    namespace TEXT NOT NULL, name TEXT NOT NULL, uid TEXT NOT NULL, assignment TEXT NOT NULL,
-    held_since REAL NOT NULL, held_earlier INTEGER NOT NULL, last_seen REAL,
-    PRIMARY KEY (namespace, name)
-) WITHOUT ROWID;
-CREATE TABLE holdings (
-    namespace TEXT NOT NULL, name TEXT NOT NULL, uid TEXT NOT NULL, owner TEXT NOT NULL, container TEXT NOT NULL,
-    resource TEXT NOT NULL, things TEXT NOT NULL, amount INTEGER NOT NULL, shared INTEGER NOT NULL,
-    unconfirmed INTEGER NOT NULL,
-    since REAL NOT NULL, since_earlier INTEGER NOT NULL, until REAL, until_later INTEGER NOT NULL
-);
-CREATE TABLE gaps (since REAL NOT NULL, until REAL NOT NULL, cause TEXT NOT NULL);
-CREATE TABLE states (kind TEXT NOT NULL, key TEXT NOT NULL, since REAL NOT NULL, until REAL, data BLOB NOT NULL);
-
-CREATE INDEX holdings_by_time ON holdings (until, since);
--- Each grouping of usage is a prefix of this index, so a sum needs neither a sort nor the table.
-CREATE INDEX holdings_by_account ON holdings (namespace, resource, shared, owner, name, uid, until, since, amount);
-CREATE INDEX gaps_by_time ON gaps (until);
-CREATE INDEX states_by_time ON states (until, since, kind, key);
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {VERSION};
-"""
-ACCOUNT_COLUMNS = ("namespace", "resource", "shared", "owner", "name", "uid")
-
-Row = tuple[Any, ...]
-
-_CAUSES = {
-    Cause.AGENT_DOWN: "agent-down",
-    Cause.KUBELET_DOWN: "kubelet-down",
-    Cause.CLOCK_STEP: "clock-step",
-    Cause.NOT_SAVED: "not-saved",
-    Cause.STATES_NOT_SAVED: "states-not-saved",
+TABLES = {
+    "progress": """(
+        history_since REAL NOT NULL, observed_until REAL NOT NULL, time REAL NOT NULL, uptime REAL NOT NULL,
+        boot_id TEXT NOT NULL, states_until REAL)""",
+    "clock": "(since REAL PRIMARY KEY, offset REAL NOT NULL, follows_boot INTEGER NOT NULL) WITHOUT ROWID",
+    "dropped": "(name TEXT PRIMARY KEY, until REAL NOT NULL) WITHOUT ROWID",
+    "pods": """(
+        namespace TEXT NOT NULL, name TEXT NOT NULL, uid TEXT NOT NULL, assignment TEXT NOT NULL,
+        held_since REAL NOT NULL, held_earlier INTEGER NOT NULL, owner TEXT, labels TEXT, memory TEXT NOT NULL,
+        PRIMARY KEY (namespace, name)) WITHOUT ROWID""",
+    "holdings": """(
+        namespace TEXT NOT NULL, name TEXT NOT NULL, uid TEXT NOT NULL, owner TEXT NOT NULL, container TEXT NOT NULL,
+        resource TEXT NOT NULL, things TEXT NOT NULL, amount INTEGER NOT NULL, shared INTEGER NOT NULL,
+        unconfirmed INTEGER NOT NULL, since REAL NOT NULL, since_earlier INTEGER NOT NULL, until REAL,
+        until_later INTEGER NOT NULL, deployment TEXT NOT NULL DEFAULT '', labels TEXT,
+        live INTEGER NOT NULL DEFAULT 0)""",
+    "gaps": "(since REAL NOT NULL, until REAL NOT NULL, cause TEXT NOT NULL)",
+    "states": "(kind TEXT NOT NULL, key TEXT NOT NULL, since REAL NOT NULL, until REAL, data BLOB NOT NULL)",
+    "rejections": """(
+        namespace TEXT NOT NULL, name TEXT NOT NULL, uid TEXT NOT NULL, seen REAL NOT NULL, data BLOB NOT NULL)""",
 }
-_CAUSES_BY_NAME = {name: cause for cause, name in _CAUSES.items()}
+# Each grouping of usage needs only the first few of these columns, so a sum takes neither a sort nor the table.
+ACCOUNT_COLUMNS = ("namespace", "resource", "shared", "labels", "deployment", "owner", "name", "uid")
+INDEXES = {
+    "holdings_by_time": "holdings (until, since)",
+    "holdings_by_account": f"holdings ({', '.join(ACCOUNT_COLUMNS)}, until, since, amount)",
+    "live_holdings": "holdings (namespace, name) WHERE live",
+    "gaps_by_time": "gaps (until)",
+    "states_by_end": "states (until, since)",
+    "open_states": "states (kind, key) WHERE until IS NULL",
+    "rejections_by_name": "rejections (name, seen)",
+    "rejections_by_uid": "rejections (uid)",
+    "rejections_by_time": "rejections (seen)",
+}
+# These tables lose their oldest rows, in this order. Each has the column that tells a row's age.
+DROPPED = {"states": "until", "rejections": "seen", "holdings": "until", "gaps": "until"}
+
 _MOST_NEEDLES = 64
+_LONGEST_TEXT = 1000
 
 
-def holding_row(h: Holding) -> Row:
+class HoldingRow(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+    owner: str
+    container: str
+    resource: str
+    things: str | bytes
+    amount: int
+    shared: bool
+    unconfirmed: bool
+    since: float
+    since_earlier: bool
+    until: float | None
+    until_later: bool
+    deployment: str
+    labels: str | None
+    live: bool
+
+
+def holding_row(pod: PodRecord, h: Holding, *, live: bool = False) -> HoldingRow:
     things = {
         "ids": h.things.ids,
         "cpus": list(map(str, h.things.cpu_ids)),
@@ -63,17 +84,22 @@ def holding_row(h: Holding) -> Row:
         "names": sorted(h.things.names),
         "aliases": h.things.aliases,
     }
-    text = json.dumps({key: value for key, value in things.items() if value}, separators=(",", ":"))
-    what = h.things.resource_name, text, h.amount, h.is_shared, h.is_withheld
-    return *h.pod, h.uid, h.owner, h.container, *what, h.since, h.since_earlier, h.until, h.until_later
+    text = to_json({key: value for key, value in things.items() if value})
+    packed = zlib.compress(text.encode(), 1) if len(text) > _LONGEST_TEXT else text
+    owner, deployment = (f"{pod.owner.kind}/{pod.owner.name}", pod.owner.deployment) if pod.owner else ("", "")
+    what = h.things.resource_name, packed, h.amount, h.is_shared, h.is_withheld
+    when = h.since, h.since_earlier, h.until, h.until_later
+    return HoldingRow._make((*h.pod, h.uid, owner, h.container, *what, *when, deployment, _labels_text(pod), live))
 
 
-def holding_of(row: Row) -> Holding:
-    namespace, name, uid, owner, container, resource, text, amount, shared, unconfirmed, *times = row
-    since, since_earlier, until, until_later = times
-    fields = json.loads(text)
+def things_text(row: HoldingRow) -> str:
+    return zlib.decompress(row.things).decode() if isinstance(row.things, bytes) else row.things
+
+
+def holding_of(row: HoldingRow) -> Holding:
+    fields = json.loads(things_text(row))
     things = Things(
-        resource,
+        row.resource,
         ids=tuple(fields.get("ids", ())),
         cpu_ids=tuple(map(int, fields.get("cpus", ()))),
         names=frozenset(fields.get("names", ())),
@@ -81,35 +107,37 @@ def holding_of(row: Row) -> Holding:
         claim=fields.get("claim", ""),
         shares=fields.get("shares", 0),
     )
-    holding = Holding(PodName(namespace, name), uid, container, things, since, bool(since_earlier), until)
-    return holding._replace(
-        until_later=bool(until_later),
-        owner=owner,
-        is_withheld=bool(unconfirmed),
-        is_counted=amount > 0,
-        is_shared=bool(shared),
-    )
+    when = row.since, bool(row.since_earlier), row.until, bool(row.until_later)
+    how = bool(row.unconfirmed), row.amount > 0, bool(row.shared)
+    return Holding(PodName(row.namespace, row.name), row.uid, row.container, things, *when, *how)
 
 
 def needles(name: ThingName) -> list[str]:
-    """The `things` of every holding that the name matches contain one of these, ignoring case."""
-    found = [json.dumps(text)[:-1] for text in (name.text, *name.aliases)]
+    """The `things` of every holding that the name matches contain one of these, once they are in lower case."""
+    found = [json.dumps(text)[:-1].lower() for text in (name.text, *name.aliases)]
     found += [name.address.partition(":")[2]] if name.address else []
     return found + (['"cpus"'] if len(name.cpu_ids) > _MOST_NEEDLES else [f'"{cpu}"' for cpu in name.cpu_ids])
 
 
-def gap_row(gap: Gap) -> Row:
-    return gap.since, gap.until, _CAUSES[gap.cause]
+def pod_row(pod: PodRecord) -> tuple[object, ...]:
+    owner, memory = pod.owner and to_json(astuple(pod.owner)), to_json(list(map(astuple, pod.memory)))
+    return *pod.name, pod.uid, pod.assignment_digest, *pod.tenure, owner, _labels_text(pod), memory
 
 
-def gap_of(row: Row) -> Gap:
-    return Gap(row[0], row[1], _CAUSES_BY_NAME[row[2]])
+def pod_of(row: tuple[Any, ...], holdings: tuple[Holding, ...]) -> PodRecord:
+    namespace, name, uid, digest, since, is_bound, owner, labels, memory = row
+    return PodRecord(
+        *(PodName(namespace, name), uid, digest, Tenure(since, bool(is_bound))),
+        owner and Owner(*json.loads(owner)),
+        labels and tuple(json.loads(labels).items()),
+        tuple(Memory(kind, size, tuple(nodes)) for kind, size, nodes in json.loads(memory)),
+        holdings,
+    )
 
 
-def state_row(state: State) -> Row:
-    return state.kind, state.key, state.since, state.until, zlib.compress(state.encode())
+def to_json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
 
 
-def state_of(row: Row) -> State:
-    kind, key, since, until, data = row
-    return State(kind, key, since, until, partial(bytes, zlib.decompress(data)))
+def _labels_text(pod: PodRecord) -> str | None:
+    return None if pod.labels is None else to_json(dict(pod.labels))

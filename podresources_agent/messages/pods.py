@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.model.api_pod import ResizePolicy
+from podresources_agent.model.api_pod import Owner, ResizePolicy
 from podresources_agent.model.details import Alignment, Placement
 from podresources_agent.model.devices import Devices
 from podresources_agent.model.dra import DraKey, Health, Traits
@@ -45,7 +45,7 @@ def pod_message(pod: Pod, version: int, tenure: Tenure | None = None) -> pb.Pod:
         alignment=_alignment(pod.alignment),
         qos_class=pod.qos_class,
         labels=dict(pod.labels),
-        owner=pb.Owner(**fields_of(pod.owner)) if pod.owner else None,
+        owner=_owner(pod.owner) if pod.owner else None,
         desired=_resources(pod.desired),
         allocated=_resources(pod.allocated),
         resize=pb.Resize(**fields_of(pod.resize)) if pod.resize else None,
@@ -99,6 +99,10 @@ def device_messages(devices: Devices) -> Iterator[pb.Device]:
 
 def memory_message(memory: Memory) -> pb.Memory:
     return pb.Memory(type=memory.type, size_bytes=memory.size_bytes, numa_nodes=memory.numa_nodes)
+
+
+def _owner(owner: Owner) -> pb.Owner:
+    return pb.Owner(api_version=owner.api_version, kind=owner.kind, name=owner.name, uid=owner.uid)
 
 
 def _rival(rival: Rival) -> pb.Rival:

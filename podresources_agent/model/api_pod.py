@@ -36,6 +36,8 @@ class Owner:
     kind: str
     name: str
     uid: str
+    # This names the Deployment, if the owner is a ReplicaSet of one.
+    deployment: str = ""
 
 
 @dataclass(frozen=True, slots=True)

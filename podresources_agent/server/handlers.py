@@ -8,7 +8,7 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 from grpc import StatusCode
 
-from podresources_agent.history.archive import HistoryUnavailableError
+from podresources_agent.history import errors
 from podresources_agent.logs import Problems, Source
 from podresources_agent.sources.kubelet.client import KubeletError
 from podresources_agent.store.store import VersionOutOfRangeError
@@ -18,6 +18,14 @@ Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
 M = TypeVar("M", bound=Message)
 
 _DEFAULT_CLIENT_LIMIT = 4 << 20
+_CODES: dict[type[Exception], StatusCode] = {
+    errors.BadQuestionError: StatusCode.INVALID_ARGUMENT,
+    errors.HistoryUnavailableError: StatusCode.UNAVAILABLE,
+    errors.StorageError: StatusCode.UNAVAILABLE,
+    errors.TooManyRowsError: StatusCode.RESOURCE_EXHAUSTED,
+    errors.UnknownPastError: StatusCode.OUT_OF_RANGE,
+    VersionOutOfRangeError: StatusCode.OUT_OF_RANGE,
+}
 
 
 class RefusalError(Exception):
@@ -66,10 +74,8 @@ def _with_status(method: Callable[[bytes, Context], Awaitable[Any]]) -> Callable
             return await method(request, context)
         except (RefusalError, KubeletError) as error:
             code, details = error.code, str(error)
-        except HistoryUnavailableError as error:
-            code, details = StatusCode.UNAVAILABLE, str(error)
-        except VersionOutOfRangeError as error:
-            code, details = StatusCode.OUT_OF_RANGE, str(error)
+        except tuple(_CODES) as error:
+            code, details = _CODES[type(error)], str(error)
         except grpc.aio.InternalError:
             # A write failed because the client has gone. gRPC may not have heard yet, and would log a traceback.
             raise asyncio.CancelledError from None

@@ -1,26 +1,40 @@
-"""The GetHolders and GetUsage calls: from a request to a query, and from the answer to a reply."""
+"""The calls about the past: from a request to a question, and from the answer to a reply."""
 
-from collections.abc import Iterable, Iterator
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from math import inf
+from typing import TYPE_CHECKING, TypeVar
 
-from google.protobuf.timestamp_pb2 import Timestamp
+from google.protobuf.message import Message
 from grpc import StatusCode
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.history.archive import Archive, Usage
+from podresources_agent.history.errors import BadQuestionError, HistoryUnavailableError, UnknownPastError
+from podresources_agent.history.holders import Match, Recollection, named_devices, recollect, report_holders
+from podresources_agent.history.keeper import Keeper
+from podresources_agent.history.queries import Past, UsageQuery
+from podresources_agent.history.records import Cause
+from podresources_agent.history.timeline import Time, Timeline, WallGap
 from podresources_agent.messages.pods import device_messages, timestamp
+from podresources_agent.model.labels import LabelFilter, label_name, parse_selector
 from podresources_agent.model.things import ThingName
-from podresources_agent.server.handlers import RefusalError
+from podresources_agent.server.handlers import Context, RefusalError, stale_header
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.nvidia import GpuLookupError, GpuReader
-from podresources_agent.store.holders import HolderQuery, report_holders
-from podresources_agent.store.records import Cause, Gap, Holding
-from podresources_agent.store.usage import Grouping, TooManyRowsError, UsageQuery
 from podresources_agent.sync.feed import Feed
+from podresources_agent.sync.offload import offload
+
+if TYPE_CHECKING:
+    from podresources_agent.history.moments import Moment
+
+T = TypeVar("T")
 
 # A Timestamp can hold the years 1 to 9999.
 _EARLIEST, _LATEST = -62135596800, 253402300799
+# A question about the present waits no longer than this for what the database can add.
+_PRESENT_SECONDS = 1.0
+_UNKNOWN_LABELS = "the labels of some pods are unknown, so those pods count as having none"
 
 
 def is_about_now(request: pb.GetHoldersRequest) -> bool:
@@ -28,119 +42,180 @@ def is_about_now(request: pb.GetHoldersRequest) -> bool:
 
 
 class HistoryCalls:
-    def __init__(self, settings: Settings, feed: Feed, archive: Archive) -> None:
-        self._feed = feed
-        self._archive = archive
+    """Some calls import their own modules, so that a daemon that is never asked does not carry them."""
+
+    def __init__(self, settings: Settings, feed: Feed, keeper: Keeper, fitting: asyncio.Lock) -> None:
+        self._settings, self._feed, self._keeper, self._fitting = settings, feed, keeper, fitting
         self._gpus = GpuReader(settings.procfs)
+
+    async def at(self, request: Message, answer: "Callable[[Moment], T]") -> T:
+        from podresources_agent.history.moments import Moment
+
+        at = self._moment(request)
+        return await self._keeper.ask(lambda past: answer(Moment(past, at)))
+
+    async def fit(self, request: pb.FitRequest) -> bytes:
+        from podresources_agent.history.moments import Moment
+        from podresources_agent.server import fit
+
+        pod, at = fit.pod_of(request), self._moment(request)
+        async with self._fitting:
+            reply = await fit.judge(pod, request, *await self._keeper.ask(lambda past: Moment(past, at).for_model()))
+        reply.MergeFrom(pb.FitResponse(at=timestamp(at.wall)))
+        return reply.SerializeToString()
+
+    async def explain_rejection(self, request: pb.ExplainRejectionRequest, call: Context, *, has_source: bool) -> bytes:
+        from podresources_agent.history import why
+        from podresources_agent.server import fit
+
+        if not request.name:
+            raise BadQuestionError("give the pod's name or UID")
+        if (time := _seconds(request.rejection, "time")) is not None and not self._timeline().readings(time):
+            self._timeline().moment(time)  # This refuses a time in the future.
+        found, has_lost = await self._keeper.ask(lambda p: (why.find_rejection(p, request), p.has_lost_rejections()))
+        await call.send_initial_metadata([stale_header(not has_source or (has_lost and not found))])
+        if not found:
+            text = f"the agent has seen no rejection of {request.namespace}/{request.name}".replace(" /", " ", 1)
+            text += " in the history that it still has, but has dropped older rejections" * has_lost
+            lack = ", and has no current source of pods (the API server, or kubelet's Pods API)"
+            raise RefusalError(StatusCode.NOT_FOUND, text if has_source else text + lack)
+        rejection, seen = found
+        if not (obstacle := why.obstacle(rejection)):
+            question = pb.FitRequest(spec=rejection.spec, policy=request.policy, scope=request.scope)
+            pod = fit.pod_of(question)
+            resources = {*pod.requests, *(name for container in pod.containers for name in container.requests)}
+            try:
+                async with self._fitting:
+                    judge = partial(fit.judge, pod, question)
+                    return (await why.explain(rejection, seen, resources, self._keeper, judge)).SerializeToString()
+            except UnknownPastError as error:
+                obstacle = str(error)
+        return why.Reply(rejection=rejection, finding=why.Reply.CANNOT_TELL, explanation=obstacle).SerializeToString()
 
     async def holders(self, request: pb.GetHoldersRequest) -> bytes:
         try:
             name = ThingName(request.thing)
         except ValueError as error:
-            raise RefusalError(StatusCode.INVALID_ARGUMENT, str(error)) from None
-        unresolved = ""
+            raise BadQuestionError(str(error)) from None
+        is_now, unresolved = is_about_now(request), ""
+        if request.HasField("at") and (request.HasField("since") or request.HasField("until")):
+            raise BadQuestionError("give either at, or since and until")
+        since, until = (self._moment(request),) * 2 if request.HasField("at") else self._period(request)
         try:
             name.aliases = await self._gpus.ids_at(name.address) if name.address else ()
         except GpuLookupError as error:
             unresolved = f"if this is an NVIDIA GPU, ask by its UUID, which could not be looked up ({error})"
-        query = self._holder_query(name, request)
-        found = await self._archive.holders(query)
-        if query.since == -inf:
-            found = found._replace(gaps=_after(found.gaps, found.history_since, query.until))
-        snapshot = self._feed.snapshot
-        report = report_holders(query, found, snapshot)
-        return pb.GetHoldersResponse(
-            answer=pb.GetHoldersResponse.Answer.Value(report.occupancy.name),
-            holdings=_holdings(report.holdings),
-            last_holdings=_holdings(report.last_holdings),
-            gaps=_gaps(report.gaps, _EARLIEST, self._feed.now()),
-            thing_is_known=report.thing_is_known,
-            caveat="; ".join(filter(None, (report.caveat, "" if report.thing_is_known else unresolved))),
-            history_since=timestamp(report.history_since),
-            stale=snapshot.stale,
-            unallocatable_devices=device_messages(report.unallocatable),
-        ).SerializeToString()
+        snapshot, timeline = self._feed.snapshot, self._timeline()
 
-    async def usage(self, request: pb.GetUsageRequest) -> bytes:
-        if request.by not in pb.GetUsageRequest.Grouping.values():
-            raise RefusalError(StatusCode.INVALID_ARGUMENT, "by: expected POD, NAMESPACE or OWNER")
-        by = Grouping[pb.GetUsageRequest.Grouping.Name(request.by)]
-        query = UsageQuery(*self._period(request), request.namespace, request.resource_name, by)
+        def encode(found: Recollection) -> bytes:
+            report = report_holders(name, found, snapshot, is_now=is_now)
+            unallocatable = named_devices(name, snapshot.node.unallocatable_devices)
+            return pb.GetHoldersResponse(
+                answer=pb.GetHoldersResponse.Answer.Value(report.occupancy.name),
+                holdings=_holdings(report.holdings, timeline),
+                last_holdings=_holdings(report.last_holdings, timeline),
+                gaps=_gaps(found.gaps, _EARLIEST, _LATEST),
+                thing_is_known=report.thing_is_known,
+                caveat="; ".join(filter(None, (report.caveat, "" if report.thing_is_known else unresolved))),
+                history_since=timestamp(timeline.span(found.history_since, timeline.now)[0]),
+                stale=snapshot.stale,
+                unallocatable_devices=device_messages(unallocatable) if is_now else (),
+            ).SerializeToString()
+
+        if not is_now:
+            return await self._keeper.ask(lambda past: encode(recollect(past, name, since, until)))
+        size = len(snapshot.node.allocatable.devices) if snapshot.node.allocatable else 0
+        return await offload(size, partial(encode, await self._present(name, timeline)))
+
+    async def usage(self, request: pb.GetUsageRequest, *, has_metadata: bool) -> bytes:
+        groupings = pb.GetUsageRequest.Grouping
+        if request.by not in groupings.values():
+            raise BadQuestionError(f"by: expected one of {', '.join(groupings.keys())}")
         try:
-            return await self._archive.usage(query, partial(_encode_usage, query))
-        except TooManyRowsError as error:
-            raise RefusalError(StatusCode.RESOURCE_EXHAUSTED, str(error)) from None
+            label = label_name(request.label) if request.by == groupings.LABEL else ""
+            selector = parse_selector(request.label_selector)
+        except ValueError as error:
+            raise BadQuestionError(str(error)) from None
+        for name in filter(None, (label, *(term.name for term in selector))):
+            self._require_label(name, has_metadata=has_metadata)
+        since, until = self._period(request)
+        filters = request.namespace, request.resource_name
+        query = UsageQuery(since.uptime, until.uptime, groupings.Name(request.by), label, selector, *filters)
+        return await self._keeper.ask(lambda past: _usage_reply(past, query, since, until, request.label_selector))
 
-    def _holder_query(self, name: ThingName, request: pb.GetHoldersRequest) -> HolderQuery:
-        now = self._feed.now()
-        if is_about_now(request):
-            return HolderQuery(name, now, now, is_now=True)
-        if not request.HasField("at"):
-            return HolderQuery(name, *self._period(request))
-        if request.HasField("since") or request.HasField("until"):
-            raise RefusalError(StatusCode.INVALID_ARGUMENT, "give either at, or since and until")
-        if (at := seconds_of(request.at)) > now + 1:
-            raise RefusalError(StatusCode.INVALID_ARGUMENT, "that time is in the future")
-        return HolderQuery(name, at, at)
+    async def _present(self, name: ThingName, timeline: Timeline) -> Recollection:
+        """The holders come from the recorder, so that no disk can hold them up. The database adds the last ones."""
+        recorder, now = self._feed.recorder, timeline.time(timeline.now)
+        with recorder.lock:
+            holdings = [each for pod in recorder.pods.values() for each in pod.holdings]
+            gaps, started_at = timeline.gaps([recorder.gap] if recorder.gap else [], now, now), recorder.started_at
+        try:
+            async with asyncio.timeout(_PRESENT_SECONDS):
+                found = await self._keeper.ask(lambda past: recollect(past, name, now, now))
+        except (TimeoutError, HistoryUnavailableError):
+            found = Recollection([], [], started_at or now.uptime)
+        return found._replace(holdings=holdings, gaps=gaps)
 
-    def _period(self, request: pb.GetHoldersRequest | pb.GetUsageRequest) -> tuple[float, float]:
-        now = self._feed.now()
-        since = seconds_of(request.since) if request.HasField("since") else -inf
-        until = seconds_of(request.until) if request.HasField("until") else inf
-        if since > until:
-            raise RefusalError(StatusCode.INVALID_ARGUMENT, "since is later than until")
-        if since > now + 1:
-            raise RefusalError(StatusCode.INVALID_ARGUMENT, "since is in the future")
-        return min(since, now), min(until, now)
+    def _require_label(self, name: str, *, has_metadata: bool) -> None:
+        is_allowed = LabelFilter(self._settings.labels or ()).allows(name)
+        fixes = [] if is_allowed else [f"add {name} to the setting labels (podMetadata.labels in the chart)"]
+        fixes += [] if has_metadata else ["set pod-metadata to true (podMetadata.enabled in the chart)"]
+        if fixes:
+            raise BadQuestionError(f"the agent does not collect the label {name}: {', and '.join(fixes)}")
+
+    def _timeline(self) -> Timeline:
+        self._feed.tick()
+        return self._feed.clock.timeline
+
+    def _moment(self, request: Message) -> Time:
+        return self._timeline().moment(_seconds(request, "at") or 0, _seconds(request, "now"))
+
+    def _period(self, request: Message) -> tuple[Time, Time]:
+        return self._timeline().period(*(_seconds(request, field) for field in ("since", "until", "now")))
 
 
-def seconds_of(time: Timestamp) -> float:
+def _seconds(message: Message, field: str) -> float | None:
+    time = getattr(message, field)
     if not (_EARLIEST <= time.seconds <= _LATEST and 0 <= time.nanos < 10**9):
-        raise RefusalError(StatusCode.INVALID_ARGUMENT, "a time is not a valid Timestamp")
-    return round(time.seconds + time.nanos / 1e9, 6)
+        raise BadQuestionError("a time is not a valid Timestamp")
+    return round(time.seconds + time.nanos / 1e9, 6) if message.HasField(field) else None
 
 
-def _after(gaps: list[Gap], start: float, until: float) -> list[Gap]:
-    """A request without `since` begins where the history does, unless it ends before that."""
-    return [gap for gap in gaps if (gap.until or inf) > min(start, until)]
-
-
-def _encode_usage(query: UsageQuery, usage: Usage) -> bytes:
-    since, gaps = query.since, usage.gaps
-    if since == -inf:
-        # Even what has been dropped in part can have holdings that are counted, so its gap is part of the period.
-        gaps = [gap for gap in gaps if gap.since > -inf] or _after(gaps, usage.history_since, query.until)
-        since = min(usage.history_since, query.until, *(gap.since for gap in gaps if gap.since > -inf))
+def _usage_reply(past: Past, query: UsageQuery, since: Time, until: Time, selector: str) -> bytes:
+    if since.uptime == -inf:
+        # Even a time that has been dropped in part can have holdings that are counted, so its gap is in the period.
+        since = past.timeline.time(min(past.began_at, until.uptime))
+    gaps = past.gaps(since, until)
+    start = min(since.wall, past.timeline.span(since.uptime, until.uptime)[0], until.wall)
+    has_unknown = bool(query.label or query.selector) and past.has_unknown_labels(query)
     reply = pb.GetUsageResponse(
-        gaps=_gaps([g for g in gaps if g.since < query.until and (g.until or inf) > since], since, query.until),
-        since=timestamp(since),
-        until=timestamp(query.until),
-        stale=any(gap.until is None for gap in gaps),
-        caveat=usage.caveat,
+        gaps=_gaps([gap for gap in gaps if gap.since != until.wall], start, until.wall),
+        since=timestamp(start),
+        until=timestamp(until.wall),
+        stale=any(gap.is_open for gap in gaps),
+        caveat="; ".join(filter(None, (past.caveat, _UNKNOWN_LABELS * has_unknown))),
+        label_selector=selector,
     )
-    for (namespace, resource, shared, owner, name, uid), seconds in usage.rows:
-        reply.rows.add(
-            namespace=namespace,
-            name=name,
-            uid=uid,
-            resource_name=resource,
-            held_seconds=round(seconds, 6),
-            shared=bool(shared),
-            owner=owner,
-        )
+    field = {"POD": "name", "OWNER": "owner", "WORKLOAD": "workload", "LABEL": "label_value"}.get(query.by)
+    for namespace, name, detail, resource, shared, owner, seconds in past.usage(query):
+        row = reply.rows.add(namespace=namespace, resource_name=resource, held_seconds=round(seconds, 6), shared=shared)
+        if query.by == "POD":
+            row.name, row.uid, row.owner = name, detail, owner
+        elif field and not detail:
+            setattr(row, field, name)
     return reply.SerializeToString()
 
 
-def _gaps(gaps: Iterable[Gap], since: float, until: float) -> Iterator[pb.Gap]:
+def _gaps(gaps: Iterable[WallGap], since: float, until: float) -> Iterator[pb.Gap]:
     for gap in gaps:
-        # Whether an agent was running before the history began is not known.
-        cause = Cause.NO_HISTORY if gap.since == -inf else gap.cause
-        start, end = max(gap.since, since), min(gap.until or until, until)
-        yield pb.Gap(since=timestamp(start), until=timestamp(end), cause=pb.Gap.Cause.Value(cause.name))
+        start, end = (timestamp(min(max(time, since), until)) for time in gap[:2])
+        whole = 0 if gap.cause in (Cause.NO_HISTORY, Cause.CLOCK_STEP) else round(gap.until - gap.since, 6)
+        yield pb.Gap(since=start, until=end, cause=pb.Gap.Cause.Value(gap.cause.name), whole_seconds=whole)
 
 
-def _holdings(holdings: Iterable[tuple[Holding, str]]) -> Iterator[pb.Holding]:
-    for holding, thing_id in holdings:
+def _holdings(matches: Iterable[Match], timeline: Timeline) -> Iterator[pb.Holding]:
+    for holding, thing_id, is_contested in matches:
+        since, until = timeline.span(holding.since, timeline.now if holding.until is None else holding.until)
         yield pb.Holding(
             namespace=holding.pod.namespace,
             name=holding.pod.name,
@@ -149,10 +224,10 @@ def _holdings(holdings: Iterable[tuple[Holding, str]]) -> Iterator[pb.Holding]:
             resource_name=holding.things.resource_name,
             id=thing_id,
             claim=holding.things.claim,
-            since=timestamp(holding.since),
+            since=timestamp(since),
             since_earlier=holding.since_earlier,
-            until=timestamp(holding.until),
+            until=None if holding.until is None else timestamp(until),
             until_later=holding.until_later,
-            contested=holding.is_contested,
+            contested=is_contested,
             unconfirmed=holding.is_withheld,
         )

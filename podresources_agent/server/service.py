@@ -4,16 +4,14 @@ import asyncio
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING
+from functools import lru_cache, partial
 
 import grpc
-from google.protobuf.timestamp_pb2 import Timestamp
 from grpc import StatusCode
 
 from podresources_agent import __version__
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.history.archive import Archive
+from podresources_agent.history.keeper import Keeper
 from podresources_agent.logs import Problems
 from podresources_agent.messages.node import (
     encode_allocatable,
@@ -38,9 +36,6 @@ from podresources_agent.sync.feed import Feed
 from podresources_agent.sync.loop import SyncLoop
 from podresources_agent.sync.offload import offload
 
-if TYPE_CHECKING:
-    from podresources_agent.server.past.calls import PastCalls
-
 SERVICE = "podresources.agent.v1.PodResources"
 
 
@@ -53,7 +48,7 @@ class AgentService:
         watches: Watches,
         export: TopologyExport,
         problems: Problems,
-        archive: Archive,
+        keeper: Keeper,
     ) -> None:
         self._settings = settings
         self._feed = feed
@@ -62,9 +57,8 @@ class AgentService:
         self._export = export
         self._problems = problems
         self._lists = ListEncoder()
-        self._archive = archive
-        self._history = HistoryCalls(settings, feed, archive)
         self._fitting = asyncio.Lock()
+        self._history_calls = HistoryCalls(settings, feed, keeper, self._fitting)
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods = {
@@ -83,9 +77,9 @@ class AgentService:
         return grpc.method_handlers_generic_handler(SERVICE, {**handlers, "Watch": streaming(self._watch)})
 
     async def _list(self, data: bytes, context: Context) -> bytes:
-        pod_filter, consistent, at = _list_request(data)
-        if at is not None:
-            return await self._past.list_pods(at, pod_filter)
+        pod_filter, consistent, request = _list_request(data)
+        if request.HasField("at"):
+            return await self._history.at(request, lambda moment: moment.list_reply(pod_filter))
         if consistent:
             await self._catch_up(lambda name: pod_filter.namespace in ("", name.namespace))
         return await self._lists.encode(self._snapshot(refuse_stale=consistent), pod_filter)
@@ -122,7 +116,7 @@ class AgentService:
 
     async def _get_allocatable(self, data: bytes, context: Context) -> bytes:
         if (request := decode(pb.GetAllocatableResourcesRequest, data)).HasField("at"):
-            return await self._past.allocatable(request.at)
+            return await self._history.at(request, lambda moment: moment.allocatable_reply())
         snapshot = self._snapshot()
         allocatable, available = snapshot.node.allocatable, snapshot.node.availability
         if allocatable is None or available is None:
@@ -132,20 +126,18 @@ class AgentService:
 
     async def _get_topology(self, data: bytes, context: Context) -> bytes:
         if (request := decode(pb.GetTopologyRequest, data)).HasField("at"):
-            return await self._past.topology(request.at)
+            return await self._history.at(request, lambda moment: moment.topology_reply())
         return topology_message(self._snapshot()).SerializeToString()
 
     async def _get_holders(self, data: bytes, context: Context) -> bytes:
         request = decode(pb.GetHoldersRequest, data)
         if is_about_now(request) and not self._snapshot().stale:
             await self._catch_up(lambda name: True)  # Or a pod under admission would make it "nobody".
-        self._snapshot()
         return await self._history.holders(request)
 
     async def _get_usage(self, data: bytes, context: Context) -> bytes:
         request = decode(pb.GetUsageRequest, data)
-        self._snapshot()
-        return await self._history.usage(request)
+        return await self._history.usage(request, has_metadata=self._loop.has_metadata)
 
     async def _get_resource_topology(self, data: bytes, context: Context) -> bytes:
         decode(pb.GetNodeResourceTopologyRequest, data)
@@ -164,7 +156,7 @@ class AgentService:
 
         request = decode(pb.FitRequest, data)
         if request.HasField("at"):
-            return await self._past.fit(request)
+            return await self._history.fit(request)
         pod = fit.pod_of(request)
         if not self._snapshot().stale:
             await self._catch_up(lambda name: True)
@@ -176,20 +168,12 @@ class AgentService:
         request = decode(pb.ExplainRejectionRequest, data)
         if not self._snapshot().stale:
             await self._catch_up(lambda name: True)  # The pod that was in the way may still be pending.
-        await context.send_initial_metadata([stale_header(not self._loop.knows_rejections)])
-        return await self._past.explain_rejection(request, has_source=self._loop.knows_rejections)
+        return await self._history.explain_rejection(request, context, has_source=self._loop.knows_rejections)
 
     @property
-    def _past(self) -> "PastCalls":
+    def _history(self) -> HistoryCalls:
         self._snapshot()  # Like the others, these calls are refused until kubelet has answered once.
-        return self._past_calls
-
-    @cached_property
-    def _past_calls(self) -> "PastCalls":
-        # The import is here so that a daemon that is never asked does not carry the code.
-        from podresources_agent.server.past.calls import PastCalls
-
-        return PastCalls(self._feed, self._archive, self._fitting)
+        return self._history_calls
 
     async def _get_status(self, data: bytes, context: Context) -> bytes:
         decode(pb.GetStatusRequest, data)
@@ -228,11 +212,11 @@ class AgentService:
 
 # Pollers send the same few requests for ever.
 @lru_cache(maxsize=8)
-def _list_request(data: bytes) -> tuple[Filter, bool, Timestamp | None]:
+def _list_request(data: bytes) -> tuple[Filter, bool, pb.ListRequest]:
     request = decode(pb.ListRequest, data)
     if request.consistent and request.HasField("at"):
         raise RefusalError(StatusCode.INVALID_ARGUMENT, "give consistent or at, not both")
-    return _filter(request), request.consistent, request.at if request.HasField("at") else None
+    return _filter(request), request.consistent, request
 
 
 def _filter(request: pb.ListRequest | pb.WatchRequest) -> Filter:

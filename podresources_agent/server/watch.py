@@ -69,7 +69,7 @@ class Watches:
             raise
         self.count += 1
         # No later event is older than this, and a step of the clock is left for its bookmark to announce.
-        now = self._feed.clock.peek()
+        now = self._feed.clock.event_time()
         try:
             await context.send_initial_metadata(
                 [("resource-version", str(version)), stale_header(self._feed.snapshot.stale)]
@@ -107,7 +107,7 @@ class Watches:
                     async with asyncio.timeout(remaining):
                         await self._feed.changed()
             else:
-                await context.write(_bookmark(self._feed.snapshot, self._feed.clock.peek()))
+                await context.write(_bookmark(self._feed.snapshot, self._feed.clock.event_time()))
                 bookmark_at = time.monotonic() + self._bookmark_interval
         raise RefusalError(StatusCode.UNAVAILABLE, "the agent is shutting down")
 

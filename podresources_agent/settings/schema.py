@@ -152,7 +152,7 @@ class Settings:
         values.positive_integer,
         "N",
         "10000",
-        "Past holdings kept in memory. It also bounds the past states for --at and why.",
+        "Past holdings kept in memory without a state-dir, and as many past states and rejections.",
     )
     state_dir: Path | None = _path("Directory in which to keep history. Default: none, and nothing is written.")
     state_max_age: float = _duration("100d", "How long to keep history in state-dir.")

@@ -100,7 +100,8 @@ class Store:
             return replace(change, version=version, time=fresh.since)
         is_only_uid = change.reason is Reason.UID_LEARNT and other and other.assignment == pod.assignment
         if change.action is Action.ADDED and not is_only_uid:
-            tenure = self.recall(pod) or fresh
+            # After a step back of the node's clock, an earlier run's times can be later than this one's.
+            tenure = min(self.recall(pod) or fresh, fresh)
         else:
             tenure = self.snapshot.tenures[pod.key]
         return replace(change, version=version, time=fresh.since, earliest_time=earliest, tenure=tenure)

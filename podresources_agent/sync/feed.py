@@ -2,38 +2,54 @@
 
 import asyncio
 import secrets
-import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
+from typing import NamedTuple
 
+from podresources_agent.history.backlog import SeenRejection
+from podresources_agent.history.clock import Clock, uptime
+from podresources_agent.history.meter import Account
+from podresources_agent.history.recorder import Recorder
+from podresources_agent.history.states import Framer
 from podresources_agent.logs import log
+from podresources_agent.model.api_pod import ApiPod
+from podresources_agent.model.evidence import Checkpoints
+from podresources_agent.model.facts import Tracking
+from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.node_state import NodeState
 from podresources_agent.model.pods import Pod, PodName
 from podresources_agent.settings.schema import Settings
 from podresources_agent.store.events import Event
-from podresources_agent.store.history import History
-from podresources_agent.store.records import State
 from podresources_agent.store.store import Snapshot, Store
-from podresources_agent.store.usage import Account
-from podresources_agent.sync.clock import Clock
 from podresources_agent.sync.device_log import log_device_changes
-from podresources_agent.sync.event_log import log_event
+from podresources_agent.sync.event_log import log_change, log_event
+
+# The keeper ticks every 0.7 s. A longer time than this without a tick means that the daemon did not run.
+_FREEZE_SECONDS = 2.5
+
+
+class Sources(NamedTuple):
+    """What a commit rests on."""
+
+    # This is when its read began, on the monotonic clock.
+    read_at: float
+    tracking: Tracking
+    checkpoints: Checkpoints
 
 
 class Feed:
     def __init__(self, settings: Settings) -> None:
         # A random base makes another run's versions fall outside this run's, and JSON numbers hold them all.
         self.store = Store(2**40 + secrets.randbelow(2**50), settings.history_size, settings.history_bytes)
-        self.history = History(settings.holder_history_size, grace=settings.admission_timeout + 1)
-        self.store.recall = self.history.recall
-        # Only the event loop changes the history. It holds this lock meanwhile, because scrapes have their own threads.
-        self.history_lock = threading.Lock()
+        self.clock = Clock()
+        self.recorder = Recorder(settings.admission_timeout + 1, LabelFilter(settings.labels or ()))
+        self.store.recall = self.recorder.recall_tenure
         # These are called after each commit, with the snapshot before it and its events, if any.
         self.on_commit: list[Callable[[Snapshot, list[Event]], None]] = []
-        self.clock = Clock()
-        self._longest_silence = settings.longest_silence
         self.ready = False
+        self._node, self._framer = settings.node, Framer()
+        self._freeze_seconds, self._thawed_at = min(_FREEZE_SECONDS, settings.longest_silence), 0.0
         # This has a time for each of the latest versions.
         self._published_at: deque[float] = deque(maxlen=settings.history_size)
         self._changed = asyncio.Event()
@@ -43,60 +59,65 @@ class Feed:
         return self.store.snapshot
 
     def publish(
-        self, changes: Mapping[PodName, Pod | None], node: NodeState, *, stale: bool, metadata_problem: str
+        self,
+        pods: Mapping[PodName, Pod | None],
+        node: NodeState,
+        sources: Sources,
+        *,
+        stale: bool,
+        metadata_problem: str,
     ) -> None:
         log_device_changes(self.snapshot.node, node)
-        now = self.now()
-        before, gap = self.snapshot, self.history.gap
-        events = self.store.commit(
-            changes,
-            node,
-            stale=stale,
-            metadata_problem=metadata_problem,
-            now=now,
-            unobserved_since=gap.since if gap else None,
-        )
+        now, recorder, before = self.tick(), self.recorder, self.snapshot
+        with recorder.lock:
+            events = self.store.commit(
+                {name: pod and recorder.recall_metadata(pod) for name, pod in pods.items()},
+                node,
+                stale=stale,
+                metadata_problem=metadata_problem,
+                now=self.clock.event_time(now),
+                unobserved_since=self.clock.event_time(recorder.gap.since) if recorder.gap else None,
+            )
+            changes = recorder.record(now, events, stale=stale, is_fresh=sources.read_at >= self._thawed_at)
+            if frame := self._framer.frame(now, self.snapshot, events, sources.tracking, sources.checkpoints):
+                recorder.backlog.frames.append(frame)
         self._published_at.extend([time.monotonic()] * len(events))
-        with self.history_lock:
-            self.history.record(now, events, stale=stale)
         for callback in self.on_commit:
             callback(before, events)
         for event in events:
             log_event(event)
+        for change in changes:
+            log_change(change, self._node)
         if events or not self.ready:
             self.ready = True
             self.wake_all()
 
-    def remember(self, kind: str, key: str, encode: Callable[[], bytes] | None, weight: int = 1) -> None:
-        """For `on_commit`: this part of the node is as `encode` says from that commit on, or gone if it is None."""
-        self.history.remember(self.clock.last.time, kind, key, encode, weight)
+    def note_rejection(self, pod: ApiPod, was_admitted: bool) -> None:
+        seen = SeenRejection(self.tick(), pod, was_admitted)
+        with self.recorder.lock:
+            self.recorder.backlog.rejections.append(seen)
 
-    def note(self, kind: str, key: str, encode: Callable[[], bytes], weight: int = 1) -> None:
-        """Remembers something that has just happened."""
-        now = self.now()
-        self.history.past_states.add(State(kind, key, now, now, encode, weight))
+    def held_seconds(self) -> tuple[dict[Account, float], float | None]:
+        """Return the totals, and the time from which they count. Any thread may ask."""
+        recorder, clock = self.recorder, self.clock
+        with recorder.lock:
+            # This thread can run while the event loop is stuck, or before the loop notices that it was frozen.
+            now = clock.ticked_at if (now := uptime()) - clock.ticked_at > self._freeze_seconds else now
+            since = None if recorder.started_at is None else clock.timeline.span(recorder.meter.since, now)[0]
+            return recorder.meter.read(recorder.observed_until(now)), since
 
-    def held_seconds(self) -> dict[Account, float]:
-        """Any thread may ask."""
-        with self.history_lock:
-            return self.history.totals(self.awake_until(self.clock.peek()))
-
-    def awake_until(self, now: float) -> float:
-        """For other threads, which can run while the event loop is stuck, or before it notices that it was frozen."""
-        previous = self.clock.last.time
-        return previous if now - previous > self._longest_silence else now
-
-    def now(self) -> float:
-        """The time of the history. A step forward of the node's clock is published before it is returned."""
-        previous, (now, skipped) = self.clock.last.time, self.clock.tick()
-        if self.ready and now - skipped - previous > self._longest_silence:
-            with self.history_lock:
-                self.history.pause(previous, now)
-        if skipped:
-            log.warning("the node's clock was stepped forward by %.1fs, which is not counted as usage", skipped)
-            with self.history_lock:
-                self.history.skip(now - skipped, now)
-            self.store.announce_skip(now, skipped)
+    def tick(self) -> float:
+        """Return the uptime. A freeze of the daemon, or a step of the node's clock, is recorded first."""
+        with self.recorder.lock:
+            previous, (step, skip), now = self.clock.ticked_at, self.clock.tick(), self.clock.ticked_at
+            if self.ready and now - previous > self._freeze_seconds:
+                self.recorder.pause(previous)
+                self._thawed_at = time.monotonic()
+        if step:
+            way = "forward" if step > 0 else "back"
+            log.warning("the node's clock was stepped %s by %.1fs, which does not change usage", way, abs(step))
+        if skip:
+            self.store.announce_skip(self.clock.event_time(now), skip)
             self._published_at.append(time.monotonic())
             self.wake_all()
         return now

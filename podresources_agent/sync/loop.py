@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,7 +21,7 @@ from podresources_agent.sources.kubelet.replies import ListParser
 from podresources_agent.sync.allocatable import AllocatableReader
 from podresources_agent.sync.api_source import ApiSource
 from podresources_agent.sync.configz_source import ConfigzSource
-from podresources_agent.sync.feed import Feed
+from podresources_agent.sync.feed import Feed, Sources
 from podresources_agent.sync.offload import BYTES_PER_DEVICE, give_way, offload
 from podresources_agent.sync.pipeline import Pipeline
 from podresources_agent.sync.pods_api_source import PodsApiSource
@@ -35,6 +36,8 @@ KUBELET_PODS = Source("kubelet-pods", "answers are stale", optional=True)
 _RECONNECT_SECONDS = 0.25
 # The device checkpoint may also tell of a change in what is allocatable, but the events about pods go out first.
 _PODS_FIRST_SECONDS = 0.02
+# An API server that is slow or away holds up the first snapshot for no longer than this.
+_API_SERVER_SECONDS = 5.0
 _INCOMPLETE = "kubelet has not listed every running pod since we connected to it"
 
 
@@ -59,13 +62,16 @@ class SyncLoop:
         self._roots = settings.kubelet_roots
         self._socket = next(iter(self._roots))
         self._device_plugins = str(settings.device_plugins)
-        self.rejections = Rejections()
+        self.rejections = Rejections(feed.note_rejection)
         self.api_server = ApiSource(settings, problems, self.rejections, self._schedule.now)
         self._slices = SliceSource(settings, problems, self._schedule.now)
         self.pods_api = PodsApiSource(settings, problems, self.rejections, self._schedule.now)
         self.configz = ConfigzSource(settings, problems, self._schedule.now)
         self._has_device_events = False
         self._has_answered = False
+        self._api_server_due_at = time.monotonic() + _API_SERVER_SECONDS
+        # This is when the read began that the published pods rest on.
+        self._read_at = 0.0
         self.allocatable = AllocatableReader(
             kubelet, problems, self._publish, keeps_reply=bool(settings.relay_max_age or settings.relay_stale_age)
         )
@@ -86,6 +92,11 @@ class SyncLoop:
     def tracking(self) -> Tracking:
         """This goes with the feed's snapshot too."""
         return self._pipeline.tracking
+
+    @property
+    def has_metadata(self) -> bool:
+        """Whether there is a source of labels and owners, even if it is stale."""
+        return bool(self.api_server.view or self.pods_api.view)
 
     @property
     def knows_rejections(self) -> bool:
@@ -147,6 +158,8 @@ class SyncLoop:
         self.pods_api.follow(root, None if outcome else connection, is_poll=is_poll)
         if not self._has_answered:
             await self.pods_api.has_tried.wait()  # The first snapshot must have every source in it.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.api_server.has_tried.wait(), self._api_server_due_at - time.monotonic())
         self._pipeline.read_files(root, connection, self.api_server.view, self.pods_api.view, is_poll=is_poll)
 
         listing = None
@@ -165,6 +178,7 @@ class SyncLoop:
         tracking = self._pipeline.track(
             tracked_at := time.monotonic(), listing, self._slices.inventory, self.configz.policies
         )
+        self._read_at = began_at
         self._schedule.due_at(tracking.deadline)
         if listing:
             self.allocatable.follow(listing.connection, tracking)
@@ -191,7 +205,8 @@ class SyncLoop:
         pipeline = self._pipeline
         changes, node, deadline = pipeline.describe(time.monotonic(), self.allocatable.report)
         stale = not (pipeline.tracking.complete and self.allocatable.caught_up.is_set())
-        self._feed.publish(changes, node, stale=stale, metadata_problem=pipeline.metadata_problem)
+        sources = Sources(self._read_at, pipeline.tracking, self.checkpoints)
+        self._feed.publish(changes, node, sources, stale=stale, metadata_problem=pipeline.metadata_problem)
         self._schedule.due_at(deadline)
 
     def _conclude(self, outcome: Reply | KubeletError, tracking: Tracking) -> Read:

@@ -17,11 +17,11 @@ _Key = tuple[str, float | None]
 
 
 class Rejections:
-    def __init__(self) -> None:
+    def __init__(self, on_rejection: Callable[[ApiPod, bool], None]) -> None:
+        """`on_rejection` gets each rejected pod, and whether kubelet had admitted it before."""
+        self._on_rejection = on_rejection
         # Kubelet's other reasons can name any resource, so they are counted together.
         self.counts = Counter(dict.fromkeys((*ALLOCATION_REASONS, _OTHER), 0))
-        # This is called with each rejected pod, and with whether kubelet had admitted it before.
-        self.on_rejection: Callable[[ApiPod, bool], None] = lambda pod, was_admitted: None
         self._started = int(time.time())
         self._reported: dict[str, set[_Key]] = {}
         self._recent: dict[_Key, None] = {}
@@ -38,7 +38,7 @@ class Rejections:
             # An earlier run of the agent may have counted it.
             self._announce(pod, is_old=source not in self._reported and (key[1] or 0) < self._started)
             earlier = before.get(pod.uid)
-            self.on_rejection(pod, bool(earlier and earlier.acknowledged and not earlier.finished))
+            self._on_rejection(pod, bool(earlier and earlier.acknowledged and not earlier.finished))
         self._reported[source] = set(rejected)
 
     def _announce(self, pod: ApiPod, *, is_old: bool) -> None:

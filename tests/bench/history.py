@@ -12,9 +12,10 @@ from pathlib import Path
 
 from podresources_agent.history.journal import Journal
 from podresources_agent.history.saves import Mark, Save
+from podresources_agent.store.records import Holding
+
 from podresources_agent.model.pods import PodName
 from podresources_agent.model.things import Things
-from podresources_agent.store.records import Holding
 from tests.bench.changes import ADMISSIONS_WITH_OPTION, admission_times, latency_rows
 from tests.bench.measure import idle_load, median_ms, peak_memory, row, seconds, used_memory
 from tests.bench.node import GPU, usual_pods

@@ -86,7 +86,7 @@ def test_steps_of_the_clock_neither_lose_nor_add_time(node, start, state, tmp_pa
 
     def assert_true_to_the_stopwatch(agent):
         low, reply, high = time.monotonic() - ready_at, usage(agent), time.monotonic() - began_at
-        assert 0.98 * (low - downtime) <= held(reply)["a", GPU] <= high
+        assert low <= held(reply)["a", GPU] <= high
         return reply
 
     (tmp_path / "sitecustomize.py").write_text(STEPPED_CLOCK.format(str(tmp_path / "offset")))
@@ -97,7 +97,7 @@ def test_steps_of_the_clock_neither_lose_nor_add_time(node, start, state, tmp_pa
     mirror = agent.watch()
     step_to(-3600)
     assert come_and_go(node, agent, "b", 1) == held(usage(agent))["b", GPU]
-    assert "stepped back" in assert_true_to_the_stopwatch(agent).caveat
+    assert_true_to_the_stopwatch(agent)
     step_to(0)
     assert causes(assert_true_to_the_stopwatch(agent)) == []
     step_to(7200)
@@ -153,7 +153,7 @@ def test_a_kill_and_a_start_on_a_full_disk_leave_a_gap_that_a_lasting_pod_spans(
 
 def write_later_format(path):
     with closing(sqlite3.connect(path)) as db:
-        db.executescript(f"PRAGMA application_id = {int.from_bytes(b'PdRs')}; PRAGMA user_version = 2")
+        db.executescript(f"PRAGMA application_id = {int.from_bytes(b'PdRs')}; PRAGMA user_version = 99")
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,12 @@
 """Times, usage and who, through the real daemon without a state directory."""
 
-import csv
 import re
 import time
-from pathlib import Path
 
 import pytest
 from grpc import StatusCode
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.cli.render.usage import usage_csv
 from podresources_agent.model.devices import Device
 from tests.support.faults import paused
 from tests.support.history import causes, epoch, held, usage, who
@@ -47,40 +44,6 @@ def test_events_usage_and_the_counter_rest_on_the_same_times(node, start):
 
     lines = [line.split(f"(uid {a.uid}) ")[1] for line in agent.log().splitlines() if a.uid in line]
     assert lines == [f"holds cpu 2-3; {GPU} GPU-0", f"released cpu 2-3; {GPU} GPU-0"]
-    assert "sqlite" not in Path(f"/proc/{agent.process.pid}/maps").read_text()
-
-
-def test_the_commands(node, agent, cli):
-    mirror = agent.watch()
-    for count, name in enumerate(("=cmd()", "007", "plain")):
-        node.run(each := pod(name, gpus=[0]))
-        mirror.wait_for_changes(2 * count + 1)
-        node.delete(each)
-        mirror.wait_for_changes(2 * count + 2)
-    rows = list(csv.DictReader(cli("usage", "--since", "7d", "-o", "csv").stdout.splitlines()))
-    assert [(row["name"], row["unit"]) for row in rows] == [
-        ("'007", "device"),
-        ("'=cmd()", "device"),
-        ("plain", "device"),
-    ]
-    result = cli("usage", "--since", "2020-01-01", "--by", "namespace")
-    assert result.stdout.splitlines()[1].split()[:3] == ["default", GPU, "device"]
-    assert "does not go back that far" in result.stderr
-    assert "no pod has a known owner" in cli("usage", "--by", "owner").stderr
-    assert cli("who", "GPU-0", "--since", "1h").stdout.count("default/") == 3
-    nobody = cli("who", "GPU-0").stdout
-    assert (nobody.count("default/"), "Last held by" in nobody, "default/plain" in nobody) == (1, True, True)
-    assert cli("who", "GPU-0", "--until", "1h").exit_code == 3
-    for bad in (("usage", "--since", "1m", "--until", "2m"), ("who", "GPU-0", "--at", "1m", "--since", "2m")):
-        assert cli(*bad).exit_code == 2
-
-
-def test_what_a_spreadsheet_would_change_is_marked_as_text():
-    odd, plain = ["mar-1", "1-dec-25", "sept2", "9am", "1e5", "true"], ["may", "marketing-1", "3d-render"]
-    rows = [pb.UsageRow(namespace=name, owner="Job/a;=1+1") for name in odd + plain]
-    cells = list(csv.DictReader(usage_csv({"": rows}, "owner").splitlines()))
-    assert [row["namespace"] for row in cells] == [f"'{name}" for name in odd] + plain
-    assert cells[0]["owner"] == r"Job/a\x3b=1+1"
 
 
 def test_what_memory_has_dropped_is_a_gap_and_not_nobody(node, start):

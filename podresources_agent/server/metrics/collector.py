@@ -19,6 +19,7 @@ from podresources_agent.server.metrics.families import Families
 from podresources_agent.server.metrics.holdings import holding_metrics
 from podresources_agent.server.metrics.node import node_metrics
 from podresources_agent.server.metrics.pods import container_metrics, pod_metrics
+from podresources_agent.server.metrics.usage import usage_metrics
 from podresources_agent.server.watch import Watches
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.kubelet.client import KubeletClient
@@ -65,7 +66,13 @@ class AgentCollector(Collector):
         yield from container_metrics(families, pods)
         yield from node_metrics(families, snapshot.node)
         yield from dra_metrics(families, pods, snapshot.node.dra)
-        yield self._held_seconds(families)
+        yield from usage_metrics(families, *self.feed.held_seconds())
+        yield families.info(
+            "agent_collected_label_info",
+            "1 for each pattern of pod labels that the agent collects.",
+            ("pattern",),
+            ((pattern,) for pattern in self.settings.labels or () if self.loop.has_metadata),
+        )
         yield families.counter(
             "rejected_pods",
             "Pods that kubelet refused to admit, as far as a source of pods shows them.",
@@ -73,7 +80,7 @@ class AgentCollector(Collector):
             (
                 ((reason,), count)
                 for reason, count in self.loop.rejections.counts.items()
-                if self._has_metadata or count
+                if self.loop.has_metadata or count
             ),
         )
         yield from self._state(families, snapshot)
@@ -81,19 +88,6 @@ class AgentCollector(Collector):
         yield from self._clients(families)
         for histogram in families.histograms:
             yield from histogram.collect()
-
-    def _held_seconds(self, families: Families) -> Metric:
-        totals = sorted(self.feed.held_seconds().items())
-        return families.counter(
-            "held_seconds",
-            "Seconds for which pods held exclusive CPUs, devices or shares of devices, times their number.",
-            ("namespace", "resource", "shared"),
-            (((a.namespace, a.resource_name, "true")[: 3 if a.is_shared else 2], seconds) for a, seconds in totals),
-        )
-
-    @property
-    def _has_metadata(self) -> bool:
-        return bool(self.settings.pod_metadata or self.loop.pods_api.view)
 
     def _state(self, families: Families, snapshot: Snapshot) -> Iterator[Metric]:
         versions = __version__, platform.python_version()
@@ -104,7 +98,7 @@ class AgentCollector(Collector):
         yield families.value(
             "agent_metadata_stale",
             "1 while what comes from the API server or kubelet's Pods API is not current.",
-            bool(snapshot.metadata_problem or not self.feed.ready) if self._has_metadata else None,
+            bool(snapshot.metadata_problem or not self.feed.ready) if self.loop.has_metadata else None,
         )
         yield families.info(
             "agent_source_failing",

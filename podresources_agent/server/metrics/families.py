@@ -1,7 +1,7 @@
 """Builds metric families whose series all carry the node's name."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from prometheus_client import Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -32,6 +32,14 @@ class Families:
 
     def counter(self, name: str, text: str, labels: Sequence[str], rows: Iterable[Row]) -> Metric:
         return self._fill(CounterMetricFamily(_PREFIX + name, text, labels=["node", *labels]), rows)
+
+    def sparse_counter(self, name: str, text: str, series: Iterable[tuple[Mapping[str, str], float]]) -> Metric:
+        """For series that differ in which labels they have."""
+        family = CounterMetricFamily(_PREFIX + name, text)
+        for labels, value in series:
+            escaped = {label: _escape(each) for label, each in {"node": self._node, **labels}.items()}
+            family.add_sample(f"{family.name}_total", escaped, value)
+        return family
 
     def histogram(self, name: str, text: str) -> Callable[[float], None]:
         """Adds a histogram of durations to `histograms`, and returns the function that records one."""

@@ -96,7 +96,11 @@ def _static_uid(annotations: Mapping[str, object]) -> str:
 def _controller(metadata: object) -> Owner | None:
     for reference in get(metadata, "ownerReferences", list):
         if get(reference, "controller", bool):
-            return Owner(*(get(reference, key, str) for key in ("apiVersion", "kind", "name", "uid")))
+            api_version, kind, name, uid = (get(reference, key, str) for key in ("apiVersion", "kind", "name", "uid"))
+            # A Deployment names each ReplicaSet after itself and the hash that it labels the pods with.
+            prefix, _, suffix = name.rpartition("-")
+            has_hash = suffix == get(get(metadata, "labels", dict), "pod-template-hash", str)
+            return Owner(api_version, kind, name, uid, prefix if kind == "ReplicaSet" and has_hash else "")
     return None
 
 

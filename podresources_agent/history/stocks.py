@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.history.moments import Moment, containers_of
 from podresources_agent.model.cpulist import format_cpu_list
-from podresources_agent.server.past.moments import Moment, containers_of
 
 _MOST_IDS = 16
 

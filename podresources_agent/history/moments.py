@@ -1,6 +1,7 @@
 """Puts stored states together into the node at one moment: as replies, or as the model of admission needs it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from functools import cached_property
 from math import inf
@@ -8,9 +9,13 @@ from typing import Any
 
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
-from grpc import StatusCode
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.history.errors import HistoryUnavailableError, UnknownPastError
+from podresources_agent.history.queries import Past
+from podresources_agent.history.records import Cause
+from podresources_agent.history.states import LAYOUT, OFFER, POD, USE
+from podresources_agent.history.timeline import Time, WallGap
 from podresources_agent.messages.node import encode_devices
 from podresources_agent.messages.pods import timestamp
 from podresources_agent.model.capacity import Allocatable, Amounts, Availability, Capacity, Management
@@ -20,10 +25,7 @@ from podresources_agent.model.node_state import NodeState
 from podresources_agent.model.pods import Memory
 from podresources_agent.model.policies import POLICY_NAMES, Basis, Finding, Policies
 from podresources_agent.model.topology import CpuGroup, Hugepages, NumaNode, Topology
-from podresources_agent.server.handlers import RefusalError
-from podresources_agent.server.past import LAYOUT, OFFER, POD, USE
 from podresources_agent.store.filters import Filter
-from podresources_agent.store.records import Cause, Gap, State
 from podresources_agent.store.store import Snapshot
 
 _CAUSES = {
@@ -38,12 +40,12 @@ def spell(time: float) -> str:
     return Timestamp(seconds=int(time)).ToJsonString()
 
 
-def unobserved(gap: Gap) -> str:
-    if gap.since == -inf and gap.until:
+def _unobserved(gap: WallGap) -> str:
+    if gap.since == -inf:
         return f"that is before the agent's history, which begins at {spell(gap.until)}"
     if gap.cause is Cause.NO_HISTORY:
-        return f"that is older than the states that the agent still has, which begin at {spell(gap.until or gap.since)}"
-    return f"{_CAUSES[gap.cause]}, from {spell(gap.since)} {f'to {spell(gap.until)}' if gap.until else 'until now'}"
+        return f"that is older than the states that the agent still has, which begin at {spell(gap.until)}"
+    return f"{_CAUSES[gap.cause]}, from {spell(gap.since)} {'until now' if gap.is_open else f'to {spell(gap.until)}'}"
 
 
 def containers_of(pod: pb.Pod) -> list[pb.Container]:
@@ -51,34 +53,21 @@ def containers_of(pod: pb.Pod) -> list[pb.Container]:
 
 
 class Moment:
-    """Decoding can take seconds on a node with very many devices, so use it in a thread."""
+    """Decoding can take seconds on a node with very many devices, so use it in the keeper's thread."""
 
-    def __init__(self, time: float, states: Sequence[State], gaps: Iterable[Gap]) -> None:
-        """Raises RefusalError if the node's state at that time is unknown."""
-        self.time = time
-        self._states = [state for state in states if _covers(state, time)]
-        self._single = {state.kind: state for state in self._states}
-        causes = [unobserved(gap) for gap in gaps if _covers(gap, time)]
-        if causes or not self._single.keys() >= {LAYOUT, OFFER, USE}:
+    def __init__(self, past: Past, at: Time) -> None:
+        """Raises UnknownPastError if the node's state at that time is unknown."""
+        self.time, parts = at.wall, defaultdict(list)
+        causes = list(map(_unobserved, past.gaps(at, at, "states")))
+        for state in () if causes else past.states(at.uptime, at.uptime):
+            parts[state.kind].append(state.data)
+        if not parts.keys() >= {LAYOUT, OFFER, USE}:
             cause = causes[0] if causes else "the agent has no record of that time"
-            raise RefusalError(StatusCode.OUT_OF_RANGE, f"the node's state at {spell(time)} is unknown: {cause}")
-
-    @cached_property
-    def pods(self) -> list[pb.Pod]:
-        pods = (pb.Pod.FromString(state.encode()) for state in self._states if state.kind == POD)
-        return sorted(pods, key=lambda pod: (pod.namespace, pod.name))
-
-    @cached_property
-    def layout(self) -> pb.PastLayout:
-        return pb.PastLayout.FromString(self._single[LAYOUT].encode())
-
-    @cached_property
-    def use(self) -> pb.PastUse:
-        return pb.PastUse.FromString(self._single[USE].encode())
-
-    @cached_property
-    def _offer(self) -> pb.PastOffer:
-        return pb.PastOffer.FromString(self._single[OFFER].encode())
+            raise UnknownPastError(f"the node's state at {spell(at.wall)} is unknown: {cause}")
+        self.pods = sorted(map(pb.Pod.FromString, parts[POD]), key=lambda pod: (pod.namespace, pod.name))
+        self.layout = pb.PastLayout.FromString(b"".join(parts[LAYOUT]))
+        self.use = pb.PastUse.FromString(b"".join(parts[USE]))
+        self._offer = pb.PastOffer.FromString(b"".join(parts[OFFER]))
 
     def list_reply(self, wanted: Filter) -> bytes:
         pods = (pod for pod in self.pods if matches(pod, wanted))
@@ -93,12 +82,14 @@ class Moment:
     def allocatable_reply(self) -> bytes:
         node = self.node
         if node.allocatable is None or node.availability is None:
-            raise RefusalError(StatusCode.UNAVAILABLE, "kubelet had not said what is allocatable at that time")
+            raise HistoryUnavailableError("kubelet had not said what is allocatable at that time")
         reply = pb.GetAllocatableResourcesResponse(at=timestamp(self.time))
         reply.MergeFrom(self._offer.allocatable)
         reply.MergeFrom(self.use.amounts)
         # A device that was not free comes a second time, with its state.
-        dra = {(each.driver, each.pool, each.name): each for each in reply.dra_devices}
+        dra: dict[tuple[str, str, str], pb.ClaimDevice] = {}
+        for each in reply.dra_devices:
+            dra.setdefault((each.driver, each.pool, each.name), each).state = each.state
         devices = [dra[key] for key in sorted(dra)]
         rest = pb.GetAllocatableResourcesResponse(
             dra_devices=devices,
@@ -157,10 +148,6 @@ class Moment:
         )
 
 
-def _covers(span: State | Gap, time: float) -> bool:
-    return span.since <= time and (span.until is None or time < span.until)
-
-
 def matches(pod: pb.Pod, wanted: Filter) -> bool:
     return wanted.accepts(pod.namespace, _resource_names(pod), any(each.claims for each in pod.containers))
 
@@ -179,11 +166,8 @@ def _optional(message: Message, field: str) -> Any:
 
 
 def _devices(groups: Iterable[pb.PastOffer.Devices]) -> Devices:
-    return Devices(
-        tuple(
-            DeviceGroup(g.resource_name, tuple(g.ids), tuple(g.numa_nodes), g.looked_up, g.unallocatable)
-            for g in groups
-        )
+    return Devices.of_groups(
+        DeviceGroup(g.resource_name, tuple(g.ids), tuple(g.numa_nodes), g.looked_up, g.unallocatable) for g in groups
     )
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from xxhash import xxh3_128_hexdigest
 
+from podresources_agent.history.records import Holding, PodRecord
 from podresources_agent.model.device_ids import physical_id
 from podresources_agent.model.pods import Pod, PodName
 from podresources_agent.model.things import Things, things_of, withheld_things_of
-from podresources_agent.store.records import Holding
 
 
 def holdings_of(pod: Pod, since: float, since_earlier: bool) -> Iterator[Holding]:
@@ -36,7 +36,9 @@ def carry_over(new: Holding, earlier: list[Holding]) -> list[Holding]:
             kept, lost = _split(old.things, new.things)
             # A claim's UUIDs, and the container that has it, were the same all along, though we may learn them late.
             things = kept._replace(aliases=new.things.aliases or kept.aliases)
-            parts.append(old._replace(uid=new.uid, container=new.container, things=things))
+            parts.append(
+                old._replace(uid=new.uid, container=new.container, things=things, until=None, until_later=False)
+            )
             new = new._replace(things=_split(new.things, kept)[1])
             earlier.remove(old)
             earlier += [] if _is_empty(lost) else [old._replace(things=lost)]
@@ -64,13 +66,13 @@ class Claimants:
                 del self._pods[claim]
                 self._changed.remove(claim)
 
-    def wrongly_shared(self, holdings: Mapping[PodName, list[Holding]]) -> list[Holding]:
+    def wrongly_shared(self, records: Mapping[PodName, PodRecord]) -> list[Holding]:
         """The holdings whose `is_shared` is out of date, because pods have joined or left a claim since last time."""
         changed, self._changed = self._changed, set()
         claimed = [
             each
             for name in sorted({name for claim in changed for name in self._pods[claim]})
-            for each in holdings[name]
+            for each in records[name].holdings
             if (name.namespace, each.things.claim) in changed and each.is_counted and not each.things.shares
         ]
         pods = Counter((each.pod.namespace, _resource(each.things)) for each in claimed)

@@ -1,0 +1,78 @@
+"""The running totals behind the counter of held seconds. They never decrease, and count each second once."""
+
+from collections.abc import Iterable, Mapping
+from math import inf
+from typing import NamedTuple
+
+from podresources_agent.history.records import Holding, Labels, PodRecord
+from podresources_agent.model.pods import PodName
+
+# Namespaces and labels come and go, so an account that holds nothing is forgotten after a day, or to make room.
+_IDLE_SECONDS, _MOST_IDLE = 24 * 3600, 2000
+
+
+class Account(NamedTuple):
+    namespace: str
+    resource_name: str
+    is_shared: bool
+    labels: Labels
+
+
+class Meter:
+    def __init__(self, pods: Mapping[PodName, PodRecord]) -> None:
+        """`pods` are always the living ones."""
+        self._pods = pods
+        # The totals count from this time. It is where an earlier run left off, so that the two runs add up.
+        self.since = inf
+        # For each account, this has the total of the holdings that have ended, and when the latest did.
+        self._ended: dict[Account, tuple[float, float]] = {}
+        self._most_accounts = 2 * _MOST_IDLE
+        # Up to these times, these pods have been counted under the labels that they had before.
+        self._relabelled_at: dict[PodName, float] = {}
+        self._totals: dict[Account, float] = {}
+        self._read_at = -inf
+
+    def add(self, pod: PodRecord, holdings: Iterable[Holding], until: float) -> None:
+        for account, seconds in self._seconds(pod, holdings, until):
+            self._ended[account] = self._ended.pop(account, (0.0, 0.0))[0] + seconds, until
+        if len(self._ended) > self._most_accounts:
+            self._forget_idle(until)
+
+    def relabel(self, pod: PodRecord) -> None:
+        """The pod is about to get more labels. What a scrape has seen under the old ones has to stay there."""
+        self.add(pod, [each for each in pod.holdings if max(each.since, self.since) < self._read_at], self._read_at)
+        self._relabelled_at[pod.name] = self._read_at
+
+    def forget(self, name: PodName) -> None:
+        self._relabelled_at.pop(name, None)
+
+    def read(self, until: float) -> dict[Account, float]:
+        self._forget_idle(until)
+        totals = {account: total for account, (total, _) in self._ended.items()}
+        for pod in self._pods.values():
+            for account, seconds in self._seconds(pod, pod.holdings, until):
+                totals[account] = totals.get(account, 0.0) + seconds
+        # Rounding alone could make a total fall, which Prometheus would take for a restart.
+        self._totals = {account: max(total, self._totals.get(account, 0.0)) for account, total in totals.items()}
+        self._read_at = until
+        return self._totals
+
+    def _seconds(self, pod: PodRecord, holdings: Iterable[Holding], until: float) -> list[tuple[Account, float]]:
+        since, labels = max(self.since, self._relabelled_at.get(pod.name, -inf)), pod.labels or ()
+        return [
+            (
+                Account(pod.name.namespace, each.things.resource_name, each.is_shared, labels),
+                each.amount * max(0.0, until - max(each.since, since)),
+            )
+            for each in holdings
+            if each.amount
+        ]
+
+    def _forget_idle(self, now: float) -> None:
+        in_use = {account for pod in self._pods.values() for account, _ in self._seconds(pod, pod.holdings, now)}
+        idle = [account for account in reversed(self._ended) if account not in in_use]
+        for rank, account in enumerate(idle):
+            if rank >= _MOST_IDLE or self._ended[account][1] < now - _IDLE_SECONDS:
+                del self._ended[account]
+                self._totals.pop(account, None)
+        self._most_accounts = len(self._ended) + _MOST_IDLE
