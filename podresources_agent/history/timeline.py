@@ -91,7 +91,7 @@ class Timeline(NamedTuple):
             is_asked = since.uptime <= step <= until.uptime and start <= end
             is_covered = any(gap.since < step <= (gap.until or inf) for gap in gaps)
             # A step that only undoes a step back skips times that the clock has shown already.
-            if is_asked and not is_covered and not self.readings(start + 1e-3):
+            if is_asked and not is_covered and not self.readings(max(since.wall, skipped.since + 1e-3)):
                 found.append((step, skipped))
         return [gap for _, gap in sorted(found, key=lambda pair: pair[0])]
 

@@ -36,6 +36,8 @@ class Sources(NamedTuple):
     read_at: float
     tracking: Tracking
     checkpoints: Checkpoints
+    # There is a source of labels and owners, even if it is stale.
+    has_metadata: bool
 
 
 class Feed:
@@ -49,6 +51,7 @@ class Feed:
         self.on_commit: list[Callable[[Snapshot, list[Event]], None]] = []
         self.ready = False
         self._node, self._framer = settings.node, Framer()
+        self._counted_since: float | None = None
         self._freeze_seconds, self._thawed_at = min(_FREEZE_SECONDS, settings.longest_silence), 0.0
         # This has a time for each of the latest versions.
         self._published_at: deque[float] = deque(maxlen=settings.history_size)
@@ -70,8 +73,10 @@ class Feed:
         log_device_changes(self.snapshot.node, node)
         now, recorder, before = self.tick(), self.recorder, self.snapshot
         with recorder.lock:
+            if sources.has_metadata:
+                pods = {name: pod and recorder.recall_metadata(pod) for name, pod in pods.items()}
             events = self.store.commit(
-                {name: pod and recorder.recall_metadata(pod) for name, pod in pods.items()},
+                pods,
                 node,
                 stale=stale,
                 metadata_problem=metadata_problem,
@@ -103,8 +108,10 @@ class Feed:
         with recorder.lock:
             # This thread can run while the event loop is stuck, or before the loop notices that it was frozen.
             now = clock.ticked_at if (now := uptime()) - clock.ticked_at > self._freeze_seconds else now
-            since = None if recorder.started_at is None else clock.timeline.span(recorder.meter.since, now)[0]
-            return recorder.meter.read(recorder.observed_until(now)), since
+            # Readers tell the runs of the agent apart by this time, so it stays the same when the clock is stepped.
+            if self._counted_since is None and recorder.started_at is not None:
+                self._counted_since = clock.timeline.span(recorder.meter.since, now)[0]
+            return recorder.meter.read(recorder.observed_until(now)), self._counted_since
 
     def tick(self) -> float:
         """Return the uptime. A freeze of the daemon, or a step of the node's clock, is recorded first."""

@@ -205,7 +205,7 @@ class SyncLoop:
         pipeline = self._pipeline
         changes, node, deadline = pipeline.describe(time.monotonic(), self.allocatable.report)
         stale = not (pipeline.tracking.complete and self.allocatable.caught_up.is_set())
-        sources = Sources(self._read_at, pipeline.tracking, self.checkpoints)
+        sources = Sources(self._read_at, pipeline.tracking, self.checkpoints, pipeline.facts.has_metadata)
         self._feed.publish(changes, node, sources, stale=stale, metadata_problem=pipeline.metadata_problem)
         self._schedule.due_at(deadline)
 
