@@ -10,6 +10,7 @@ import pytest
 from podresources_agent.simulator.pods_api import SimulatedPodsApi
 from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.apiserver import NODE, FakeApiServer, container_json, pod_json
+from tests.support.history import come_and_go
 from tests.support.metrics import ANY_PORT, Scrape
 from tests.support.past import next_second, settled
 from tests.support.pods import GPU, gpu, pod
@@ -287,3 +288,17 @@ def test_the_rejection_in_a_recording_of_a_real_kubelet(recorded, start, why):
     reply = document(why(rejected(at, "split", containers=containers), "-o", "json"))
     assert (reply["finding"], {name for _, name, _ in holders(reply)}) == ("EXPLAINED", {"pair"})
     assert reply["explanation"].startswith(f"the pod wants 3 {GPU} on one NUMA node")
+
+
+def test_a_rejection_outlasts_the_states_and_one_that_was_dropped_is_unknown(node, pods_api, start, cli):
+    agent = start(holder_history_size=1)
+    pods_api.put(rejected(datetime.now(UTC), "first"))
+    wait_for(lambda: "rejected default/first" in agent.log())
+    for name in "abc":
+        come_and_go(node, agent, name, 0)
+    done = cli("why", "first")
+    assert (done.exit_code, "was rejected" in done.stdout, cli("why", "nobody").exit_code) == (3, True, 1)
+    pods_api.put(rejected(datetime.now(UTC), "second"))
+    wait_for(lambda: "rejected default/second" in agent.log())
+    done = cli("why", "first")
+    assert (done.exit_code, "has dropped older rejections" in done.stderr) == (3, True)

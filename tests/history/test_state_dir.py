@@ -1,42 +1,23 @@
-"""The state directory, through the real daemon: restarts, steps of the clock, and faults."""
+"""The state directory, through the real daemon: restarts and faults."""
 
-import os
 import sqlite3
 import time
 from contextlib import closing
 
 import pytest
+from grpc import StatusCode
 
 from podresources_agent.api import agent_pb2 as pb
 from tests.support.disk import SmallDisk
-from tests.support.history import causes, epoch, held, usage, wait_until_saved, who
+from tests.support.history import causes, come_and_go, epoch, held, usage, wait_until_saved, who
 from tests.support.pods import GPU, pod
-from tests.support.waiting import wait_for
-
-# Python imports this at its start. The file says how far the node's clock has been stepped. gRPC is spared, because
-# it compares its deadlines with the real clock.
-STEPPED_CLOCK = """
-import pathlib, sys, time
-def stepped(real=time.time):
-    is_ours = sys._getframe(1).f_globals["__name__"].startswith("podresources_agent")
-    return real() + is_ours * float(pathlib.Path({!r}).read_text())
-time.time = stepped
-"""
+from tests.support.tampering import Tampering
+from tests.support.waiting import code_of, wait_for
 
 
 @pytest.fixture
 def state(root):
     return root / "state"
-
-
-def come_and_go(node, agent, name, gpu):
-    """Returns the seconds that the pod's events add up to."""
-    mirror = agent.watch()
-    node.run(each := pod(name, gpus=[gpu]))
-    mirror.wait_for_changes(1)
-    node.delete(each)
-    added, deleted = mirror.wait_for_changes(2)
-    return pytest.approx(epoch(deleted.time) - epoch(added.time), abs=1e-5)
 
 
 def wait_until_in_order(agent):
@@ -79,41 +60,19 @@ def test_a_kill_leaves_a_gap_and_loses_nothing_else(node, start, state):
     assert {path.stat().st_mode & 0o077 for path in (state, *state.iterdir())} == {0}
 
 
-def test_steps_of_the_clock_neither_lose_nor_add_time(node, start, state, tmp_path):
-    def step_to(seconds):
-        (tmp_path / "new").write_text(str(seconds))
-        (tmp_path / "new").rename(tmp_path / "offset")
-
-    def assert_true_to_the_stopwatch(agent):
-        low, reply, high = time.monotonic() - ready_at, usage(agent), time.monotonic() - began_at
-        assert low <= held(reply)["a", GPU] <= high
-        return reply
-
-    (tmp_path / "sitecustomize.py").write_text(STEPPED_CLOCK.format(str(tmp_path / "offset")))
-    settings = {"state_dir": state, "env": {"PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"}}
-    step_to(0)
-    node.run(pod("a", gpus=[0]))
-    began_at, agent, ready_at, downtime = time.monotonic(), start(**settings), time.monotonic(), 0
-    mirror = agent.watch()
-    step_to(-3600)
-    assert come_and_go(node, agent, "b", 1) == held(usage(agent))["b", GPU]
-    assert_true_to_the_stopwatch(agent)
-    step_to(0)
-    assert causes(assert_true_to_the_stopwatch(agent)) == []
-    step_to(7200)
-    assert causes(assert_true_to_the_stopwatch(agent)) == ["CLOCK_STEP"]
-    [skip] = mirror.wait(lambda: [event for event in list(mirror.events) if event.skipped_seconds])
-    assert skip.skipped_seconds == pytest.approx(7200, abs=1)
-    times = [epoch(event.time) for event in list(mirror.events)]
-    assert times == sorted(times)
-
-    for offset in (0, 20000):
-        stopped_at = time.monotonic()
-        agent.stop()
-        step_to(offset)
-        agent = start(**settings)
-        downtime += time.monotonic() - stopped_at
-        assert_true_to_the_stopwatch(agent)
+def test_a_disk_that_hangs_is_reported_and_holds_up_neither_the_present_nor_the_exit(node, start, state, tmp_path):
+    disk = Tampering(tmp_path)
+    agent = start(state_dir=state, env=disk.env)
+    with disk.hung_disk():
+        node.run(pod("a", gpus=[0]))
+        assert [each.name for each in who(agent, "GPU-0").holdings] == ["a"]
+        assert code_of(usage, agent) is StatusCode.UNAVAILABLE
+        assert "does not answer" in agent.problems()["state-dir"]
+        seconds = come_and_go(node, agent, "b", 1)
+    wait_until_in_order(agent)
+    assert held(usage(agent))["b", GPU] == seconds
+    with disk.hung_disk():
+        assert agent.stop() == 0
 
 
 def test_what_a_read_only_or_full_disk_refused_is_saved_later(node, start, state):

@@ -61,13 +61,16 @@ def test_what_memory_has_dropped_is_a_gap_and_not_nobody(node, start):
 
 def test_a_frozen_daemon_bills_nobody_for_what_it_missed(node, start):
     node.run(a := pod("a", gpus=[0]))
-    agent = start(poll_interval="50ms", kubelet_timeout="200ms", health_grace="50ms")
+    agent = start()
     mirror = agent.watch()
     with paused(agent.process):
         node.delete(a)
+        node.run(pod("b", gpus=[1]))
         deleted_at = time.time()
-        wait_for(lambda: time.time() > deleted_at + 1)
-    [deleted] = mirror.wait_for_changes(1)
+        wait_for(lambda: time.time() > deleted_at + 2.6)
+    deleted, _ = mirror.wait_for_changes(2)
+    assert who(agent, "GPU-1", at=deleted_at + 1).answer == pb.GetHoldersResponse.NOT_OBSERVING
+    assert who(agent, "GPU-0").answer == pb.GetHoldersResponse.NOBODY
     assert held(usage(agent)).get(("a", GPU), 0) <= deleted_at - epoch(deleted.pod.held_since)
     assert "AGENT_DOWN" in causes(usage(agent))
 

@@ -3,8 +3,11 @@
 import json
 import time
 
+import pytest
+
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.messages.pods import timestamp
+from tests.support.pods import pod
 from tests.support.waiting import TIMEOUT, wait_for
 
 
@@ -28,6 +31,16 @@ def causes(reply):
 def who(agent, thing, **times):
     request = pb.GetHoldersRequest(thing=thing, **{name: timestamp(value) for name, value in times.items()})
     return agent.stub.GetHolders(request, timeout=TIMEOUT)
+
+
+def come_and_go(node, agent, name, gpu):
+    """Returns the seconds that the pod's events add up to."""
+    mirror = agent.watch()
+    node.run(each := pod(name, gpus=[gpu]))
+    mirror.wait_for_changes(1)
+    node.delete(each)
+    added, deleted = mirror.wait_for_changes(2)
+    return pytest.approx(epoch(deleted.time) - epoch(added.time), abs=1e-5)
 
 
 def wait_until_saved(directory):

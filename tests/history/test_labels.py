@@ -1,0 +1,153 @@
+"""Labels and workloads in usage, in the counter, in the log, and across a restart."""
+
+import json
+from dataclasses import replace
+
+from grpc import StatusCode
+
+from podresources_agent.history.meter import Account
+from podresources_agent.model.api_pod import Owner, Resize
+from tests.support.apiserver import NODE, FakeApiServer, pod_json
+from tests.support.history import usage
+from tests.support.metrics import ANY_PORT, Scrape
+from tests.support.pods import GPU, pod
+from tests.support.virtual_history import VirtualHistory
+from tests.support.waiting import error_of, wait_for
+
+
+def described(each, owner=None, **labels):
+    return replace(each, labels=tuple(sorted(labels.items())), owner=owner, resize=Resize())
+
+
+def by_team(history, now, selector=""):
+    rows = history.rows(now, by="LABEL", label="team", selector=selector)
+    return {None if row.detail else row.name: row.seconds for row in rows}
+
+
+def test_selectors_and_the_row_without_a_value():
+    history = VirtualHistory()
+    pods = (
+        pod(f"p{number}", namespace=f"ns{number}", gpus=range(10 * number, 10 * number + 2**number))
+        for number in range(4)
+    )
+    labels = {"team": "ml", "tier": "a"}, {"team": "ml"}, {"team": ""}, {}
+    history.at(1, *(described(each, **its) for each, its in zip(pods, labels, strict=True)))
+    assert list(by_team(history, 2).items()) == [("", 4), ("ml", 3), (None, 8)]
+    totals = {"team=ml": 3, "team!=ml": 12, "team": 7, "!team": 8, "team in (ml,x),!tier": 2, "team notin (,ml)": 8}
+    assert {
+        text: sum(row.seconds for row in history.rows(2, by="NAMESPACE", selector=text)) for text in totals
+    } == totals
+
+
+def test_a_label_that_is_learnt_counts_from_the_start_and_one_that_changes_divides_the_usage():
+    history, a = VirtualHistory(), pod("a", gpus=[0])
+    history.at(10, a)
+    history.at(12, described(a, team="ml"))
+    history.at(20, described(a, team="web"))
+    history.at(25, described(a, team="web"), stale=True)
+    history.at(27, described(a), stale=True)
+    history.at(30, described(a))
+    assert by_team(history, 34) == {"ml": 10, "web": 10, None: 4}
+    assert history.usage(34) == {("a", GPU): 24}
+
+
+def test_the_counter_counts_each_second_once_when_labels_come_after_a_scrape():
+    history, a = VirtualHistory(), pod("a", gpus=[0])
+    history.at(10, a)
+    assert list(history.recorder.meter.read(11).values()) == [1]
+    history.at(12, described(a, team="ml"))
+    history.at(15)
+    assert {each.labels: total for each, total in history.recorder.meter.read(20).items()} == {
+        (): 1,
+        (("team", "ml"),): 4,
+    }
+
+
+def test_the_counter_forgets_what_has_been_idle_for_a_day_although_it_is_scraped():
+    history, lasting = VirtualHistory(), pod("lasting", gpus=[1])
+    meter = history.recorder.meter
+    history.at(1, lasting, pod("short", gpus=[0]))
+    for day in range(0, 6, 2):
+        for number in range(100):
+            history.at(now := day * 86400 + 2 + number, lasting, pod("p", namespace=f"ns-{day}-{number}", gpus=[0]))
+            meter.read(now + 0.5)
+        history.at(now + 1, lasting)
+        assert len(meter.read(now + 2)) == 101
+    assert meter.read(now + 2 * 86400) == {Account("default", GPU, False, ()): now + 2 * 86400}
+
+
+def test_the_counter_keeps_only_the_latest_idle_series():
+    history = VirtualHistory()
+    for number in range(1, 2102):
+        history.at(number, described(pod("p", gpus=[0]), job=str(number)))
+    assert sorted(int(each.labels[0][1]) for each in history.recorder.meter.read(2102)) == list(range(101, 2102))
+
+
+def test_a_workload_stands_for_all_of_its_replica_sets():
+    history = VirtualHistory()
+    owners = [Owner("apps/v1", "ReplicaSet", f"web-{n}", "u", "web") for n in range(2)] + [
+        Owner("", "Job", "j", ""),
+        None,
+    ]
+    history.at(1, *(described(pod(f"p{n}", gpus=[n]), owner) for n, owner in enumerate(owners)))
+    assert {row.name: row.seconds for row in history.rows(2, by="WORKLOAD")} == {"": 1, "Deployment/web": 2, "Job/j": 1}
+    assert len(history.rows(2, by="OWNER")) == 4
+
+
+def test_a_label_that_is_not_collected_is_refused_with_the_fix(node, start):
+    agent = start(labels="app,example.com/*")
+    for request, fix in (
+        ({"by": "LABEL", "label": "team"}, "add team to"),
+        ({"label_selector": "app=x"}, "pod-metadata"),
+    ):
+        error = error_of(usage, agent, **request)
+        assert (error.code(), fix in error.details()) == (StatusCode.INVALID_ARGUMENT, True)
+
+
+def changes(agent):
+    return [line for line in map(json.loads, agent.log().splitlines()) if "event" in line]
+
+
+def test_labels_outlast_a_restart_and_the_log_has_one_true_line_for_each_change(node, start, root, tmp_path):
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-5d8f", "uid": "r", "controller": True}
+    metadata = {"labels": {"team": "ml", "pod-template-hash": "5d8f", "secret": "x"}, "ownerReferences": [owner]}
+    lasting, ending, late = pod("lasting", cpus=[2, 3]), pod("ending", gpus=[0]), pod("late", gpus=[1])
+    with FakeApiServer(tmp_path) as api:
+        for each in (lasting, ending, late):
+            node.run(each)
+            api.put(pod_json(each.name, each.uid, **metadata))
+        settings = {"pod_metadata": True, "kubeconfig": api.kubeconfig, "node_name": NODE, "labels": "team"}
+        settings |= {"state_dir": root / "state", "log_format": "json", "metrics_address": ANY_PORT}
+        first = start(**settings)
+        assert [dict(each.labels) for each in first.list().pods] == [{"team": "ml"}] * 3
+        assert [line["event"] for line in changes(first)] == ["found"] * 3
+        first.stop()
+    node.delete(ending)
+    node.run(pod("new", gpus=[0]))
+
+    agent = start(**settings)  # The API server is down now.
+    mirror = agent.watch()
+    assert (dict(agent.get("lasting").labels), agent.get("lasting").owner.name) == ({"team": "ml"}, "web-5d8f")
+    node.delete(late)
+    [deleted] = mirror.wait_for_changes(1)
+    assert dict(deleted.pod.labels) == {"team": "ml"}
+    lines = wait_for(lambda: len(changes(agent)) == 3 and changes(agent))
+    assert [(line["event"], line["pod"]) for line in lines] == [
+        ("released", "ending"),
+        ("acquired", "new"),
+        ("released", "late"),
+    ]
+    assert {name: lines[0][name] for name in ("node", "namespace", "uid", "cpus", "devices", "labels")} == {
+        "node": NODE,
+        "namespace": "default",
+        "uid": ending.uid,
+        "cpus": [],
+        "devices": [{"resource": GPU, "count": 1, "ids": ["GPU-0"]}],
+        "labels": {"team": "ml"},
+    }
+    reply = usage(agent, by="LABEL", label="team", resource_name=GPU)
+    assert [row.label_value if row.HasField("label_value") else None for row in reply.rows] == ["ml", None]
+    assert "labels of some pods are unknown" in reply.caveat
+    assert {row.workload for row in usage(agent, by="WORKLOAD", label_selector="team=ml").rows} == {"Deployment/web"}
+    series = [each.labels for each in Scrape(agent).samples if each.name == "podresources_held_seconds_total"]
+    assert {(each["resource"], each.get("label_team")) for each in series} == {("cpu", "ml"), (GPU, "ml"), (GPU, None)}
