@@ -85,7 +85,7 @@ class Timeline(NamedTuple):
 
     def gaps(self, gaps: Sequence[Gap], since: Time, until: Time) -> list[WallGap]:
         """The gaps in wall times, with the steps forward in the period that lie in none of them."""
-        found = [(gap.since, self._wall_gap(gap)) for gap in gaps]
+        found = [(gap.since, self._wall_gap(gap, since, until)) for gap in gaps]
         for step, skipped in self._skips():
             start, end = max(skipped.since, since.wall), min(skipped.until, until.wall)
             is_asked = since.uptime <= step <= until.uptime and start <= end
@@ -114,7 +114,7 @@ class Timeline(NamedTuple):
             if after.offset > before.offset + STEP_SECONDS:
                 yield after.since, WallGap(after.since + before.offset, self.wall(after.since), Cause.CLOCK_STEP)
 
-    def _wall_gap(self, gap: Gap) -> WallGap:
+    def _wall_gap(self, gap: Gap, first: Time, last: Time) -> WallGap:
         until = self.now if gap.until is None else gap.until
         start, end = self.span(gap.since, until)
         if any(each.follows_boot and gap.since < each.since <= until for each in self.segments):
@@ -123,4 +123,7 @@ class Timeline(NamedTuple):
             offset = max(each for each in self.segments if each.since < next_boot).offset
             start = self.wall(gap.since)
             end = max(until + offset, start + until - gap.since) if start > -inf else end
+        if end < first.wall or start > last.wall:
+            # The clock was wrong then. The gap must not seem to lie outside the period, so the later clock dates it.
+            start, end = (round(last.wall - last.uptime + each, 6) for each in (gap.since, until))
         return WallGap(start, end, gap.cause, gap.until is None)

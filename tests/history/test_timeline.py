@@ -45,6 +45,13 @@ def test_a_clock_that_is_wrong_for_a_while_after_a_boot_misleads_no_later_questi
     assert gap[:2] == (10_100, 10_632)
 
 
+@pytest.mark.parametrize("error", [YEAR, -9_000])
+def test_a_gap_under_a_wrong_clock_stays_inside_its_period(error):
+    timeline = Timeline((START, Segment(100, 10_000 + error), Segment(200, 10_000)), 300)
+    gaps = timeline.gaps([Gap(120, 150, Cause.KUBELET_DOWN)], *timeline.period(10_050, 10_250))
+    assert [gap[:2] for gap in gaps if gap.cause is Cause.KUBELET_DOWN] == [(10_120, 10_150)]
+
+
 def test_a_history_that_began_under_a_slow_clock_does_not_seem_to_cover_the_skipped_time():
     since, _ = Timeline((Segment(0, 0), Segment(8, 10_000)), 100).period(5_000, None)
     assert since.uptime < 0
