@@ -16,16 +16,14 @@ from podresources_agent.history.records import Cause
 from podresources_agent.history.timeline import Time
 from podresources_agent.history.why import find_rejection
 from podresources_agent.model.capacity import Allocatable, Amounts, Availability, Capacity, Management
-from podresources_agent.model.devices import NO_DEVICES, DeviceGroup, Devices
+from podresources_agent.model.devices import NO_DEVICES
 from podresources_agent.model.dra import DeviceState, DraAvailability, Health, Inventory, OfferedDevice, Traits
 from podresources_agent.model.node_state import NodeState
-from podresources_agent.model.pods import Container
 from tests.support.dra import claim, device
 from tests.support.history import come_and_go, held, usage
-from tests.support.pods import GPU, pod
+from tests.support.pods import GPU, GPU_MEMORY, large_pod, many_ids, pod
 from tests.support.virtual_history import VirtualHistory
 
-MEMORY = "example.com/gpu-memory"
 UNKNOWN = Management.MANAGEMENT_UNKNOWN
 AVAILABLE = Availability(
     Capacity(None, Amounts("cpu"), (), None, (), ()), (), NO_DEVICES, (), UNKNOWN, UNKNOWN, False, frozenset()
@@ -34,14 +32,6 @@ MANY_HOLDINGS = """
     WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < :count)
     INSERT INTO holdings SELECT 'ns', 'p' || i, 'u' || i, '', '', 'cpu', '{"cpus":["1"]}', 1, 0, 0,
         (SELECT history_since FROM progress), 0, (SELECT history_since + 0.01 FROM progress), 0, '', NULL, 0 FROM n"""
-
-
-def many_ids(count):
-    return Devices((DeviceGroup(MEMORY, tuple(sorted(f"GPU-a::{number}" for number in range(count)))),))
-
-
-def large_pod(name):
-    return pod(name, Container("main", devices=many_ids(16_000)))
 
 
 def dra_node(devices, held_keys):
@@ -68,7 +58,7 @@ def test_a_holding_is_one_row_however_many_ids_it_has():
         history.at(number, pod(f"job-{number}", gpus=[0]))
     history.at(6, large_pod("large"))
     history.at(7)
-    assert history.usage(8) == {(f"job-{n}", GPU): 1 for n in range(1, 6)} | {("large", f"{MEMORY} share"): 16_000}
+    assert history.usage(8) == {(f"job-{n}", GPU): 1 for n in range(1, 6)} | {("large", f"{GPU_MEMORY} share"): 16_000}
 
 
 def test_a_state_costs_what_changed_and_not_the_size_of_the_node():
@@ -98,7 +88,7 @@ def test_one_device_of_many_that_fails_rewrites_a_small_part_of_the_offer():
 
     history, devices = VirtualHistory(), many_ids(20_000)
     history.at(1, node=offer(devices))
-    history.at(2, node=offer(fewer := devices.without({(MEMORY, "GPU-a::7")})))
+    history.at(2, node=offer(fewer := devices.without({(GPU_MEMORY, "GPU-a::7")})))
     with history.past() as past:
         assert [Moment(past, Time(t, t)).node.allocatable.devices for t in (1, 2)] == [devices, fewer]
         first, second = (

@@ -5,6 +5,9 @@ from math import inf
 
 from podresources_agent.api import agent_pb2 as pb
 
+# The node's clock is stepped by multiples of this, so each of its readings stands for just one monotonic time.
+CLOCK_STEP = 100 * 86400
+
 
 @dataclass
 class Life:
@@ -16,6 +19,8 @@ class Life:
     # When kubelet was told of it, and when a consistent List first lacked it.
     started_at: float = -inf
     gone_at: float = inf
+    # How many it holds of each resource.
+    amounts: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -55,6 +60,8 @@ class History:
     lists: list[Listed] = field(default_factory=list)
     # For each kill of the daemon: since when it had been kept from saving, and when it was dead.
     kills: list[tuple[float, float]] = field(default_factory=list)
-    # It was asked for last. Its times are the node's, which are ahead by `clock_offset`.
+    # For each time that the daemon was stopped by a signal: when it was, and when it was let go.
+    pauses: list[tuple[float, float]] = field(default_factory=list)
+    # It was asked for last. Its times are the node's, which are ahead by `clock_offset` and by some `CLOCK_STEP`s.
     usage: pb.GetUsageResponse | None = None
     clock_offset: float = 0.0

@@ -16,37 +16,52 @@ import grpc
 from podresources_agent.model.methods import GET_ALLOCATABLE, LIST
 from podresources_agent.simulator.node import SimulatedNode
 from podresources_agent.simulator.pods_api import SimulatedPodsApi
-from tests.soak.billing import BILLING_CHECKERS
+from tests.soak.billing import BILLING_CHECKERS, FREEZE_SECONDS
 from tests.soak.checkers import CHECKERS
-from tests.soak.history import History, Life, Listed
+from tests.soak.history import CLOCK_STEP, History, Life, Listed
 from tests.soak.usage import growth, usage_of
 from tests.soak.watcher import Watcher
 from tests.support.agent import Agent
 from tests.support.disk import SmallDisk
 from tests.support.faults import WITHOUT_INOTIFY, descriptors, frozen_server, overflow_inotify, paused
-from tests.support.history import usage
+from tests.support.history import usage, who
 from tests.support.kubelet import failing
 from tests.support.metrics import ANY_PORT
-from tests.support.pods import pod
+from tests.support.mirror import held_by
+from tests.support.pods import large_pod, pod
 from tests.support.pods_api import admitted
+from tests.support.tampering import Tampering
 from tests.support.waiting import error_of, wait_for
 
 SECONDS = 900
 NAMES, CHANGED_PER_ROUND = 150, 100
+FURTHEST_STEPS = 100
 ROUNDS_PER_SAMPLE, FEWEST_SAMPLES = 5, 9
 EVERYTHING = {"allow_modified": True, "allow_bookmarks": True}
 # Methods of Soak. Each returns only once its fault has taken effect.
-EARLY = ("daemon_killed", "daemon_killed_on_full_disk", "inotify_unavailable", "kubelet_frozen")
+EARLY = (
+    "daemon_killed",
+    "daemon_killed_on_full_disk",
+    "daemon_killed_on_hung_disk",
+    "inotify_unavailable",
+    "kubelet_frozen",
+    "large_pod_replaced_while_stopped",
+)
 FAULTS = (
     *EARLY,
+    "clock_stepped_back",
+    "clock_stepped_forward",
+    "daemon_frozen",
     "daemon_paused",
     "disk_full",
+    "disk_hung",
     "file_corrupt",
     "directory_vanishing",
     "inotify_overflowing",
     "kubelet_hung",
     "kubelet_killed",
     "kubelet_rate_limiting",
+    "large_pod_replaced",
     "pods_api_dropping",
     "pods_api_lagging",
     "pods_api_refusing",
@@ -61,7 +76,7 @@ class Soak:
     def __init__(self, root, disk, seed):
         self.random, self.disk, self.ending = random.Random(seed), disk, []
         self.history, self.faults, self.events, self.usage = History(), Counter(), 0, []
-        self.node, self.pods = SimulatedNode(root), {}
+        self.node, self.pods, self.tampering = SimulatedNode(root), {}, Tampering(root)
         self.node.kubelet.start()
         self.pods_api = SimulatedPodsApi(self.node.kubelet_root)
         self.pods_api.start()
@@ -73,27 +88,35 @@ class Soak:
     def start_agent(self, prefix=()):
         settings = {"kubelet_timeout": "1s", "admission_timeout": "1m", "history_size": 600, "holder_history_size": 600}
         settings |= {"bookmark_interval": "200ms", "metrics_address": ANY_PORT, "labels": "uid"}
-        settings |= {"state_dir": self.disk.path}
+        settings |= {"state_dir": self.disk.path, "env": self.tampering.env}
         agent = Agent(self.node.root, self.node.root / "agent.log", [*self.disk.prefix, *prefix], **settings)
         agent.wait_until_ready()
         return agent
 
     def churn(self, announce=True):
         """Pods start, end, or are replaced by a namesake with the same CPU and GPU."""
-        ending, starting = [], []
+        changes = {}
         for number in self.random.sample(range(NAMES), CHANGED_PER_ROUND):
-            if old := self.pods.pop(number, None):
-                ending.append(old)
-                self.history.lives[old.uid].ended_at = time.monotonic()
-            if not old or self.random.random() < 0.8:
-                holds = {"cpus": [number], "gpus": [number]} if number % 3 == 0 else {}
-                new = self.pods[number] = pod(
-                    f"p{number}", uid=str(uuid.UUID(int=self.random.getrandbits(128))), **holds
-                )
-                starting.append(new)
-                self.history.lives[new.uid] = Life(
-                    str(new.key), {number, f"GPU-{number}"} if holds else set(), started_at=time.monotonic()
-                )
+            name, holds = f"p{number}", {"cpus": [number], "gpus": [number]} if number % 3 == 0 else {}
+            starts = name not in self.pods or self.random.random() < 0.8
+            changes[name] = pod(name, uid=self.new_uid(), **holds) if starts else None
+        self.change(changes, announce)
+
+    def new_uid(self):
+        return str(uuid.UUID(int=self.random.getrandbits(128)))
+
+    def change(self, changes, announce=True):
+        """Each name gets this pod, or none."""
+        ending = [self.pods.pop(name) for name in changes if name in self.pods]
+        starting = list(filter(None, changes.values()))
+        for each in ending:
+            self.history.lives[each.uid].ended_at = time.monotonic()
+        for each in starting:
+            [main], self.pods[each.name] = each.containers, each
+            amounts = Counter(["cpu"] * len(main.cpu_ids) + [device.resource_name for device in main.devices])
+            self.history.lives[each.uid] = Life(
+                str(each.key), held_by(each), started_at=time.monotonic(), amounts=amounts
+            )
         leads = announce and self.random.random() < 0.5
         if leads:
             self.announce()
@@ -240,6 +263,56 @@ class Soak:
     def daemon_killed_on_full_disk(self):
         self.disk_full(kill=True)
 
+    def disk_hung(self, kill=False):
+        began_at = time.monotonic()
+        with self.tampering.hung_disk():
+            self.churn()
+            self.agent.wait_for_problem("state-dir", "does not answer")
+            self.churn()
+            self.settle()
+            holder = next(each for each in self.pods.values() if held_by(each))
+            found = who(self.agent, next(iter(holder.containers[0].devices)).id).holdings
+            assert [each.uid for each in found] == [holder.uid], "the present is wrong while the disk hangs"
+            if kill:
+                self.agent.process.kill()
+        if kill:
+            self.daemon_killed(unsaved_since=began_at)
+        wait_for(lambda: "state-dir" not in self.agent.problems(), self.agent.log)
+
+    def daemon_killed_on_hung_disk(self):
+        self.disk_hung(kill=True)
+
+    def large_pod_replaced(self, stop=False):
+        self.change({"large": large_pod("large", self.new_uid())})
+        self.settle()
+        self.churn()
+        self.settle()
+        if stop:
+            assert self.agent.stop() == 0
+        self.change({"large": large_pod("large", self.new_uid())})
+        if stop:
+            self.daemon_killed(unsaved_since=self.history.lists[-1].answered_at)
+        self.settle()
+        self.change({"large": None})
+
+    def large_pod_replaced_while_stopped(self):
+        self.large_pod_replaced(stop=True)
+
+    def step_clock(self, steps):
+        def noticed():
+            return self.agent.log().count("clock was stepped")
+
+        before = noticed()
+        self.tampering.step_to(self.tampering.offset + steps * CLOCK_STEP)
+        self.churn()
+        wait_for(lambda: noticed() > before, self.agent.log)
+
+    def clock_stepped_back(self):
+        self.step_clock(-self.random.randint(1, 4))
+
+    def clock_stepped_forward(self):
+        self.step_clock(self.random.randint(1, 4))
+
     def inotify_unavailable(self):
         self.daemon_killed(WITHOUT_INOTIFY)
         self.agent.wait_for_problem("file-events", "inotify refused")
@@ -247,12 +320,26 @@ class Soak:
         self.settle()
         self.daemon_killed()
 
-    def daemon_paused(self):
+    @contextmanager
+    def pause(self):
         with paused(self.agent.process):
+            began_at = time.monotonic()
+            yield
+            self.history.pauses.append((began_at, time.monotonic()))
+
+    def daemon_paused(self):
+        with self.pause():
+            self.churn()
+
+    def daemon_frozen(self):
+        """Some pods come and go unseen."""
+        with self.pause():
+            self.churn()
+            time.sleep(FREEZE_SECONDS)
             self.churn()
 
     def inotify_overflowing(self):
-        with paused(self.agent.process):
+        with self.pause():
             overflow_inotify(self.node.pod_logs)
             self.churn()
 
@@ -321,6 +408,10 @@ class Soak:
         return self.watchers[0].count
 
     def finish(self):
+        # A gap has the times that the clock showed only if the period covers those times.
+        self.step_clock(FURTHEST_STEPS - self.tampering.offset // CLOCK_STEP)
+        self.settle()
+        self.wait_for_labels()
         self.settle()
         final = self.history.lists[-1].reply.resource_version
         for watcher in self.watchers[:2]:
@@ -328,7 +419,8 @@ class Soak:
         for watcher in self.watchers:
             watcher.stream.is_final = True
             watcher.stop()
-        self.history.usage, self.history.clock_offset = usage(self.agent), time.time() - time.monotonic()
+        self.history.usage = usage(self.agent, since=time.time() - FURTHEST_STEPS * CLOCK_STEP)
+        self.history.clock_offset = time.time() - time.monotonic()
 
 
 def report(soak):

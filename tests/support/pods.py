@@ -2,10 +2,10 @@
 
 import uuid
 
-from podresources_agent.model.devices import Device, Devices
+from podresources_agent.model.devices import Device, DeviceGroup, Devices
 from podresources_agent.model.pods import Assignment, Container, ListedPod, Pod
 
-GPU = "example.com/gpu"
+GPU, GPU_MEMORY = "example.com/gpu", "example.com/gpu-memory"
 
 
 def gpu(number, *nodes):
@@ -20,6 +20,15 @@ def pod(name, *containers, namespace="default", uid=None, unlisted=(), **holds):
     """`holds` describes the only container, unless containers are given."""
     uid = uid or str(uuid.uuid4())
     return Pod(namespace, name, containers or (container(**holds),), uid=uid, unlisted_containers=tuple(unlisted))
+
+
+def many_ids(count):
+    """As from a plugin that offers a GPU's memory in small units."""
+    return Devices((DeviceGroup(GPU_MEMORY, tuple(sorted(f"GPU-a::{number}" for number in range(count)))),))
+
+
+def large_pod(name, uid=None):
+    return pod(name, Container("main", devices=many_ids(16_000)), uid=uid)
 
 
 def static_pod(name, **holds):
