@@ -1,15 +1,19 @@
 """A node with 250 pods and 1,024 DRA devices, half of which 128 pods hold, with both sources on the API server."""
 
+import sqlite3
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from podresources_agent.model.dra import Health
 from podresources_agent.simulator.sysfs import write_sysfs
 from tests.bench.changes import ADMISSIONS_WITH_OPTION, admission_times, latency_rows
-from tests.bench.measure import row, used_memory
+from tests.bench.measure import on_disk, row, used_memory
 from tests.bench.node import next_pod, usual_pods
 from tests.bench.rig import Rig
 from tests.support.apiserver import FakeApiServer, container_json, pod_json
 from tests.support.dra import BUS_ID, claim, device, device_json, slice_json
+from tests.support.history import usage
 from tests.support.waiting import wait_for
 
 DEVICES, PER_SLICE, PER_CLAIM, CLAIMS = 1024, 128, 4, 128
@@ -43,19 +47,46 @@ def publish(api, pods):
         api.put(pod_json(pod.name, pod.uid, containers=containers, spec={"resourceClaims": claims}, **names))
 
 
-def dra():
+@contextmanager
+def dra_node(**settings):
     pods = [with_claim(pod, n) if n < CLAIMS else pod for n, pod in enumerate(usual_pods(250))]
     with Rig(pods) as rig, FakeApiServer(rig.root) as api:
         write_sysfs(rig.root, rig.node.topology, {address(n): n % 2 for n in range(DEVICES)})
         rig.node.report_dra_health({device(f"gpu-{n}").key: Health(True) for n in range(DEVICES)})
         publish(api, pods)
-        with rig.agent(dra_inventory=True, pod_metadata=True, kubeconfig=api.kubeconfig) as agent:
+        with rig.agent(dra_inventory=True, pod_metadata=True, kubeconfig=api.kubeconfig, **settings) as agent:
             wait_for(lambda: not agent.list().metadata_problem and agent.allocatable().dra_devices)
             free = agent.allocatable().free_dra_devices
             assert len(free) == DEVICES - CLAIMS * PER_CLAIM
             assert all(each.numa_nodes and each.health for each in free)
-            ours, raw = admission_times(rig, agent, ADMISSIONS_WITH_OPTION, lambda: with_claim(next_pod(), CLAIMS))
-            mib = used_memory(agent)
+            yield rig, agent
+
+
+def dra():
+    with dra_node() as (rig, agent):
+        ours, raw = admission_times(rig, agent, ADMISSIONS_WITH_OPTION, lambda: with_claim(next_pod(), CLAIMS))
+        mib = used_memory(agent)
     case = f" and {DEVICES:,} DRA devices"
     latency_rows(ours, raw, case)
     row(f"Resident memory with the API server{case}", f"{mib:.0f} MiB", "", "90 MiB", mib <= 90)
+
+
+def dra_history():
+    def size():
+        rows = usage(agent).rows  # The daemon saves before it answers.
+        with closing(sqlite3.connect(Path(state, "history.db"))) as db:
+            return len({each.uid for each in rows}), len(db.serialize())
+
+    with on_disk() as state, dra_node(state_dir=state) as (rig, agent):
+        pods_before, before = size()
+        admission_times(rig, agent, 60, lambda: with_claim(next_pod(), CLAIMS))
+        pods, after = size()
+    assert pods - pods_before == 60
+    kib, baseline = (after - before) / 60 / 1024, f"{before / 1024:.0f} KiB for the whole node"
+    row(
+        f"Disk for one more pod, with {DEVICES:,} DRA devices",
+        f"{kib:.1f} KiB",
+        baseline,
+        "5 KiB",
+        kib < 5,
+    )

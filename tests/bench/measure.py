@@ -1,6 +1,7 @@
 """Ways to measure a process, and the rows that report the figures."""
 
 import statistics
+import tempfile
 import time
 from pathlib import Path
 
@@ -16,6 +17,11 @@ WITH_PODS_API = ", with the Pods API"
 
 def row(measure, ours, baseline, target, is_met):
     print(f"| {measure} | {ours} | {baseline} | {target} | {'met' if is_met else '**missed**'} |", flush=True)
+
+
+def on_disk():
+    """The rig is on tmpfs, where a sync costs nothing and no write is counted."""
+    return tempfile.TemporaryDirectory(prefix="bench", dir="/var/tmp")
 
 
 def cpu_seconds(process):

@@ -8,11 +8,11 @@ import podresources_agent
 from tests.bench.changes import latency, polling, scale, unhealthy
 from tests.bench.clients import cached_list, fan_out, relay
 from tests.bench.devices import many_devices, most_devices
-from tests.bench.dra import dra
+from tests.bench.dra import dra, dra_history
 from tests.bench.fit import fit
 from tests.bench.fleet import fleet
 from tests.bench.footprint import idle, memory, pods_api, start_up
-from tests.bench.history import journal, million_holdings
+from tests.bench.history import million_holdings, state_dir
 from tests.bench.measure import HEADER
 
 ROWS = {
@@ -20,9 +20,9 @@ ROWS = {
     for each in (
         *(latency, scale, polling, unhealthy),
         *(cached_list, fan_out, relay),
-        *(journal, million_holdings),
+        *(state_dir, million_holdings),
         *(memory, idle, pods_api, start_up),
-        *(fit, many_devices, most_devices, dra, fleet),
+        *(fit, many_devices, most_devices, dra, dra_history, fleet),
     )
 }
 
