@@ -1,5 +1,6 @@
 """A node with 250 pods and 1,024 DRA devices, half of which 128 pods hold, with both sources on the API server."""
 
+import random
 import sqlite3
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -9,7 +10,7 @@ from podresources_agent.model.dra import Health
 from podresources_agent.simulator.sysfs import write_sysfs
 from tests.bench.changes import ADMISSIONS_WITH_OPTION, admission_times, latency_rows
 from tests.bench.measure import on_disk, row, used_memory
-from tests.bench.node import next_pod, usual_pods
+from tests.bench.node import make_pod, next_pod, usual_pods
 from tests.bench.rig import Rig
 from tests.support.apiserver import FakeApiServer, container_json, pod_json
 from tests.support.dra import BUS_ID, claim, device, device_json, slice_json
@@ -23,8 +24,8 @@ def address(number):
     return f"0000:{number // 256 + 0x80:02x}:{number // 8 % 32:02x}.{number % 8}"
 
 
-def with_claim(pod, number):
-    names = (f"gpu-{n}" for n in range(number * PER_CLAIM, (number + 1) * PER_CLAIM))
+def with_claim(pod, number, count=PER_CLAIM):
+    names = (f"gpu-{number * PER_CLAIM + n}" for n in range(count))
     own = claim(f"{pod.name}-gpus", *(device(name, "gpus") for name in names), namespace=pod.namespace)
     return replace(pod, containers=(replace(pod.containers[0], claims=(own,)), *pod.containers[1:]))
 
@@ -77,16 +78,16 @@ def dra_history():
         with closing(sqlite3.connect(Path(state, "history.db"))) as db:
             return len({each.uid for each in rows}), len(db.serialize())
 
+    kinds = {
+        "one of them": lambda: with_claim(make_pod(random.randrange(10_000, 10**9)), CLAIMS, 1),
+        "four of them, a plugin's GPU, CPUs and memory": lambda: with_claim(next_pod(), CLAIMS),
+    }
     with on_disk() as state, dra_node(state_dir=state) as (rig, agent):
-        pods_before, before = size()
-        admission_times(rig, agent, 60, lambda: with_claim(next_pod(), CLAIMS))
-        pods, after = size()
-    assert pods - pods_before == 60
-    kib, baseline = (after - before) / 60 / 1024, f"{before / 1024:.0f} KiB for the whole node"
-    row(
-        f"Disk for one more pod, with {DEVICES:,} DRA devices",
-        f"{kib:.1f} KiB",
-        baseline,
-        "5 KiB",
-        kib < 5,
-    )
+        whole = f"{size()[1] / 1024:.0f} KiB for the whole node"
+        for kind, new_pod in kinds.items():
+            pods_before, before = size()
+            admission_times(rig, agent, 50, new_pod)
+            pods, after = size()
+            assert pods - pods_before == 50
+            kib = (after - before) / 50 / 1024
+            row(f"{DEVICES:,} DRA devices: disk for a pod with {kind}", f"{kib:.1f} KiB", whole, "5 KiB", kib < 5)
