@@ -369,6 +369,7 @@ class WatchEvent(google.protobuf.message.Message):
     def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When the change was committed, by the node's clock. It never decreases within a run of the agent, and a
         resumed stream gets the same time as a live one. Initial events and periodic bookmarks have the present time.
+        So after a step back of that clock, it is ahead by that step for the rest of the run.
         """
 
     @property
@@ -1454,12 +1455,15 @@ class GetUsageResponse(google.protobuf.message.Message):
     STALE_FIELD_NUMBER: builtins.int
     CAVEAT_FIELD_NUMBER: builtins.int
     LABEL_SELECTOR_FIELD_NUMBER: builtins.int
+    LABELS_UNKNOWN_FIELD_NUMBER: builtins.int
     stale: builtins.bool
     """The last gap has not ended, so the pods that outlast it will be counted for it later."""
     caveat: builtins.str
     """What limits this answer, in words. Usually empty."""
     label_selector: builtins.str
     """The selector that was applied."""
+    labels_unknown: builtins.bool
+    """For some pods it is not on record whether they had a label that the request names. They count as lacking it."""
     @property
     def rows(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___UsageRow]: ...
     @property
@@ -1484,9 +1488,10 @@ class GetUsageResponse(google.protobuf.message.Message):
         stale: builtins.bool = ...,
         caveat: builtins.str = ...,
         label_selector: builtins.str = ...,
+        labels_unknown: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["since", b"since", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["caveat", b"caveat", "gaps", b"gaps", "label_selector", b"label_selector", "rows", b"rows", "since", b"since", "stale", b"stale", "until", b"until"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["caveat", b"caveat", "gaps", b"gaps", "label_selector", b"label_selector", "labels_unknown", b"labels_unknown", "rows", b"rows", "since", b"since", "stale", b"stale", "until", b"until"]) -> None: ...
 
 global___GetUsageResponse = GetUsageResponse
 

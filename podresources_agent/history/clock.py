@@ -3,7 +3,9 @@
 import time
 
 from podresources_agent.history.records import Segment
-from podresources_agent.history.timeline import MOST_SEGMENTS, STEP_SECONDS, Timeline
+from podresources_agent.history.timeline import STEP_SECONDS, Timeline
+
+_MOST_SEGMENTS = 10_000
 
 
 def uptime() -> float:
@@ -31,7 +33,7 @@ class Clock:
         reading, step, skip = _read(), 0.0, 0.0
         if abs(reading.offset - self.segments[-1].offset) > STEP_SECONDS:
             step, segment = reading.offset - self.segments[-1].offset, reading._replace(since=self.ticked_at + 1e-6)
-            self.segments = (*self.segments, segment)[-MOST_SEGMENTS:]
+            self.segments = (*self.segments, segment)[-_MOST_SEGMENTS:]
             if segment.offset > self._furthest.offset + STEP_SECONDS:
                 skip, self._furthest = segment.offset - self._furthest.offset, segment
         self.ticked_at = reading.since
@@ -40,7 +42,7 @@ class Clock:
     def resume(self, earlier: list[Segment], *, has_rebooted: bool) -> None:
         first = self.start._replace(follows_boot=has_rebooted)
         own = [segment for segment in self.segments if segment.since > first.since]
-        self.segments = tuple(sorted({*earlier, first, *own}))
+        self.segments = tuple(sorted({*earlier, first, *own}))[-_MOST_SEGMENTS:]
 
     @property
     def timeline(self) -> Timeline:

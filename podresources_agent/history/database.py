@@ -14,7 +14,6 @@ from podresources_agent.history import rows
 from podresources_agent.history.backlog import Backlog
 from podresources_agent.history.records import Mark, PodRecord, Segment
 from podresources_agent.history.states import Frame, changed_parts, rejection_message
-from podresources_agent.history.timeline import MOST_SEGMENTS
 from podresources_agent.logs import log
 from podresources_agent.model.evidence import changed_keys
 from podresources_agent.model.pods import PodName
@@ -85,6 +84,12 @@ class Database:
     def holding_row(self, row: Sequence[Any]) -> rows.HoldingRow:
         found = rows.HoldingRow(*row)
         return found._replace(since=self.uptime(found.since), until=found.until and self.uptime(found.until))
+
+    def allow_labels(self, patterns: Sequence[str], now: float) -> None:
+        """Note since when each pattern has been on the allow-list. Earlier pods may have had such labels unseen."""
+        known = dict(self.execute("SELECT * FROM labels").fetchall())
+        self.execute("DELETE FROM labels")
+        self._insert("labels", ((pattern, known.get(pattern, self.stored(now))) for pattern in patterns))
 
     def has_all(self, backlog: Backlog, present: Present) -> bool:
         return not backlog and (present.pods, present.segments) == (self.pods, self._segments)
@@ -166,7 +171,7 @@ class Database:
         self._insert("gaps", ((stored(g.since), stored(g.until or g.since), g.cause.value) for g in backlog.gaps))
         if present.segments != self._segments:
             self.execute("DELETE FROM clock")
-            segments = present.segments[-MOST_SEGMENTS:]
+            segments = present.segments
             self._insert("clock", ((stored(at), round(offset - self.shift, 6), boot) for at, offset, boot in segments))
         values = self.progress(present.mark) | {
             "history_since": stored(present.started_at),
@@ -186,7 +191,8 @@ class Database:
             time = self.stored(frame.time)
             try:
                 parts, before = list(changed_parts(before, frame)), frame
-            except ValueError as error:
+            except Exception as error:
+                # One frame that cannot be encoded must not keep all later ones, and every question, waiting.
                 log.warning("cannot record the node's state: %s", error)
                 parts, before = list(changed_parts(before, Frame(0))), Frame(0)
             for kind, key, data in parts:

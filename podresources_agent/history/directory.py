@@ -9,7 +9,7 @@ import json
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -50,8 +50,10 @@ def _corrupt(path: Path, cause: object) -> StorageError:
 
 
 class Directory:
-    def __init__(self, directory: Path, max_size: int, max_age: float, start: Segment) -> None:
-        """`start` is the clock at the start of this run. Raises StorageError."""
+    def __init__(
+        self, directory: Path, max_size: int, max_age: float, start: Segment, labels: Sequence[str] = ()
+    ) -> None:
+        """`start` is the clock at the start of this run, and `labels` its allow-list. Raises StorageError."""
         self.path, self._start, boot_id = directory / DATABASE, start, ""
         with suppress(OSError, ValueError):
             boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -77,7 +79,7 @@ class Directory:
                 + f"PRAGMA wal_autocheckpoint = {log_size // PAGE_BYTES // 2}"
             )
             self.database = Database(connection, Limits(max_size - 2 * log_size, max_age), start.offset, boot_id)
-            self._take_over(version, boot_id)
+            self._take_over(version, boot_id, labels)
             self._open = stack.pop_all()
 
     def close(self) -> None:
@@ -119,7 +121,7 @@ class Directory:
                 raise _corrupt(self.path, "it fails SQLite's check")
         return int(version)
 
-    def _take_over(self, version: int, boot_id: str) -> None:
+    def _take_over(self, version: int, boot_id: str, labels: Sequence[str]) -> None:
         db = self.database
         if version == 1:
             log.info("migrating %s to format %d", self.path, rows.VERSION)
@@ -135,6 +137,7 @@ class Directory:
                 if version != rows.VERSION:
                     complete_schema(db.connection)
                 self._recover(boot_id)
+                db.allow_labels(labels, self._start.since)
         except (ValueError, TypeError, LookupError, AttributeError, zlib.error, DecodeError) as error:
             raise _corrupt(self.path, error) from None
         db.execute("PRAGMA temp_store = MEMORY")

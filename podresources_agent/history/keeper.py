@@ -192,7 +192,8 @@ class Keeper:
         settings, recorder = self._settings, self._recorder
         if not settings.state_dir or (self._refused and self._refused == self._fingerprint()):
             return
-        directory = Directory(settings.state_dir, settings.state_max_size, settings.state_max_age, self._clock.start)
+        limits = settings.state_max_size, settings.state_max_age
+        directory = Directory(settings.state_dir, *limits, self._clock.start, settings.labels or ())
         self._directory, self._memory, self._fault = directory, None, None
         if directory.observed_until is not None:
             with recorder.lock:

@@ -1,8 +1,10 @@
 """The questions that the database answers. Each reads rows one at a time, so its memory stays bounded."""
 
+import json
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from itertools import chain
 from math import inf
 from typing import Any, NamedTuple
@@ -12,7 +14,7 @@ from podresources_agent.history.database import PAGE_BYTES, Database
 from podresources_agent.history.errors import HistoryUnavailableError, TooManyRowsError
 from podresources_agent.history.records import Cause, Gap, Holding
 from podresources_agent.history.timeline import Time, Timeline, WallGap
-from podresources_agent.model.labels import Requirement
+from podresources_agent.model.labels import LabelFilter, Requirement
 from podresources_agent.model.things import ThingName
 
 # A record's own end is not part of it, unless the record has no length.
@@ -40,6 +42,10 @@ class UsageQuery(NamedTuple):
     selector: tuple[Requirement, ...] = ()
     namespace: str = ""
     resource: str = ""
+
+    @property
+    def label_names(self) -> list[str]:
+        return sorted({self.label, *(each.name for each in self.selector)} - {""})
 
 
 class UsageRow(NamedTuple):
@@ -112,7 +118,8 @@ class Past:
         count = max(
             rows.ACCOUNT_COLUMNS.index(each) for each in (last_column, "labels" if query.selector else "shared")
         )
-        columns, (tests, selector, values) = ", ".join(rows.ACCOUNT_COLUMNS[: count + 1]), self._usage_tests(query)
+        columns, (tests, values) = ", ".join(rows.ACCOUNT_COLUMNS[: count + 1]), self._usage_tests(query)
+        self._db.connection.create_function("selects", 1, lru_cache(1)(partial(_selects, query.selector)))
         self._db.execute(
             "CREATE TEMP TABLE sums (namespace, name, detail, resource, shared, owner, seconds, "
             "PRIMARY KEY (namespace, name, detail, resource, shared)) WITHOUT ROWID"
@@ -123,12 +130,13 @@ class Past:
             self._run(
                 f"INSERT INTO sums SELECT {keys}, resource, shared, {'owner' if query.by == 'POD' else 'NULL'}, "
                 "total(amount * (min(ifnull(until, :seen), :until) - max(since, :since))) "
-                f"FROM holdings INDEXED BY holdings_by_account WHERE {tests} GROUP BY {columns} HAVING {selector} "
+                f"FROM holdings INDEXED BY holdings_by_account WHERE {tests} GROUP BY {columns} "
+                f"HAVING {'selects(labels)' if query.selector else 'true'} "
                 "ON CONFLICT (namespace, name, detail, resource, shared) "
                 "DO UPDATE SET seconds = seconds + excluded.seconds, owner = max(owner, excluded.owner)",
                 query.since,
                 query.until,
-                values,
+                values | {"label": f'$."{query.label}"'},
             )
         except sqlite3.OperationalError as error:
             raise too_many if error.sqlite_errorcode == sqlite3.SQLITE_FULL else error from None
@@ -137,9 +145,16 @@ class Past:
         order = "detail, name, resource, shared" if query.by == "LABEL" else "namespace, name, detail, resource, shared"
         return map(UsageRow._make, self._db.execute(f"SELECT * FROM sums WHERE seconds > 0 ORDER BY {order}"))
 
-    def has_unknown_labels(self, query: UsageQuery) -> bool:
-        tests, _, values = self._usage_tests(query)
-        text = f"SELECT 1 FROM holdings INDEXED BY holdings_by_account WHERE labels IS NULL AND {tests} LIMIT 1"
+    def is_label_unknown(self, name: str, query: UsageQuery) -> bool:
+        """Whether a pod that counts was never described, or ended before that label was on the allow-list."""
+        allowed = self._db.execute("SELECT * FROM labels")
+        since = min((since for pattern, since in allowed if LabelFilter([pattern]).allows(name)), default=0)
+        tests, values = self._usage_tests(query)
+        text = (
+            "SELECT 1 FROM holdings INDEXED BY holdings_by_account "
+            f"WHERE (labels IS NULL OR until <= :allowed AND json_type(labels, :label) IS NULL) AND {tests} LIMIT 1"
+        )
+        values |= {"allowed": since, "label": f'$."{name}"'}
         return bool(self._run(text, query.since, query.until, values).fetchone())
 
     def states(self, since: float, until: float, kind: str = "") -> Iterator[State]:
@@ -172,19 +187,12 @@ class Past:
         query = "SELECT 1 FROM gaps WHERE cause LIKE '%not-saved' LIMIT 1"
         return "rejections" in self._dropped or bool(self._db.execute(query).fetchone())
 
-    def _usage_tests(self, query: UsageQuery) -> tuple[str, str, dict[str, object]]:
-        """Return the test for a holding, the test for its labels, and the values that they name."""
+    def _usage_tests(self, query: UsageQuery) -> tuple[str, dict[str, object]]:
+        """Return the test for a holding that counts, and the values that it names."""
         filters = {"namespace": query.namespace, "resource": query.resource}
         tests = ["min(ifnull(until, :seen), :until) > max(since, :since)", "amount"]
         tests += [f"{column} = :{column}" for column, value in filters.items() if value]
-        seen = self._db.stored(min(self.observed_until, query.until))
-        values: dict[str, object] = {**filters, "label": f'$."{query.label}"', "seen": seen}
-        terms = ["true"]
-        for n, (name, allowed, is_negated) in enumerate(query.selector):
-            values |= {f"path{n}": f'$."{name}"', f"values{n}": rows.to_json(allowed)}
-            test = "IS NOT NULL" if allowed is None else f"IN (SELECT value FROM json_each(:values{n}))"
-            terms.append(f"ifnull(json_extract(labels, :path{n}) {test}, false) != {is_negated}")
-        return " AND ".join(tests), " AND ".join(terms), values
+        return " AND ".join(tests), {**filters, "seen": self._db.stored(min(self.observed_until, query.until))}
 
     def _holdings(self, test: str, since: float, until: float, name: ThingName | None) -> Iterator[Holding]:
         needles = {f"needle{n}": text for n, text in enumerate(rows.needles(name) if name else [""])}
@@ -204,3 +212,8 @@ class Past:
     def _run(self, query: str, since: float, until: float, values: dict[str, Any] | None = None) -> sqlite3.Cursor:
         span = {"since": self._db.stored(since), "until": self._db.stored(until)}
         return self._db.execute(query, span | (values or {}))
+
+
+def _selects(selector: tuple[Requirement, ...], labels: str | None) -> bool:
+    values = json.loads(labels or "{}")
+    return all(each.accepts(values.get(each.name)) for each in selector)

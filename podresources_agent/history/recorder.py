@@ -77,9 +77,13 @@ class Recorder:
             self.backlog.gaps.append(Gap(observed_until, self.started_at, Cause.AGENT_DOWN))
         for name, pod in self.pods.items():
             holdings = [each._replace(since=max(each.since, observed_until)) for each in pod.holdings]
+            earlier, owner, labels = self._earlier(name, pod.uid), pod.owner, pod.labels
+            if earlier and labels is None:
+                self.meter.relabel(pod)
+                owner, labels = owner or earlier.owner, earlier.labels
             if all(each.since <= max(self._awaited_until, observed_until) for each in holdings):
-                holdings = self._adopt(self._earlier(name, pod.uid), holdings)
-            self.pods[name] = pod._replace(holdings=tuple(holdings))
+                holdings = self._adopt(earlier, holdings)
+            self.pods[name] = pod._replace(owner=owner, labels=labels, holdings=tuple(holdings))
         self._stop_awaiting(lambda earlier: True)
 
     def recall_tenure(self, pod: Pod) -> Tenure | None:

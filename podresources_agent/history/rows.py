@@ -19,6 +19,7 @@ TABLES = {
         history_since REAL NOT NULL, observed_until REAL NOT NULL, time REAL NOT NULL, uptime REAL NOT NULL,
         boot_id TEXT NOT NULL, states_until REAL)""",
     "clock": "(since REAL PRIMARY KEY, offset REAL NOT NULL, follows_boot INTEGER NOT NULL) WITHOUT ROWID",
+    "labels": "(pattern TEXT PRIMARY KEY, since REAL NOT NULL) WITHOUT ROWID",
     "dropped": "(name TEXT PRIMARY KEY, until REAL NOT NULL) WITHOUT ROWID",
     "pods": """(
         namespace TEXT NOT NULL, name TEXT NOT NULL, uid TEXT NOT NULL, assignment TEXT NOT NULL,

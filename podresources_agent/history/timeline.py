@@ -14,7 +14,6 @@ from podresources_agent.history.records import Cause, Gap, Segment
 
 # A smaller change of the node's clock is not followed until such changes add up to this.
 STEP_SECONDS = 0.05
-MOST_SEGMENTS = 10_000
 # A caller's clock may be this far ahead of the node's.
 _SKEW_SECONDS = 1.0
 
@@ -81,7 +80,9 @@ class Timeline(NamedTuple):
             corrected = start.uptime - (self.wall(start.uptime) - start.wall)
             start = start._replace(uptime=corrected) if corrected < self.segments[0].since else start
         end = self.time(self.now) if until is None else self._locate(until, callers_now)
-        return start, end if start.uptime <= end.uptime <= self.now else self.time(self.now)
+        if end.uptime < start.uptime:
+            raise BadQuestionError("the node's clock was stepped back, so it showed until before it showed since")
+        return start, end if end.uptime <= self.now else self.time(self.now)
 
     def gaps(self, gaps: Sequence[Gap], since: Time, until: Time) -> list[WallGap]:
         """The gaps in wall times, with the steps forward in the period that lie in none of them."""
@@ -103,11 +104,18 @@ class Timeline(NamedTuple):
                 return self.time(round(self.now - (ago if ago < -_SKEW_SECONDS else max(ago, 0)), 6))
             wall = self.wall(self.now) - ago  # Only the node's clock knows for how long the node was off.
         if readings := self.readings(wall):
-            return Time(readings[-1], wall)
+            # A clock that was corrected afterwards must not move the boundaries of bills that are closed.
+            errors = {each: round(abs(wall - each - self._settled_offset(each)), 1) for each in reversed(readings)}
+            return Time(min(errors, key=errors.__getitem__), wall)
         if wall > self.wall(self.now):
             return Time(inf, wall)
         steps: Iterable[float] = (step for step, skipped in self._skips() if skipped.since <= wall < skipped.until)
         return Time(max(steps, default=min(round(wall - self.segments[0].offset, 6), self.now)), wall)
+
+    def _settled_offset(self, uptime: float) -> float:
+        """The clock can be wrong for a while after a boot. Its last setting before the next boot tells best."""
+        next_boot = min((s.since for s in self.segments if s.follows_boot and s.since > uptime), default=inf)
+        return max(each for each in self.segments if each.since < next_boot).offset
 
     def _skips(self) -> Iterator[tuple[float, WallGap]]:
         for before, after in pairwise(self.segments):
@@ -118,11 +126,8 @@ class Timeline(NamedTuple):
         until = self.now if gap.until is None else gap.until
         start, end = self.span(gap.since, until)
         if any(each.follows_boot and gap.since < each.since <= until for each in self.segments):
-            # The clock can be wrong for a while after a boot. Its last setting before the next boot tells best.
-            next_boot = min((s.since for s in self.segments if s.follows_boot and s.since > until), default=inf)
-            offset = max(each for each in self.segments if each.since < next_boot).offset
             start = self.wall(gap.since)
-            end = max(until + offset, start + until - gap.since) if start > -inf else end
+            end = max(until + self._settled_offset(until), start + until - gap.since) if start > -inf else end
         if end < first.wall or start > last.wall:
             # The clock was wrong then. The gap must not seem to lie outside the period, so the later clock dates it.
             start, end = (round(last.wall - last.uptime + each, 6) for each in (gap.since, until))

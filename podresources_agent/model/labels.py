@@ -29,6 +29,10 @@ class Requirement(NamedTuple):
     values: tuple[str, ...] | None
     is_negated: bool
 
+    def accepts(self, value: str | None) -> bool:
+        """`value` is the pod's value of this label, or None if it lacks the label."""
+        return (value is not None and (self.values is None or value in self.values)) != self.is_negated
+
 
 def label_name(text: str) -> str:
     """Return the text, or raise ValueError if no label can have that name."""

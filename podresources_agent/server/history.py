@@ -34,7 +34,7 @@ T = TypeVar("T")
 _EARLIEST, _LATEST = -62135596800, 253402300799
 # A question about the present waits no longer than this for what the database can add.
 _PRESENT_SECONDS = 1.0
-_UNKNOWN_LABELS = "the labels of some pods are unknown, so those pods count as having none"
+_UNKNOWN_LABEL = "the label {} is not on record for some pods, so they count as lacking it"
 
 
 def is_about_now(request: pb.GetHoldersRequest) -> bool:
@@ -136,11 +136,11 @@ class HistoryCalls:
             selector = parse_selector(request.label_selector)
         except ValueError as error:
             raise BadQuestionError(str(error)) from None
-        for name in filter(None, (label, *(term.name for term in selector))):
-            self._require_label(name, has_metadata=has_metadata)
         since, until = self._period(request)
         filters = request.namespace, request.resource_name
         query = UsageQuery(since.uptime, until.uptime, groupings.Name(request.by), label, selector, *filters)
+        for name in query.label_names:
+            self._require_label(name, has_metadata=has_metadata)
         return await self._keeper.ask(lambda past: _usage_reply(past, query, since, until, request.label_selector))
 
     async def _present(self, name: ThingName, timeline: Timeline) -> Recollection:
@@ -187,13 +187,14 @@ def _usage_reply(past: Past, query: UsageQuery, since: Time, until: Time, select
         since = past.timeline.time(min(past.began_at, until.uptime))
     gaps = past.gaps(since, until)
     start = min(since.wall, past.timeline.span(since.uptime, until.uptime)[0], until.wall)
-    has_unknown = bool(query.label or query.selector) and past.has_unknown_labels(query)
+    unknown = [_UNKNOWN_LABEL.format(name) for name in query.label_names if past.is_label_unknown(name, query)]
     reply = pb.GetUsageResponse(
         gaps=_gaps([gap for gap in gaps if gap.since != until.wall], start, until.wall),
         since=timestamp(start),
         until=timestamp(until.wall),
         stale=any(gap.is_open for gap in gaps),
-        caveat="; ".join(filter(None, (past.caveat, _UNKNOWN_LABELS * has_unknown))),
+        caveat="; ".join(filter(None, (past.caveat, *unknown))),
+        labels_unknown=bool(unknown),
         label_selector=selector,
     )
     field = {"POD": "name", "OWNER": "owner", "WORKLOAD": "workload", "LABEL": "label_value"}.get(query.by)

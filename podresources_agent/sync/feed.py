@@ -109,7 +109,10 @@ class Feed:
             # This thread can run while the event loop is stuck, or before the loop notices that it was frozen.
             now = clock.ticked_at if (now := uptime()) - clock.ticked_at > self._freeze_seconds else now
             # Readers tell the runs of the agent apart by this time, so it stays the same when the clock is stepped.
-            if self._counted_since is None and recorder.started_at is not None:
+            if self._counted_since is None:
+                # They also take a run's first scrape for all the time since then, which is not counted yet in a gap.
+                if recorder.started_at is None or recorder.gap:
+                    return {}, None
                 self._counted_since = clock.timeline.span(recorder.meter.since, now)[0]
             return recorder.meter.read(recorder.observed_until(now)), self._counted_since
 

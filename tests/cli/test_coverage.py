@@ -10,8 +10,8 @@ LOST, DOWN = pb.Gap.NO_HISTORY, pb.Gap.AGENT_DOWN
 RESTARTS = [gap(1000 * number, 1000 * number + 100, DOWN, 100) for number in range(7)]
 
 
-def reply(gaps, since=0, until=DAY):
-    return pb.GetUsageResponse(since=timestamp(since), until=timestamp(until), gaps=gaps)
+def reply(gaps, since=0, until=DAY, **fields):
+    return pb.GetUsageResponse(since=timestamp(since), until=timestamp(until), gaps=gaps, **fields)
 
 
 CASES = {
@@ -20,6 +20,8 @@ CASES = {
     "not saved": (reply([gap(5, 6, pb.Gap.NOT_SAVED, 1)]), Age(), True, 0),
     "a clock step": (reply([gap(0, 7200, pb.Gap.CLOCK_STEP)]), Age(), False, 0),
     "a short outage": (reply([gap(0, 600, pb.Gap.KUBELET_DOWN, 600)], until=700), Age(), False, 600),
+    "an outage that still lasts": (reply([gap(DAY - 3, DAY, pb.Gap.KUBELET_DOWN, 3)], stale=True), Age(), True, 3),
+    "unknown labels": (reply([], labels_unknown=True), Age(), True, 0),
     "the end of a long outage": (reply([gap(0, 5, DOWN, 601)]), Age(), True, 5),
     "a long outage of an older agent": (reply([gap(0, 601, DOWN)]), Age(), True, 601),
     "a cause from a later release": (reply([gap(0, 601, 99)]), Age(), True, 601),
@@ -29,8 +31,9 @@ CASES = {
     "the first agent starts": (reply([gap(0, 5090, LOST)]), Age(5000, 5001), False, 90),
     "the period ends as it starts": (reply([gap(0, 5020, LOST)], until=5020), Age(5000, 5001), False, 20),
     "the first agent started late": (reply([gap(0, 5700, LOST)]), Age(5000, 5001), True, 0),
-    "its container restarted": (reply([gap(0, 5090, LOST)]), Age(5000), True, 0),
-    "its pod was replaced": (reply([gap(0, 5300, LOST)]), Age(5000, 5290), True, 0),
+    "its container restarted": (reply([gap(0, 5090, LOST)], until=9000), Age(5000), True, 0),
+    "it restarted, and the node is much older by now": (reply([gap(0, 5090, LOST)]), Age(5000), False, 90),
+    "its pod was replaced": (reply([gap(0, 5300, LOST)], until=9000), Age(5000, 5290), True, 0),
     "its first minutes were dropped": (reply([gap(5060, 5090, LOST)], 5060, 5090), Age(5000, 5001), True, 0),
     "a machine was off before it joined again": (reply([gap(0, 5030, DOWN, DAY)]), Age(5000), False, 30),
 }

@@ -52,9 +52,12 @@ def test_even_a_bill_without_rows_is_marked_as_partial(agent, cli):
     assert cells(cli("usage", "-o", "csv")) == []
 
 
-def test_a_short_outage_is_reported_in_seconds_and_leaves_the_exit_code_alone(node, agent, cli):
+def test_a_short_outage_is_reported_in_seconds_and_leaves_the_exit_code_alone_once_it_has_ended(node, agent, cli):
     node.kubelet.stop()
     agent.wait_until_stale()
+    expect(cli("usage"), 4, "PARTIAL", "kubelet was down")
+    node.kubelet.start()
+    agent.wait_until_stale(False)
     result = cli("usage", "-o", "json")
     expect(result, 0, "kubelet was down", "short outages of")
     assert (document(result)["partial"], document(result)["outage_seconds"] > 0) == (False, True)

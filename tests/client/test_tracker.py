@@ -187,3 +187,12 @@ def test_other_filters_give_the_difference_and_claim_no_more(tracker, filters):
     assert (added.pod.name, added.HasField("earliest_time")) == ("c", False)
     send_snapshot(other, pod("b", 2), pod("c", 3), pod("d", 4), time=30)
     assert times(other) == [("ADDED", 20, 30)]
+
+
+def test_a_restarted_daemon_that_has_not_described_a_pod_yet_does_not_take_its_labels_away(tracker):
+    assert relist(tracker, pod("a", 1, labels={"team": "ml"}, owner={"kind": "Job"})) == [
+        "DELETED b POD_ENDED",
+        "MODIFIED a",
+    ]
+    assert relist(tracker, pod("a", 1)) == []
+    assert relist(tracker, pod("a", 1, resize={})) == ["MODIFIED a"]

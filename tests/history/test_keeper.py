@@ -40,6 +40,15 @@ def test_neither_the_heartbeat_nor_the_counter_vouches_for_a_stuck_loop(tmp_path
     with_keeper(Settings(state_dir=tmp_path, poll_interval=0.01, kubelet_timeout=0.01, health_grace=0.01), test)
 
 
+def test_the_counters_have_no_start_until_they_include_the_time_since_then():
+    feed, sources = Feed(Settings()), Sources(0, Tracking(), Checkpoints(), has_metadata=False)
+    feed.publish({}, NodeState(), sources, stale=True, metadata_problem="")
+    assert feed.held_seconds() == ({}, None)
+    for stale in (False, True):
+        feed.publish({}, NodeState(), sources, stale=stale, metadata_problem="")
+        assert feed.held_seconds()[1] == pytest.approx(feed.clock.event_time(feed.recorder.started_at))
+
+
 @pytest.mark.parametrize("question", [lambda past: len(None), lambda past: list(past.states(0, 0, object()))])
 def test_a_question_that_fails_says_nothing_about_the_file(tmp_path, question):
     async def test(feed, keeper):

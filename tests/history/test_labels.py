@@ -6,6 +6,7 @@ from dataclasses import replace
 from grpc import StatusCode
 
 from podresources_agent.history.meter import Account
+from podresources_agent.history.queries import UsageQuery
 from podresources_agent.model.api_pod import Owner, Resize
 from tests.support.apiserver import NODE, FakeApiServer, pod_json
 from tests.support.history import usage
@@ -104,6 +105,33 @@ def test_a_label_that_is_not_collected_is_refused_with_the_fix(node, start):
         assert (error.code(), fix in error.details()) == (StatusCode.INVALID_ARGUMENT, True)
 
 
+def test_a_label_is_unknown_for_pods_that_ended_before_it_was_allowed():
+    def unknown(since):
+        with history.past() as past:
+            return [name for name in ("app", "team") if past.is_label_unknown(name, UsageQuery(since, 40))]
+
+    history = VirtualHistory()
+    history.database.allow_labels(["a*"], 1)
+    history.at(10, described(pod("early", gpus=[0])))
+    history.at(15)
+    history.database.allow_labels(["a*", "team"], 20)
+    history.at(25, described(pod("late", gpus=[0])))
+    history.at(30)
+    assert (unknown(0), unknown(15)) == (["team"], [])
+    history.at(35, pod("never-described", gpus=[0]))
+    assert unknown(15) == ["app", "team"]
+
+
+def test_a_state_directory_that_opens_late_gives_a_pod_its_labels_and_its_owner_back():
+    first, a = VirtualHistory(), pod("a", gpus=[0])
+    first.at(10, described(a, Owner("", "Job", "j", ""), team="ml"))
+    second = VirtualHistory()
+    second.at(20, a)
+    second.recorder.resume(first.restarted(last_seen=15).recorder.awaited, 15)
+    second.at(30)
+    assert (by_team(second, 31), [row.owner for row in second.rows(31)]) == ({"ml": 20}, ["Job/j"])
+
+
 def changes(agent):
     return [line for line in map(json.loads, agent.log().splitlines()) if "event" in line]
 
@@ -147,7 +175,7 @@ def test_labels_outlast_a_restart_and_the_log_has_one_true_line_for_each_change(
     }
     reply = usage(agent, by="LABEL", label="team", resource_name=GPU)
     assert [row.label_value if row.HasField("label_value") else None for row in reply.rows] == ["ml", None]
-    assert "labels of some pods are unknown" in reply.caveat
+    assert (reply.labels_unknown, "label team is not on record" in reply.caveat) == (True, True)
     assert {row.workload for row in usage(agent, by="WORKLOAD", label_selector="team=ml").rows} == {"Deployment/web"}
     series = [each.labels for each in Scrape(agent).samples if each.name == "podresources_held_seconds_total"]
     assert {(each["resource"], each.get("label_team")) for each in series} == {("cpu", "ml"), (GPU, "ml"), (GPU, None)}

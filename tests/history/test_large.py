@@ -118,6 +118,19 @@ def test_thousands_of_pods_that_end_at_once_are_still_there_just_before():
         assert len(Moment(past, Time(1.5, 1.5)).pods) == 2500
 
 
+def test_a_state_that_cannot_be_encoded_is_unknown_and_costs_nothing_else():
+    history = VirtualHistory()
+    for number in range(1, 4):
+        history.at(number, pod(f"p{number}", gpus=[0]))
+    frames = history.recorder.backlog.frames
+    frames[1] = frames[1]._replace(tenures=None)
+    assert len(history.rows(4)) == 3
+    with history.past() as past:
+        assert [each.name for each in Moment(past, Time(3, 3)).pods] == ["p3"]
+        with pytest.raises(UnknownPastError):
+            Moment(past, Time(2, 2))
+
+
 def test_what_a_failed_disk_could_not_take_is_given_up_oldest_first_and_declared():
     history = VirtualHistory()
     for number in range(1, 21):

@@ -52,6 +52,15 @@ def test_a_gap_under_a_wrong_clock_stays_inside_its_period(error):
     assert [gap[:2] for gap in gaps if gap.cause is Cause.KUBELET_DOWN] == [(10_120, 10_150)]
 
 
+def test_a_clock_that_was_behind_for_a_while_moves_no_boundary_of_a_closed_bill():
+    timeline = Timeline((START, Segment(130, 9_890, follows_boot=True), Segment(138, 10_000)), 300)
+    assert [each.uptime for each in timeline.period(10_025, 10_070)] == [25, 70]
+    assert [each.uptime for each in timeline.period(10_000, 10_025)] == [0, 25]
+    timeline = Timeline((START, Segment(130, 9_000), Segment(138, 10_000)), 300)
+    with pytest.raises(BadQuestionError, match="stepped back"):
+        timeline.period(9_135, 10_070)
+
+
 def test_a_history_that_began_under_a_slow_clock_does_not_seem_to_cover_the_skipped_time():
     since, _ = Timeline((Segment(0, 0), Segment(8, 10_000)), 100).period(5_000, None)
     assert since.uptime < 0
@@ -63,7 +72,12 @@ def test_consecutive_periods_leave_nothing_out_and_count_nothing_twice(steps, bo
     offsets = accumulate([10_000, *(step for _, step in steps)])
     timeline = Timeline(list(map(Segment, [0, *starts], offsets)), starts[-1] + 1000)
     walls = [None, *sorted(10_200 + each for each in boundaries), None]
-    periods = [timeline.period(*pair) for pair in pairwise(walls)]
+    try:
+        periods = [timeline.period(*pair) for pair in pairwise(walls)]
+    except BadQuestionError:
+        steps_back, steps_forward = (any(sign * step > 0 for _, step in steps) for sign in (-1, 1))
+        assert (steps_back, steps_forward) == (True, True), "only a step back that was undone can reverse a period"
+        return
     assert (periods[0][0].uptime, periods[-1][1].uptime) == (-inf, timeline.now)
     assert all(earlier[1] == later[0] for earlier, later in pairwise(periods))
     assert all(since.uptime <= until.uptime for since, until in periods)

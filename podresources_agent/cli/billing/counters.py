@@ -188,11 +188,7 @@ class Meter:
             )
 
     def _selects(self, labels: Mapping[str, str]) -> bool:
-        for name, values, is_negated in self._requirements:
-            value = labels.get(metric_label(name))
-            if (value is not None and (values is None or value in values)) == is_negated:
-                return False
-        return True
+        return all(each.accepts(labels.get(metric_label(each.name))) for each in self._requirements)
 
     def _reply(self, holes: Iterable[Hole]) -> pb.GetUsageResponse:
         since, until = self._since, self._until

@@ -48,7 +48,10 @@ def coverage(reply: pb.GetUsageResponse, age: Age, earliest: Timestamp | None = 
     outages = [each for each in gaps if each.cause not in (*_LOSSES, pb.Gap.CLOCK_STEP)]
     total = sum(map(_length, outages))
     is_partial = (
-        any(each.cause in _LOSSES for each in gaps)
+        # Not even the pods that last through an outage are counted for it until it has ended.
+        reply.stale
+        or reply.labels_unknown
+        or any(each.cause in _LOSSES for each in gaps)
         or any(max(each.whole_seconds, _length(each)) > SHORT_OUTAGE for each in outages)
         or total > max(SHORT_OUTAGE, _TOLERATED_SHARE * (until - since))
     )
@@ -63,7 +66,9 @@ def _while_node_existed(gaps: Iterable[pb.Gap], age: Age, since: float, until: f
             continue
         # A gap that covers the whole period may go on for much longer, as it does when old history has been dropped.
         is_bounded = since <= created or end < until
-        if each.cause == each.NO_HISTORY and age.has_first_agent and is_bounded and end - created <= SHORT_OUTAGE:
+        # Once the agent has been restarted, it may have lost that time, which is tolerated only if it is negligible.
+        is_harmless = age.has_first_agent or end - created <= _TOLERATED_SHARE * (until - max(since, created))
+        if each.cause == each.NO_HISTORY and is_harmless and is_bounded and end - created <= SHORT_OUTAGE:
             yield gap(max(start, created), end, pb.Gap.AGENT_DOWN, end - created)
         else:
             yield gap(created, end, each.cause) if start < created else each

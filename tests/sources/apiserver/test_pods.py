@@ -66,6 +66,20 @@ def test_keeps_what_is_served_and_nothing_else():
     assert {parse(FULL, ["team", "app"])} == {expected}
 
 
+@pytest.mark.parametrize(
+    ("kind", "labels", "deployment"),
+    [
+        ("ReplicaSet", {"pod-template-hash": "5d8f"}, "my-web"),
+        ("ReplicaSet", {"pod-template-hash": "other"}, ""),
+        ("ReplicaSet", {}, ""),
+        ("Job", {"pod-template-hash": "5d8f"}, ""),
+    ],
+)
+def test_only_a_replica_set_with_its_hash_has_a_deployment(kind, labels, deployment):
+    owners = [{"kind": kind, "name": "my-web-5d8f", "controller": True}]
+    assert parse(pod_json("a", "u", labels=labels, ownerReferences=owners)).owner.deployment == deployment
+
+
 def test_bare_pod():
     assert parse({"metadata": {"namespace": "a", "name": "b", "uid": "c"}}) == ApiPod("a", "b", "c")
 
