@@ -44,8 +44,10 @@ class DeviceHealth:
         held = absent.among(report.held_before)
         if present != self._present or held != self._absent:
             self._remember(present, held)
-        lost = self._lost_devices
-        self.withdrawn = lost if held == absent else Devices.merged((*lost.groups, *absent.groups))
+        self.withdrawn = lost = self._lost_devices
+        if held != absent:
+            newer = absent.without(lost.among(absent.key_set).key_set)
+            self.withdrawn = Devices.of_groups((*lost.groups, *newer.groups))
         if not is_complete or report.connection is None:
             return
         if report.connection != self._connection:

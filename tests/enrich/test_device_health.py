@@ -30,3 +30,15 @@ def test_a_long_list_that_leaves_at_once_is_remembered_whole():
     health = DeviceHealth()
     report(health, 0, [Device("example.com/memory", str(number)) for number in range(5000)])
     assert len(report(health, 1, [])) == 5000
+
+
+def test_a_held_device_that_is_newer_than_kubelets_answer_leaves_the_other_withdrawn_devices_as_they_are():
+    """Otherwise the history would store all of them again at each such admission."""
+    health, newer = DeviceHealth(), Device("example.com/nic", "nic")
+    report(health, 0, [gpu(0), gpu(1), gpu(2)])
+    report(health, 1, [gpu(2)])
+    before = list(health.withdrawn)
+    answer = AllocatableReport(Allocatable(devices=Devices.of([gpu(2)])), False, 1)
+    health.update(2, answer, Devices.of([gpu(1), newer]), True)
+    assert [device.id for device in before] == ["GPU-0", "GPU-1"]
+    assert list(health.withdrawn) == [*before, newer]

@@ -258,7 +258,7 @@ class Soak:
             if kill:
                 self.daemon_killed(unsaved_since=began_at)
                 self.settle()
-        wait_for(lambda: "state-dir" not in self.agent.problems(), self.agent.log)
+        wait_for(lambda: "state-dir" not in self.agent.problems(), self.agent.problems)
 
     def daemon_killed_on_full_disk(self):
         self.disk_full(kill=True)
@@ -277,7 +277,7 @@ class Soak:
                 self.agent.process.kill()
         if kill:
             self.daemon_killed(unsaved_since=began_at)
-        wait_for(lambda: "state-dir" not in self.agent.problems(), self.agent.log)
+        wait_for(lambda: "state-dir" not in self.agent.problems(), self.agent.problems)
 
     def daemon_killed_on_hung_disk(self):
         self.disk_hung(kill=True)
