@@ -86,7 +86,7 @@ class Soak:
         self.watchers = [Watcher(self.agent.socket, self.history, **request) for request in requests]
 
     def start_agent(self, prefix=()):
-        settings = {"kubelet_timeout": "1s", "admission_timeout": "1m", "history_size": 600, "holder_history_size": 600}
+        settings = {"kubelet_timeout": "1s", "admission_timeout": "1m", "history_size": 600}
         settings |= {"bookmark_interval": "200ms", "metrics_address": ANY_PORT, "labels": "uid"}
         settings |= {"state_dir": self.disk.path, "env": self.tampering.env}
         agent = Agent(self.node.root, self.node.root / "agent.log", [*self.disk.prefix, *prefix], **settings)
