@@ -5,7 +5,7 @@ one from when it is first seen, and only one that is there before and after is c
 """
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from math import inf
 
@@ -30,14 +30,18 @@ class Recorder:
         self.awaited: dict[PodName, PodRecord] = {}
         self.gap: Gap | None = None
         self.backlog = Backlog()
-        self.meter = Meter(self.pods)
+        # These pods have been in doubt ever since a gap that began at this time, so they may have ended in it.
+        self._in_doubt: dict[PodName, float] = {}
+        self.meter = Meter(self.pods, self._in_doubt)
         self._grace, self._label_filter = grace, label_filter
         self._awaited_until, self._knows_before = inf, False
         self._claimants = Claimants()
         self._new_labels: dict[PodName, Labels] = {}
         self._changes: list[Change] = []
 
-    def record(self, now: float, events: Iterable[Event], *, stale: bool, is_fresh: bool = True) -> list[Change]:
+    def record(
+        self, now: float, events: Iterable[Event], in_doubt: Collection[PodName], *, stale: bool, is_fresh: bool = True
+    ) -> list[Change]:
         """Take in one commit. `is_fresh` is false if it rests on a read that began before the latest pause."""
         if self.started_at is None:
             self.started_at, self.meter.since = now, min(self.meter.since, now)
@@ -54,6 +58,9 @@ class Recorder:
                 added.append(pod)
         if self.awaited and (taken := frozenset[object]().union(*(pod.items for pod in added))):
             self._stop_awaiting(lambda earlier: not taken.isdisjoint(_items(earlier)))
+        doubts = {name: since for name in in_doubt if (since := self.unobserved_since(name)) is not None}
+        self._in_doubt.clear()
+        self._in_doubt.update(doubts)
         if is_fresh and not stale:
             self._observe(now)
         changes, self._changes = self._changes, []
@@ -101,6 +108,10 @@ class Recorder:
     def observed_until(self, now: float) -> float:
         return self.gap.since if self.gap else now
 
+    def unobserved_since(self, name: PodName) -> float | None:
+        """A change of this pod that is found now may have happened at any time since then."""
+        return self._in_doubt.get(name, self.gap and self.gap.since)
+
     def _earlier(self, name: PodName, uid: str) -> PodRecord | None:
         return earlier if uid and (earlier := self.awaited.get(name)) and earlier.uid == uid else None
 
@@ -116,7 +127,8 @@ class Recorder:
     def _update(self, pod: Pod, tenure: Tenure, now: float) -> None:
         living = self.pods.get(pod.key)
         before, lost = living or self._earlier(pod.key, pod.uid), list(living.holdings if living else ())
-        holdings = [part for each in holdings_of(pod, now, self.gap is not None) for part in carry_over(each, lost)]
+        found = holdings_of(pod, now, self.unobserved_since(pod.key) is not None)
+        holdings = [part for each in found for part in carry_over(each, lost)]
         if not living:
             holdings = self._adopt(before, holdings)
         owner, labels, known = pod.owner or (before and before.owner), _labels(pod), before and before.labels
@@ -178,7 +190,8 @@ class Recorder:
     ) -> None:
         """`goes_on` says that the holdings which end are only being divided."""
         if before := self.pods.get(name):
-            until, is_cut_short = self.observed_until(now), goes_on or self.gap is not None
+            since = self.unobserved_since(name)
+            until, is_cut_short = (now, goes_on) if since is None else (since, True)
             ended = [each._replace(until=max(each.since, until), until_later=is_cut_short) for each in ended]
             self.backlog.holdings += [holding_row(before, each) for each in ended]
             self.meter.add(before, ended, until)

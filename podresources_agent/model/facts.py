@@ -23,6 +23,8 @@ class Tracking:
     complete: bool = False
     # Kubelet says something about these pods that is not believed yet.
     pending: frozenset[PodName] = frozenset()
+    # These pods are still published as they were, but may turn out to have ended or changed.
+    in_doubt: frozenset[PodName] = frozenset()
     held: Held = field(default_factory=Held)
     # Another read is due at this time, even if nothing else happens.
     deadline: float | None = None

@@ -52,7 +52,7 @@ class Store:
         stale: bool,
         metadata_problem: str = "",
         now: float = 0.0,
-        unobserved_since: float | None = None,
+        unobserved_since: Callable[[PodName], float | None] = lambda name: None,
     ) -> list[Event]:
         """Publishes the pods that changed, where None means gone, and returns the events."""
         before = self.snapshot
@@ -72,9 +72,9 @@ class Store:
         if not changes:
             return []
 
-        fresh = Tenure(now, is_bound=stale or before.stale or unobserved_since is not None)
+        fresh = Tenure(now, is_bound=stale or before.stale)
         events = [
-            self._stamp(change, version, fresh, unobserved_since)
+            self._stamp(change, version, fresh, unobserved_since(change.pod.key) if change.pod else None)
             for version, change in enumerate(changes, before.version + 1)
         ]
         # A snapshot never changes, so its maps are copies. That takes microseconds, even for thousands of pods.
@@ -98,6 +98,8 @@ class Store:
         pod, other = change.pod, change.counterpart
         if pod is None:
             return replace(change, version=version, time=fresh.since)
+        if earliest is not None:
+            fresh = fresh._replace(is_bound=True)
         is_only_uid = change.reason is Reason.UID_LEARNT and other and other.assignment == pod.assignment
         if change.action is Action.ADDED and not is_only_uid:
             # After a step back of the node's clock, an earlier run's times can be later than this one's.

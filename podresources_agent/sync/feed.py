@@ -81,9 +81,10 @@ class Feed:
                 stale=stale,
                 metadata_problem=metadata_problem,
                 now=self.clock.event_time(now),
-                unobserved_since=self.clock.event_time(recorder.gap.since) if recorder.gap else None,
+                unobserved_since=self._unobserved_since,
             )
-            changes = recorder.record(now, events, stale=stale, is_fresh=sources.read_at >= self._thawed_at)
+            is_fresh = sources.read_at >= self._thawed_at
+            changes = recorder.record(now, events, sources.tracking.in_doubt, stale=stale, is_fresh=is_fresh)
             if frame := self._framer.frame(now, self.snapshot, events, sources.tracking, sources.checkpoints):
                 recorder.backlog.frames.append(frame)
         self._published_at.extend([time.monotonic()] * len(events))
@@ -96,6 +97,9 @@ class Feed:
         if events or not self.ready:
             self.ready = True
             self.wake_all()
+
+    def _unobserved_since(self, name: PodName) -> float | None:
+        return None if (since := self.recorder.unobserved_since(name)) is None else self.clock.event_time(since)
 
     def note_rejection(self, pod: ApiPod, was_admitted: bool) -> None:
         seen = SeenRejection(self.tick(), pod, was_admitted)

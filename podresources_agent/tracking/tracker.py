@@ -55,6 +55,7 @@ class Tracker:
         self._last = Tracking(
             complete=is_complete and bool(listing),
             pending=frozenset(name for name, state in states.items() if state.phase in PENDING),
+            in_doubt=frozenset(name for name, s in states.items() if s.published and s.phase is not Phase.PUBLISHED),
             held=self._held.update(judged.values(), is_complete),
             deadline=min((each for each in deadlines if each is not None and each > now), default=None),
         )

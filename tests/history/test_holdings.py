@@ -39,6 +39,26 @@ def test_what_a_pod_keeps_through_a_change_is_one_holding(history):
     assert history.usage(30) == {("a", "cpu"): 30, ("a", GPU): 20}
 
 
+@pytest.mark.parametrize(("has_ended", "seconds", "earliest"), [(True, 10, [20]), (False, 92, [])])
+def test_a_pod_that_is_in_doubt_after_a_gap_is_counted_for_it_only_if_it_lives(history, has_ended, seconds, earliest):
+    history.at(20, A, stale=True)
+    history.at(100, A, in_doubt=[A])
+    assert set(history.recorder.meter.read(100.5).values()) == {10}
+    history.at(101, A, in_doubt=[A])
+    events = history.at(101.5, *[A] * (not has_ended))
+    assert [event.earliest_time for event in events] == earliest
+    history.at(102)
+    assert history.usage(110) == {("a", "cpu"): seconds, ("a", GPU): seconds}
+
+
+def test_a_doubt_that_begins_after_a_gap_does_not_reach_back_into_it(history):
+    history.at(20, A, stale=True)
+    history.at(100, A)
+    history.at(101, A, in_doubt=[A])
+    [deleted] = history.at(102)
+    assert (deleted.earliest_time, history.usage(110)["a", GPU]) == (None, 92)
+
+
 def test_a_uid_and_an_owner_that_are_learnt_late_apply_from_the_start():
     history = VirtualHistory()
     history.at(10, replace(B, uid=""))

@@ -60,18 +60,24 @@ def test_what_memory_has_dropped_is_a_gap_and_not_nobody(node, start):
 
 
 def test_a_frozen_daemon_bills_nobody_for_what_it_missed(node, start):
+    """Kubelet still lists the pod `slow`, so its end is believed only at a second read, when the gap is over."""
     node.run(a := pod("a", gpus=[0]))
+    node.run(slow := pod("slow", gpus=[2]))
     agent = start()
     mirror = agent.watch()
     with paused(agent.process):
         node.delete(a)
+        node.clean_up(slow)
         node.run(pod("b", gpus=[1]))
         deleted_at = time.time()
         wait_for(lambda: time.time() > deleted_at + 2.6)
-    deleted, _ = mirror.wait_for_changes(2)
+    deleted = [each for each in mirror.wait_for_changes(3) if each.action == each.DELETED]
     assert who(agent, "GPU-1", at=deleted_at + 1).answer == pb.GetHoldersResponse.NOT_OBSERVING
     assert who(agent, "GPU-0").answer == pb.GetHoldersResponse.NOBODY
-    assert held(usage(agent)).get(("a", GPU), 0) <= deleted_at - epoch(deleted.pod.held_since)
+    assert [each.pod.name for each in deleted] == ["a", "slow"]
+    for each in deleted:
+        assert held(usage(agent)).get((each.pod.name, GPU), 0) <= deleted_at - epoch(each.pod.held_since)
+        assert 0 < epoch(each.earliest_time) <= deleted_at
     assert "AGENT_DOWN" in causes(usage(agent))
 
 

@@ -27,14 +27,14 @@ class VirtualHistory:
         self.store.recall = self.recorder.recall_tenure
         self.database, self.now, self.changes = database or Database.in_memory(Limits(1 << 30), 0), 0, []
 
-    def at(self, now, *pods, stale=False, node=None):
+    def at(self, now, *pods, stale=False, node=None, in_doubt=()):
         """Commits a node that has just these pods. Returns the events."""
         changes = dict.fromkeys(self.store.snapshot.pods) | {p.key: self.recorder.recall_metadata(p) for p in pods}
-        self.now, gap = now, self.recorder.gap
+        self.now = now
         events = self.store.commit(
-            changes, node or NodeState(), stale=stale, now=now, unobserved_since=gap and gap.since
+            changes, node or NodeState(), stale=stale, now=now, unobserved_since=self.recorder.unobserved_since
         )
-        self.changes += self.recorder.record(now, events, stale=stale)
+        self.changes += self.recorder.record(now, events, [each.key for each in in_doubt], stale=stale)
         if frame := self.framer.frame(now, self.store.snapshot, events, Tracking(), Checkpoints()):
             self.recorder.backlog.frames.append(frame)
         return events
