@@ -16,6 +16,7 @@ from pathlib import Path
 from podresources_agent.api.agent_pb2 import Pod, WatchEvent
 from podresources_agent.client import AgentError, Client
 
+SQLITE_HEADER = b"SQLite format 3\0"
 # Times are seconds since the epoch, by the agent's clock. A pod is written as namespace/name/uid.
 SCHEMA = """
 -- What has been charged so far.
@@ -39,13 +40,14 @@ SELECT pod, resource, amount * max(0, :until - since - (
 
 class Ledger:
     def __init__(self, path: Path, client: Client, *, read_only: bool = False) -> None:
-        if is_database(path):
+        content = content_of(path)
+        if content == SQLITE_HEADER:
             self._db = sqlite3.connect(path)
         else:
             self._db = sqlite3.connect(":memory:")
             self._db.executescript(SCHEMA)
-            if path.exists():
-                self._import_json(path, client)
+            if content is not None:
+                self._import_json(content, client)
             if not read_only:
                 self._move_to(path)
         self.until, self._saved = self._db.execute("SELECT until, informer FROM progress").fetchone()
@@ -126,9 +128,9 @@ class Ledger:
         self._db.execute("INSERT INTO gaps VALUES (?, ?)", (time, time))
         self.until = time
 
-    def _import_json(self, path: Path, client: Client) -> None:
+    def _import_json(self, content: bytes, client: Client) -> None:
         """Reads the JSON ledger that this example wrote in release 0.2.0."""
-        old = json.loads(path.read_bytes())
+        old = json.loads(content)
         if not isinstance(old, dict) or old.keys() != {"totals", "gaps", "skips", "until", "informer"}:
             raise ValueError("the file holds something else")
         totals = [(pod, *item) for pod, row in old["totals"].items() for item in row.items()]
@@ -153,11 +155,17 @@ class Ledger:
         self._db = sqlite3.connect(path)
 
 
-def is_database(path: Path) -> bool:
-    if not path.exists():
-        return False
-    with path.open("rb") as file:
-        return file.read(16) == b"SQLite format 3\0"
+def content_of(path: Path) -> bytes | None:
+    """Returns the file's bytes, or only its header if it is a database.
+
+    It looks at the path once, because another process can create or convert the ledger at any moment.
+    """
+    try:
+        with path.open("rb") as file:
+            header = file.read(len(SQLITE_HEADER))
+            return header if header == SQLITE_HEADER else header + file.read()
+    except FileNotFoundError:
+        return None
 
 
 def name_of(pod: Pod) -> str:

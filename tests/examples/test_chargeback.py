@@ -287,6 +287,28 @@ def test_a_ledger_from_the_released_example_opens_whole(tmp_path):
     assert report_of(path)["held_seconds"] == totals | {"ml/late/b": {"cpu": 170}}
 
 
+@pytest.mark.parametrize(("released", "until"), [(False, 0), (True, 1200)])
+def test_a_report_is_made_while_the_keeper_creates_or_converts_the_ledger(tmp_path, released, until):
+    path = tmp_path / "ledger"
+    if released:
+        shutil.copy(RELEASED_LEDGER, path)
+
+    def then_start_the_keeper(look):
+        def overtaken(*arguments, **options):
+            try:
+                return look(*arguments, **options)
+            finally:
+                chargeback.Ledger(path, Client()).close()
+
+        return overtaken
+
+    class Overtaken(type(path)):
+        exists, open = then_start_the_keeper(Path.exists), then_start_the_keeper(Path.open)
+
+    assert report_of(Overtaken(path))["until"] == until
+    assert path.read_bytes().startswith(b"SQLite")
+
+
 def test_a_second_keeper_is_refused_before_it_charges_twice(ledger, tmp_path):
     with closing(chargeback.Ledger(tmp_path / "ledger.db", Client())) as second:
         events = event(Event.ADDED, 10), event(Event.DELETED, 15)
