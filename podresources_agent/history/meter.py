@@ -40,7 +40,7 @@ class Meter:
 
     def relabel(self, pod: PodRecord) -> None:
         """The pod is about to get more labels. What a scrape has seen under the old ones has to stay there."""
-        until = min(self._read_at, self._in_doubt.get(pod.name, inf))
+        until = self._certain_until(pod, self._read_at)
         self.add(pod, [each for each in pod.holdings if max(each.since, self.since) < until], until)
         self._relabelled_at[pod.name] = until
 
@@ -51,12 +51,15 @@ class Meter:
         self._forget_idle(until)
         totals = {account: total for account, (total, _) in self._ended.items()}
         for pod in self._pods.values():
-            for account, seconds in self._seconds(pod, pod.holdings, min(until, self._in_doubt.get(pod.name, inf))):
+            for account, seconds in self._seconds(pod, pod.holdings, self._certain_until(pod, until)):
                 totals[account] = totals.get(account, 0.0) + seconds
         # Rounding alone could make a total fall, which Prometheus would take for a restart.
         self._totals = {account: max(total, self._totals.get(account, 0.0)) for account, total in totals.items()}
         self._read_at = until
         return self._totals
+
+    def _certain_until(self, pod: PodRecord, until: float) -> float:
+        return min(until, self._in_doubt.get(pod.name, inf))
 
     def _seconds(self, pod: PodRecord, holdings: Iterable[Holding], until: float) -> list[tuple[Account, float]]:
         since, labels = max(self.since, self._relabelled_at.get(pod.name, -inf)), pod.labels or ()

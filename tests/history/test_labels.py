@@ -64,6 +64,17 @@ def test_the_counter_counts_each_second_once_when_labels_come_after_a_scrape():
     }
 
 
+def test_labels_that_come_for_a_pod_in_doubt_do_not_put_its_gap_on_the_counter():
+    history, a = VirtualHistory(), pod("a", gpus=[0])
+    history.at(10, a)
+    history.at(20, a, stale=True)
+    history.at(100, a, in_doubt=[a])
+    history.recorder.meter.read(100.5)
+    history.at(101, described(a, team="ml"), in_doubt=[a])
+    history.at(102)
+    assert sum(history.recorder.meter.read(110).values()) == 10
+
+
 def test_the_counter_forgets_what_has_been_idle_for_a_day_although_it_is_scraped():
     history, lasting = VirtualHistory(), pod("lasting", gpus=[1])
     meter = history.recorder.meter
