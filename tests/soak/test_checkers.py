@@ -5,7 +5,7 @@ import pytest
 from podresources_agent.api import agent_pb2 as pb
 from tests.soak import checkers
 from tests.soak.history import History, Life, Listed, Stream
-from tests.soak.usage import SLACK, growth
+from tests.soak.usage import LIMITS, growth
 from tests.support.mirror import Event
 
 
@@ -88,9 +88,9 @@ def test_every_checker_has_a_breach():
     assert {checker for checker, _ in BREACHES} == set(checkers.CHECKERS)
 
 
-@pytest.mark.parametrize("leaking", SLACK)
+@pytest.mark.parametrize("leaking", LIMITS)
 def test_a_leak_is_caught(leaking):
-    samples = [dict.fromkeys(SLACK, 50 + number % 2) for number in range(9)]
+    samples = [dict.fromkeys(LIMITS, 50 + number % 2) for number in range(9)]
     growth(samples)
     for number, sample in enumerate(samples):
         sample[leaking] += number

@@ -6,8 +6,10 @@ from statistics import median
 from tests.support.faults import descriptors
 from tests.support.metrics import Scrape
 
-# By how much each may be higher in the last third of a run than in the middle third.
-SLACK = {"MiB resident": 2, "descriptors": 2, "threads": 2, "tasks": 2}
+# For each measure: the third of a run that the last third is compared with, by what, and how much higher it may be.
+# The first large pods leave the heap larger for good, and a sample can fall into the moment in which one is being
+# saved. So memory is judged from the middle third on, and by its median.
+LIMITS = {"MiB resident": (1, median, 2), "descriptors": (0, max, 4), "threads": (0, max, 4), "tasks": (0, max, 4)}
 
 
 def usage_of(agent):
@@ -20,14 +22,11 @@ def usage_of(agent):
 
 
 def growth(samples):
-    """A line about each measure. Raises AssertionError if one has grown.
-
-    The first third is left out, because the first large pods leave the heap larger for good. Medians are compared,
-    because a sample can fall into the moment in which a large pod is being saved.
-    """
+    """A line about each measure. Raises AssertionError if one has grown."""
     third, lines = len(samples) // 3, []
-    for name, slack in SLACK.items():
-        middle, late = (median(sample[name] for sample in part) for part in (samples[third:-third], samples[-third:]))
-        assert late <= middle + slack, f"{name} grew from {middle} to {late}"
-        lines.append(f"{name}: {middle} in the middle of the last run of the daemon, and {late} late")
+    for name, (which, summary, slack) in LIMITS.items():
+        values = [sample[name] for sample in samples]
+        early, late = summary(values[which * third :][:third]), summary(values[-third:])
+        assert late <= early + slack, f"{name} grew from {early} to {late}"
+        lines.append(f"{name}: {summary.__name__} {early} earlier in the last run of the daemon, and {late} late")
     return lines
