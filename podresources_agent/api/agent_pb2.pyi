@@ -374,7 +374,9 @@ class WatchEvent(google.protobuf.message.Message):
 
     @property
     def earliest_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
-        """Set when `time` is only a bound, because kubelet was away: the pod changed between this time and that."""
+        """Set when `time` is only a bound, because kubelet was away or the agent did not run: the pod changed between
+        this time and that. It is also set for an end that was confirmed just after such a gap.
+        """
 
     def __init__(
         self,
