@@ -2,6 +2,9 @@
 
 What happens in a gap is not known. So a holding that ends in one is counted up to the gap's start, one that begins in
 one from when it is first seen, and only one that is there before and after is counted throughout.
+
+The first read after a gap can leave it in doubt whether a pod is still there. The gap stays open until that is decided,
+but only for such pods: the changes of all others have exact times again.
 """
 
 import threading
@@ -18,6 +21,9 @@ from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.pods import Pod, PodName
 from podresources_agent.store.events import Action, Event, Reason, Tenure
 
+# A pod about which kubelet keeps changing its answer holds a gap open for no longer than this.
+_LONGEST_DOUBT_SECONDS = 30
+
 
 class Recorder:
     def __init__(self, grace: float, label_filter: LabelFilter) -> None:
@@ -30,9 +36,10 @@ class Recorder:
         self.awaited: dict[PodName, PodRecord] = {}
         self.gap: Gap | None = None
         self.backlog = Backlog()
-        # These pods have been in doubt ever since a gap that began at this time, so they may have ended in it.
-        self._in_doubt: dict[PodName, float] = {}
-        self.meter = Meter(self.pods, self._in_doubt)
+        # If there are any, the gap is open only for these pods, and until that time at the latest.
+        self._in_doubt: set[PodName] = set()
+        self._doubted_until = inf
+        self.meter = Meter(self.pods)
         self._grace, self._label_filter = grace, label_filter
         self._awaited_until, self._knows_before = inf, False
         self._claimants = Claimants()
@@ -46,8 +53,8 @@ class Recorder:
         if self.started_at is None:
             self.started_at, self.meter.since = now, min(self.meter.since, now)
             self.gap = self.gap or Gap(now, None, Cause.AGENT_DOWN)
-        elif stale and not self.gap:
-            self.gap = Gap(now, None, Cause.KUBELET_DOWN)
+        elif stale:
+            self.pause(now, Cause.KUBELET_DOWN)
         added = []
         for event in events:
             if (pod := event.pod) and event.reason is Reason.POD_ENDED:
@@ -58,17 +65,19 @@ class Recorder:
                 added.append(pod)
         if self.awaited and (taken := frozenset[object]().union(*(pod.items for pod in added))):
             self._stop_awaiting(lambda earlier: not taken.isdisjoint(_items(earlier)))
-        doubts = {name: since for name in in_doubt if (since := self.unobserved_since(name)) is not None}
-        self._in_doubt.clear()
-        self._in_doubt.update(doubts)
         if is_fresh and not stale:
-            self._observe(now)
+            if not self._in_doubt:
+                self._doubted_until = now + _LONGEST_DOUBT_SECONDS
+            doubted = in_doubt if now < self._doubted_until else ()
+            self._in_doubt = {name for name in doubted if self.unobserved_since(name) is not None}
+            if not self._in_doubt:
+                self._observe(now)
         changes, self._changes = self._changes, []
         return sorted(changes, key=lambda change: change.after is not None)
 
-    def pause(self, since: float) -> None:
-        """The daemon has not run since then, because it was frozen or the node was suspended."""
-        self.gap = self.gap or Gap(since, None, Cause.AGENT_DOWN)
+    def pause(self, since: float, cause: Cause = Cause.AGENT_DOWN) -> None:
+        """No pod has been observed since then. By default, the daemon was frozen or the node was suspended."""
+        self.gap, self._in_doubt = self.gap or Gap(since, None, cause), set()
 
     def resume(self, pods: dict[PodName, PodRecord], observed_until: float) -> None:
         """Carry on from an earlier run. That is before the first commit, unless the database was not open by then."""
@@ -110,7 +119,7 @@ class Recorder:
 
     def unobserved_since(self, name: PodName) -> float | None:
         """A change of this pod that is found now may have happened at any time since then."""
-        return self._in_doubt.get(name, self.gap and self.gap.since)
+        return self.gap.since if self.gap and (name in self._in_doubt or not self._in_doubt) else None
 
     def _earlier(self, name: PodName, uid: str) -> PodRecord | None:
         return earlier if uid and (earlier := self.awaited.get(name)) and earlier.uid == uid else None

@@ -43,12 +43,39 @@ def test_what_a_pod_keeps_through_a_change_is_one_holding(history):
 def test_a_pod_that_is_in_doubt_after_a_gap_is_counted_for_it_only_if_it_lives(history, has_ended, seconds, earliest):
     history.at(20, A, stale=True)
     history.at(100, A, in_doubt=[A])
-    assert set(history.recorder.meter.read(100.5).values()) == {10}
+    assert history.usage(100.5) == {("a", "cpu"): 10, ("a", GPU): 10}
     history.at(101, A, in_doubt=[A])
     events = history.at(101.5, *[A] * (not has_ended))
     assert [event.earliest_time for event in events] == earliest
     history.at(102)
     assert history.usage(110) == {("a", "cpu"): seconds, ("a", GPU): seconds}
+
+
+def test_a_gap_lasts_until_the_doubt_is_decided_but_other_pods_have_exact_times(history):
+    other = pod("other", gpus=[1])
+    history.at(15, A, other)
+    history.at(20, A, other, stale=True)
+    history.at(100, A, other, in_doubt=[A])
+    [deleted] = history.at(101, A, in_doubt=[A])
+    history.at(105)
+    assert (deleted.earliest_time, history.usage(110)["other", GPU]) == (None, 86)
+    assert [history.ask("GPU-0", at) for at in (102, 106)] == [Occupancy.NOT_OBSERVING, Occupancy.NOBODY]
+
+
+def test_a_restart_during_a_doubt_ends_the_pod_where_the_gap_began(history):
+    history.at(20, A, stale=True)
+    history.at(500, A, in_doubt=[A])
+    successor = history.restarted(history.present().mark.observed_until)
+    successor.at(505)
+    successor.at(520)
+    assert [row.seconds for row in successor.rows(520)] == [10, 10]
+
+
+def test_a_doubt_that_is_never_decided_does_not_keep_the_gap_open(history):
+    history.at(20, A, stale=True)
+    for now in range(100, 140, 5):
+        history.at(now, A, in_doubt=[A])
+    assert history.usage(140)["a", GPU] == 130
 
 
 def test_a_doubt_that_begins_after_a_gap_does_not_reach_back_into_it(history):

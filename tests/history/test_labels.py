@@ -69,10 +69,19 @@ def test_labels_that_come_for_a_pod_in_doubt_do_not_put_its_gap_on_the_counter()
     history.at(10, a)
     history.at(20, a, stale=True)
     history.at(100, a, in_doubt=[a])
-    history.recorder.meter.read(100.5)
+    history.recorder.meter.read(history.recorder.observed_until(100.5))
     history.at(101, described(a, team="ml"), in_doubt=[a])
     history.at(102)
     assert sum(history.recorder.meter.read(110).values()) == 10
+
+
+def test_a_label_that_changed_in_a_gap_costs_a_pod_in_doubt_no_usage():
+    history, a = VirtualHistory(), pod("a", gpus=[0])
+    history.at(10, described(a, team="ml"))
+    history.at(20, described(a, team="web"), stale=True)
+    history.at(500, described(a, team="web"), in_doubt=[a])
+    history.at(501, described(a, team="web"))
+    assert (history.usage(510), by_team(history, 510)) == ({("a", GPU): 500}, {"ml": 491, "web": 9})
 
 
 def test_the_counter_forgets_what_has_been_idle_for_a_day_although_it_is_scraped():
