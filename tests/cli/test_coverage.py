@@ -35,6 +35,11 @@ CASES = {
     "it restarted, and the node is much older by now": (reply([gap(0, 5090, LOST)]), Age(5000), False, 90),
     "its pod was replaced": (reply([gap(0, 5300, LOST)], until=9000), Age(5000, 5290), True, 0),
     "its first minutes were dropped": (reply([gap(5060, 5090, LOST)], 5060, 5090), Age(5000, 5001), True, 0),
+    "an outage before it registered again": (reply([gap(1000, 4000, DOWN, 3000)]), Age(5000), True, 3000),
+    "the period ends in that outage": (reply([gap(1000, 2000, DOWN, 3000)], until=2000), Age(5000), True, 1000),
+    "history was lost before it registered again": (reply([gap(0, 4000, LOST)]), Age(5000), True, 0),
+    "its clock is behind the API server's": (reply([gap(0, 4950, LOST)]), Age(5000, 5001), False, 0),
+    "the period ends while a machine is off": (reply([gap(0, 2000, DOWN, DAY)], until=2000), Age(5000), False, 0),
     "a machine was off before it joined again": (reply([gap(0, 5030, DOWN, DAY)]), Age(5000), False, 30),
 }
 

@@ -11,9 +11,11 @@ from podresources_agent.api import agent_pb2 as pb
 # An outage of up to this many seconds is short, as those of an upgrade or a reboot are.
 SHORT_OUTAGE = 600
 # Short outages make a bill partial if together they exceed both SHORT_OUTAGE and this share of the period.
-_TOLERATED_SHARE = 0.01
+TOLERATED_SHARE = 0.01
 # A DaemonSet creates its pod for a new node within this many seconds. A pod that is younger may have replaced another.
 _FIRST_POD_DELAY = 120
+# The clocks of a node and the API server may differ by this many seconds.
+_CLOCK_SKEW = 120
 _LOSSES = (pb.Gap.NO_HISTORY, pb.Gap.NOT_SAVED)
 
 
@@ -53,7 +55,7 @@ def coverage(reply: pb.GetUsageResponse, age: Age, earliest: Timestamp | None = 
         or reply.labels_unknown
         or any(each.cause in _LOSSES for each in gaps)
         or any(max(each.whole_seconds, _length(each)) > SHORT_OUTAGE for each in outages)
-        or total > max(SHORT_OUTAGE, _TOLERATED_SHARE * (until - since))
+        or total > max(SHORT_OUTAGE, TOLERATED_SHARE * (until - since))
     )
     return Coverage(gaps, is_partial, round(total, 3))
 
@@ -63,11 +65,14 @@ def _while_node_existed(gaps: Iterable[pb.Gap], age: Age, since: float, until: f
     for each in gaps:
         start, end = seconds(each.since), seconds(each.until)
         if end <= created:
+            # A Node can be deleted and register again. A gap that had ended by then is from its earlier life.
+            goes_on = end >= until and (not each.whole_seconds or start + each.whole_seconds >= created)
+            yield from [] if goes_on or created - end <= _CLOCK_SKEW else [each]
             continue
         # A gap that covers the whole period may go on for much longer, as it does when old history has been dropped.
         is_bounded = since <= created or end < until
         # Once the agent has been restarted, it may have lost that time, which is tolerated only if it is negligible.
-        is_harmless = age.has_first_agent or end - created <= _TOLERATED_SHARE * (until - max(since, created))
+        is_harmless = age.has_first_agent or end - created <= TOLERATED_SHARE * (until - max(since, created))
         if each.cause == each.NO_HISTORY and is_harmless and is_bounded and end - created <= SHORT_OUTAGE:
             yield gap(max(start, created), end, pb.Gap.AGENT_DOWN, end - created)
         else:
