@@ -1,10 +1,13 @@
 """The running totals behind the counter of held seconds. They never decrease, and count each second once."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
 from podresources_agent.history.records import Holding, Labels, PodRecord
+from podresources_agent.model.labels import UNKNOWN_LABELS, metric_label
 from podresources_agent.model.pods import PodName
 
 # Namespaces and labels come and go, so an account that holds nothing is forgotten after a day, or to make room.
@@ -12,16 +15,20 @@ _IDLE_SECONDS, _MOST_IDLE = 24 * 3600, 2000
 
 
 class Account(NamedTuple):
+    """Each is one series. A series that added up two accounts would fall when one of them is forgotten."""
+
     namespace: str
     resource_name: str
     is_shared: bool
+    # These have the names that they have in the metric.
     labels: Labels
 
 
 class Meter:
-    def __init__(self, pods: Mapping[PodName, PodRecord]) -> None:
+    def __init__(self, pods: Mapping[PodName, PodRecord], *, collects_labels: bool) -> None:
         """`pods` are always the living ones."""
         self._pods = pods
+        self._undescribed: Labels = (UNKNOWN_LABELS,) if collects_labels else ()
         # The totals count from this time. It is where an earlier run left off, so that the two runs add up.
         self.since = inf
         # For each account, this has the total of the holdings that have ended, and when the latest did.
@@ -58,7 +65,8 @@ class Meter:
         return self._totals
 
     def _seconds(self, pod: PodRecord, holdings: Iterable[Holding], until: float) -> list[tuple[Account, float]]:
-        since, labels = max(self.since, self._relabelled_at.get(pod.name, -inf)), pod.labels or ()
+        since = max(self.since, self._relabelled_at.get(pod.name, -inf))
+        labels = self._undescribed if pod.labels is None else _metric_labels(pod.labels)
         return [
             (
                 Account(pod.name.namespace, each.things.resource_name, each.is_shared, labels),
@@ -76,3 +84,11 @@ class Meter:
                 del self._ended[account]
                 self._totals.pop(account, None)
         self._most_accounts = len(self._ended) + _MOST_IDLE
+
+
+@lru_cache(256)
+def _metric_labels(labels: Labels) -> Labels:
+    """Prometheus takes an empty value for none. Of two labels with one name in a metric, neither could be trusted."""
+    renamed = sorted((metric_label(name), value) for name, value in labels)
+    names = Counter(name for name, _ in renamed)
+    return tuple((name, value) for name, value in renamed if value and names[name] == 1)

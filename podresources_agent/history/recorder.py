@@ -39,7 +39,7 @@ class Recorder:
         # If there are any, the gap is open only for these pods, and until that time at the latest.
         self._in_doubt: set[PodName] = set()
         self._doubted_until = inf
-        self.meter = Meter(self.pods)
+        self.meter = Meter(self.pods, collects_labels=bool(label_filter))
         self._grace, self._label_filter = grace, label_filter
         self._awaited_until, self._knows_before = inf, False
         self._claimants = Claimants()
@@ -146,8 +146,8 @@ class Recorder:
             labels = known
         elif known and not set(known).issubset(labels):
             # A label that is added counts from the start, but one that changes divides the pod's usage.
-            self._new_labels[pod.key], labels = labels, known
-        elif living and labels != (known or ()):
+            self._new_labels[pod.key], labels = labels, tuple(sorted(dict(labels + known).items()))
+        if living and labels != known:
             self.meter.relabel(living)
         digest = assignment_digest(pod)
         after = PodRecord(pod.key, pod.uid, digest, tenure, owner, labels, pod.pinned_memory, tuple(holdings))

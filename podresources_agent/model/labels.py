@@ -10,12 +10,18 @@ _EXISTS = re.compile(rf"(?P<operator>!?) ?(?P<name>{_NAME})(?P<values>)")
 _EQUALS = re.compile(rf"(?P<name>{_NAME}) ?(?P<operator>==?|!=) ?(?P<values>{_VALUE})")
 _IS_IN = re.compile(rf"(?P<name>{_NAME}) (?P<operator>in|notin) ?\((?P<values>[^()]*)\)")
 
+# The counter of held seconds has this label for the time in which no source of pods had described a pod.
+UNKNOWN_LABELS = ("labels_unknown", "true")
+
 
 class LabelFilter:
     """Matches label names against an allow-list, in which * stands for any text."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self._patterns = [re.compile(".*".join(map(re.escape, pattern.split("*")))) for pattern in patterns]
+
+    def __bool__(self) -> bool:
+        return bool(self._patterns)
 
     def allows(self, name: str) -> bool:
         return any(pattern.fullmatch(name) for pattern in self._patterns)

@@ -8,6 +8,7 @@ from grpc import StatusCode
 from podresources_agent.history.meter import Account
 from podresources_agent.history.queries import UsageQuery
 from podresources_agent.model.api_pod import Owner, Resize
+from podresources_agent.model.labels import UNKNOWN_LABELS
 from tests.support.apiserver import NODE, FakeApiServer, pod_json
 from tests.support.history import usage
 from tests.support.metrics import ANY_PORT, Scrape
@@ -59,9 +60,34 @@ def test_the_counter_counts_each_second_once_when_labels_come_after_a_scrape():
     history.at(12, described(a, team="ml"))
     history.at(15)
     assert {each.labels: total for each, total in history.recorder.meter.read(20).items()} == {
-        (): 1,
-        (("team", "ml"),): 4,
+        (("labels_unknown", "true"),): 1,
+        (("label_team", "ml"),): 4,
     }
+
+
+def test_a_pod_that_turns_out_to_have_no_labels_counts_each_second_once():
+    history, a = VirtualHistory(), pod("a", gpus=[0])
+    history.at(10, a)
+    history.recorder.meter.read(11)
+    history.at(12, described(a))
+    history.at(15)
+    assert list(history.recorder.meter.read(20).values()) == [1, 4]
+
+
+def test_pods_whose_labels_look_the_same_in_a_metric_share_an_account():
+    history = VirtualHistory()
+    labels = {"a.b": "x"}, {"a-b": "x"}, {}, {"team": ""}, {"a.b": "x", "a-b": "y"}
+    history.at(10, *(described(pod(f"p{n}", gpus=[n]), **each) for n, each in enumerate(labels)))
+    totals = history.recorder.meter.read(11)
+    assert {each.labels: total for each, total in totals.items()} == {(("label_a_b", "x"),): 2, (): 3}
+
+
+def test_a_label_that_is_learnt_while_another_changes_counts_from_the_start():
+    first, a = VirtualHistory(), pod("a", gpus=[0])
+    first.at(10, described(a, app="x"))
+    history = first.restarted(last_seen=100)
+    history.at(105, described(a, team="ml"))
+    assert (by_team(history, 110), by_team(history, 110, "app=x")) == ({"ml": 100}, {"ml": 95})
 
 
 def test_labels_that_come_for_a_pod_in_doubt_do_not_put_its_gap_on_the_counter():
@@ -94,7 +120,7 @@ def test_the_counter_forgets_what_has_been_idle_for_a_day_although_it_is_scraped
             meter.read(now + 0.5)
         history.at(now + 1, lasting)
         assert len(meter.read(now + 2)) == 101
-    assert meter.read(now + 2 * 86400) == {Account("default", GPU, False, ()): now + 2 * 86400}
+    assert meter.read(now + 2 * 86400) == {Account("default", GPU, False, (UNKNOWN_LABELS,)): now + 2 * 86400}
 
 
 def test_the_counter_keeps_only_the_latest_idle_series():
@@ -198,4 +224,8 @@ def test_labels_outlast_a_restart_and_the_log_has_one_true_line_for_each_change(
     assert (reply.labels_unknown, "label team is not on record" in reply.caveat) == (True, True)
     assert {row.workload for row in usage(agent, by="WORKLOAD", label_selector="team=ml").rows} == {"Deployment/web"}
     series = [each.labels for each in Scrape(agent).samples if each.name == "podresources_held_seconds_total"]
-    assert {(each["resource"], each.get("label_team")) for each in series} == {("cpu", "ml"), (GPU, "ml"), (GPU, None)}
+    assert {(each["resource"], each.get("label_team"), each.get("labels_unknown")) for each in series} == {
+        ("cpu", "ml", None),
+        (GPU, "ml", None),
+        (GPU, None, "true"),
+    }

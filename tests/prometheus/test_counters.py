@@ -38,3 +38,14 @@ def test_a_start_that_moves_with_the_nodes_clock_counts_nothing_again():
 
 def test_a_clock_that_is_ahead_on_the_node_loses_nothing():
     assert total((30, 500, 20), (60, 500, 50)) == 50
+
+
+@pytest.mark.parametrize(
+    ("known", "unknown", "namespace", "is_partial"),
+    [(9000, 5, "", False), (100, 5, "", True), (10**6, 601, "", True), (100, 601, "ml", False)],
+)
+def test_usage_with_unknown_labels_is_tolerated_only_if_it_is_negligible(known, unknown, namespace, is_partial):
+    meter = Meter(Question("label", "team", namespace), 0, 100)
+    undescribed = (("labels_unknown", "true"), ("namespace", "web"), ("resource", "cpu"))
+    meter.add(Scrape(30, "a", 0, {CPU: known, undescribed: unknown}, ["team"]))
+    assert meter.replies()["a"].labels_unknown is is_partial

@@ -40,12 +40,15 @@ class Samples:
             if is_kept and (found := value(second / HOUR)) is not None:
                 self._series[series].append(f"{series} {found} {ORIGIN + second}\n")
 
-    def run(self, node, since, until, *holdings, job="agent", offset=0, is_old=False, collects="team"):
-        """One run of an agent. A holding is a namespace, a team, a number of GPUs, and its first and last hour."""
+    def run(self, node, since, until, *holdings, job="agent", offset=0, is_old=False, collects="team", start=None):
+        """One run of an agent. A holding is a namespace, a team, a number of GPUs, and its first and last hour.
+
+        The team "?" is unknown. With a state directory, the run counts from an earlier hour, `start`.
+        """
         target = {"node": node, "job": job, "instance": f"{node}:9480"}
         self.write("up", target, since, until, lambda _: 1, offset)
         if not is_old:
-            self.write(START, target, since, until, lambda _: ORIGIN + since * HOUR, offset)
+            self.write(START, target, since, until, lambda _: ORIGIN + (start or since) * HOUR, offset)
             collected = target | {"pattern": collects}
             self.write("podresources_agent_collected_label_info", collected, since, until, lambda _: 1, offset)
         for namespace, team, gpus, first, last in holdings:
@@ -53,8 +56,8 @@ class Samples:
             def held(hour, gpus=gpus, first=first, last=last):
                 return gpus * (min(hour, last) - first) * HOUR if first < hour < last + 24 else None
 
-            labels = target | {"namespace": namespace, "resource": "gpu"} | ({"label_team": team} if team else {})
-            self.write(HELD, labels, since, until, held, offset)
+            own = {"?": {"labels_unknown": "true"}, "": {}}.get(team, {"label_team": team})
+            self.write(HELD, target | {"namespace": namespace, "resource": "gpu"} | own, since, until, held, offset)
 
     def text(self):
         return "".join(line for _, lines in sorted(self._series.items()) for line in lines) + "# EOF\n"
@@ -76,6 +79,12 @@ def cluster():
     samples.write("podresources_agent_stale", {"node": "stale"}, 46, 48, lambda hour: int(hour > 47))
     samples.run("old", 50, 52, ("ml", "", 1, 50, 52), is_old=True)
     samples.run("unlabelled", 55, 56, ("ml", "", 1, 55, 56), collects="app")
+    samples.run("undescribed", 57, 57.8, ("ml", "?", 1, 57, 57.3))
+    samples.run("steady", 85, 100, ("web", "ads", 1, 85, 100))
+    samples.run("evicted", 85, 88, ("ml", "ads", 1, 85, 88))
+    samples.run("evicted", 98, 100, ("ml", "ads", 1, 88, 100), start=88)
+    samples.run("reused", 85, 87, ("ml", "ads", 1, 85, 87))
+    samples.run("reused", 98, 100, ("ml", "ads", 1, 98, 100))
     return samples
 
 
@@ -148,6 +157,13 @@ def check_partial_bills(url):
     expect(ask(url, 48.1, 54), 4, "node old: the agent was too old")
     expect(ask(url, 54, 57), 0)
     expect(ask(url, 54, 57, "--by label:team"), 4, "node unlabelled: the agent did not collect the label team")
+    expect(ask(url, 56.5, 58), 0)
+    for options in ("--by label:team", "-l team=ads"):
+        expect(ask(url, 56.5, 58, options), 4, "node undescribed: the labels of some pods were not known")
+    # The evicted agent is away across the end of both periods, and the node with the reused name has really gone.
+    for since in (86, 92):
+        assert document(ask(url, since, 94, "-o json"))["partial_nodes"] == ["evicted"]
+    expect(ask(url, 86, 87.5), 0)
     expect(ask(url, 1, 2, "--node typo"), 4, "node typo: Prometheus has no samples")
 
 

@@ -14,13 +14,14 @@ from typing import NamedTuple
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.billing.bill import Question
-from podresources_agent.cli.billing.coverage import SHORT_OUTAGE, gap, timestamp
-from podresources_agent.model.labels import LabelFilter, metric_label, parse_selector
+from podresources_agent.cli.billing.coverage import SHORT_OUTAGE, TOLERATED_SHARE, gap, timestamp
+from podresources_agent.model.labels import UNKNOWN_LABELS, LabelFilter, metric_label, parse_selector
 
 # These are the labels of a counter that the agent gave it, as sorted pairs.
 Series = tuple[tuple[str, str], ...]
 
 TOO_OLD = "the agent was too old to say when its counters began, so its usage before the upgrade is left out"
+_UNDESCRIBED = "the labels of some pods were not known for a time, so they count as lacking them"
 # The agent removes a series that has been idle for this long, so a longer pause in the scrapes can lose usage.
 _IDLE_SECONDS = 24 * 3600
 # A longer time without any scrape is a gap. Prometheus is rarely set to scrape less often than every two minutes.
@@ -127,13 +128,21 @@ class Meter:
     def add_hole(self, node: str, hole: Hole) -> None:
         self._nodes[node].holes.append(hole)
 
+    def add_return(self, name: str, start: float, time: float) -> None:
+        """Note, after the last scrape has been added, that a run which counts from `start` was scraped after `time`."""
+        node = self._nodes[name]
+        node.holes.append(Hole(node.scraped_until if node.runs else start, time))
+
     def replies(self) -> dict[str, pb.GetUsageResponse]:
         """Return a reply for each node that is known from the period. A caveat means that usage is wrong or missing."""
         replies = {}
         for name, node in sorted(self._nodes.items()):
             runs, reply = [run for run in node.runs.values() if run.is_in_period], self._reply(node.holes)
-            reply.rows.extend(self._rows(node.totals))
+            totals = {series: total for series, total in node.totals.items() if self._is_asked_for(dict(series))}
+            reply.rows.extend(self._rows(totals))
+            reply.labels_unknown = bool(self._labels) and _has_unknown_labels(totals)
             caveats = [TOO_OLD] if any(each.cause == each.NO_HISTORY for each in reply.gaps) else []
+            caveats += [_UNDESCRIBED] if reply.labels_unknown else []
             for label in (label for label in self._labels if not all(_collects(run, label) for run in runs)):
                 caveats.append(f"the agent did not collect the label {label} all the time, so pods seem to lack it")
             reply.caveat = "; ".join(caveats)
@@ -175,7 +184,7 @@ class Meter:
         for series, total in sorted(totals.items()):
             labels = dict(series)
             namespace, resource = labels.get("namespace", ""), labels.get("resource", "")
-            if question.namespace in ("", namespace) and question.resource in ("", resource) and self._selects(labels):
+            if self._selects(labels):
                 group = ("", labels.get(metric_label(question.label))) if question.label else (namespace, None)
                 sums[*group, resource, labels.get("shared") == "true"] += total
         for (namespace, value, resource, shared), total in sums.items():
@@ -186,6 +195,10 @@ class Meter:
                 shared=shared,
                 held_seconds=round(total, 6),
             )
+
+    def _is_asked_for(self, labels: Mapping[str, str]) -> bool:
+        question = self._question
+        return question.namespace in ("", labels.get("namespace")) and question.resource in ("", labels.get("resource"))
 
     def _selects(self, labels: Mapping[str, str]) -> bool:
         return all(each.accepts(labels.get(metric_label(each.name))) for each in self._requirements)
@@ -202,6 +215,12 @@ class Meter:
 
 def _collects(run: _Run, label: str) -> bool:
     return LabelFilter(run.patterns).allows(label)
+
+
+def _has_unknown_labels(totals: Mapping[Series, float]) -> bool:
+    """A scrape can fall into the moment before a new pod is described, and that little is tolerated."""
+    unknown = sum(total for series, total in totals.items() if UNKNOWN_LABELS in series)
+    return unknown > min(SHORT_OUTAGE, TOLERATED_SHARE * sum(totals.values()))
 
 
 def _merged(holes: Iterable[Hole]) -> list[Hole]:

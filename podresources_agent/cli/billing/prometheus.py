@@ -23,18 +23,22 @@ from podresources_agent.cli.billing.prometheus_api import PrometheusApi, Samples
 from podresources_agent.cli.progress import progress
 from podresources_agent.client import InvalidArgumentError, UnavailableError
 from podresources_agent.client.calls import RelativeTime
+from podresources_agent.model.labels import UNKNOWN_LABELS
 
 _HELD = "podresources_held_seconds_total"
 _START = "podresources_held_seconds_start_timestamp_seconds"
 _COLLECTED = "podresources_agent_collected_label_info"
 _NAMES = f'__name__=~"{_HELD}|{_START}|{_COLLECTED}"'
 # The agent sets these labels and those that begin with label_. All others tell the targets of Prometheus apart.
-_OWN_LABELS = ("namespace", "resource", "shared", "pattern")
+_OWN_LABELS = ("namespace", "resource", "shared", "pattern", UNKNOWN_LABELS[0])
 
 _WINDOW = 1800
 # One query covers at most this many windows, which is a day.
 _BATCH = 48
 _OUTAGE_STEP = SHORT_OUTAGE // 2
+_DAY = 24 * 3600
+# An agent that is missing at the end of the period is looked for during this long after it.
+_RETURN_SECONDS = 30 * _DAY
 
 _SCRAPES = f"count_over_time({_START}[{_WINDOW}s])"
 _EARLIER_SCRAPES = f"count_over_time({_START}[{_WINDOW}s] offset {_WINDOW}s)"
@@ -73,7 +77,7 @@ async def _read_bill(
         if start >= end:
             raise InvalidArgumentError("--since is in the future")
         meter = Meter(question, start, end)
-        await _read_counters(api, meter, start, end)
+        await _read_counters(api, meter, start, end, now)
     if labels := meter.uncollected_labels():
         raise InvalidArgumentError(
             f"no agent collected the label {labels[0]} in this period. Fix: add it to podMetadata.labels in the chart, "
@@ -90,7 +94,7 @@ async def _read_bill(
     return bill, sorted(api.warnings)
 
 
-async def _read_counters(api: PrometheusApi, meter: Meter, since: float, until: float) -> None:
+async def _read_counters(api: PrometheusApi, meter: Meter, since: float, until: float, now: float) -> None:
     """Each window is named by the whole second at which it ends."""
     if not await api.label_values("node", f"{{{_NAMES}}}"):
         raise UnavailableError(
@@ -119,6 +123,17 @@ async def _read_counters(api: PrometheusApi, meter: Meter, since: float, until: 
                 selector = f"{{{_NAMES},node=~{_any_of(eventful[end])}}}" if eventful[end] else ""
             for scrape in _scrapes(await api.raw(selector, end - _WINDOW, end) if selector else ()):
                 meter.add(scrape)
+            advance()
+    await _read_returns(api, meter, until, range(windows[-1], ceil(min(now, until + _RETURN_SECONDS)), _DAY))
+
+
+async def _read_returns(api: PrometheusApi, meter: Meter, until: float, days: range) -> None:
+    """Find the later runs that count from before the period's end. Their nodes were not removed, but had no agent."""
+    query = f"min by (node) (min_over_time({_START}[{_DAY}s])) < {until}"
+    with progress("Looking for agents that came back", len(days)) as advance:
+        for day in days:
+            for labels, points in await api.at(query, day + _DAY):
+                meter.add_return(labels.get("node", ""), points[0][1], day)
             advance()
 
 

@@ -67,17 +67,21 @@ class PrometheusApi:
         return list(map(str, data or ()))
 
     async def raw(self, selector: str, since: float, until: float) -> list[Samples]:
-        return await self._matrix("query", {"query": f"{selector}[{round(until - since)}s]", "time": until})
+        return await self.at(f"{selector}[{round(until - since)}s]", until)
+
+    async def at(self, query: str, time: float) -> list[Samples]:
+        return await self._samples("query", {"query": query, "time": time})
 
     async def steps(self, query: str, first: float, last: float, step: int) -> list[Samples]:
-        return await self._matrix("query_range", {"query": query, "start": first, "end": last, "step": step})
+        return await self._samples("query_range", {"query": query, "start": first, "end": last, "step": step})
 
-    async def _matrix(self, path: str, parameters: dict[str, str | float]) -> list[Samples]:
+    async def _samples(self, path: str, parameters: dict[str, str | float]) -> list[Samples]:
         data = await self._call("POST", path, parameters)
         with suppress(LookupError, TypeError, ValueError):
             return [
-                Samples(dict(each["metric"]), [(float(time), float(value)) for time, value in each["values"]])
+                Samples(dict(each["metric"]), [(float(time), float(value)) for time, value in points])
                 for each in data["result"] or ()
+                for points in [each["values"] if "values" in each else [each["value"]]]
             ]
         raise self._not_prometheus()
 
