@@ -36,10 +36,10 @@ CASES = {
     "its pod was replaced": (reply([gap(0, 5300, LOST)], until=9000), Age(5000, 5290), True, 0),
     "its first minutes were dropped": (reply([gap(5060, 5090, LOST)], 5060, 5090), Age(5000, 5001), True, 0),
     "an outage before it registered again": (reply([gap(1000, 4000, DOWN, 3000)]), Age(5000), True, 3000),
-    "the period ends in that outage": (reply([gap(1000, 2000, DOWN, 3000)], until=2000), Age(5000), True, 1000),
-    "history was lost before it registered again": (reply([gap(0, 4000, LOST)]), Age(5000), True, 0),
-    "its clock is behind the API server's": (reply([gap(0, 4950, LOST)]), Age(5000, 5001), False, 0),
-    "the period ends while a machine is off": (reply([gap(0, 2000, DOWN, DAY)], until=2000), Age(5000), False, 0),
+    "the period is within that outage": (reply([gap(2500, 3500, DOWN, 3000)], 2500, 3500), Age(5000), True, 1000),
+    "kubelet was down until it registered again": (reply([gap(9, 5005, pb.Gap.KUBELET_DOWN)]), Age(5000), True, 4996),
+    "history was dropped before it registered again": (reply([gap(100, 4000, LOST)]), Age(5000), True, 0),
+    "its clock was behind at its first boot": (reply([gap(0, 1000, LOST)]), Age(5000, 5001), False, 0),
     "a machine was off before it joined again": (reply([gap(0, 5030, DOWN, DAY)]), Age(5000), False, 30),
 }
 

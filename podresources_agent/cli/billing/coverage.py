@@ -14,8 +14,6 @@ SHORT_OUTAGE = 600
 TOLERATED_SHARE = 0.01
 # A DaemonSet creates its pod for a new node within this many seconds. A pod that is younger may have replaced another.
 _FIRST_POD_DELAY = 120
-# The clocks of a node and the API server may differ by this many seconds.
-_CLOCK_SKEW = 120
 _LOSSES = (pb.Gap.NO_HISTORY, pb.Gap.NOT_SAVED)
 
 
@@ -64,10 +62,10 @@ def _while_node_existed(gaps: Iterable[pb.Gap], age: Age, since: float, until: f
     created = age.node_created
     for each in gaps:
         start, end = seconds(each.since), seconds(each.until)
-        if end <= created:
-            # A Node can be deleted and register again. A gap that had ended by then is from its earlier life.
-            goes_on = end >= until and (not each.whole_seconds or start + each.whole_seconds >= created)
-            yield from [] if goes_on or created - end <= _CLOCK_SKEW else [each]
+        if end <= created or each.cause == each.KUBELET_DOWN:
+            # A Node can be deleted and register again, so only the time before its history is known not to matter.
+            is_before_history = end <= created and start <= since and not each.whole_seconds
+            yield from [] if is_before_history else [each]
             continue
         # A gap that covers the whole period may go on for much longer, as it does when old history has been dropped.
         is_bounded = since <= created or end < until
