@@ -162,9 +162,9 @@ class Keeper:
         with recorder.lock:
             if recorder.started_at is None:
                 return None
-            new, gap, now = recorder.backlog, recorder.gap, self._clock.ticked_at
+            new, gap, now = recorder.backlog, recorder.open_gap(), self._clock.ticked_at
             mark, recorder.backlog = Mark(recorder.observed_until(now), now), Backlog()
-            self._present = Present(recorder.started_at, mark, recorder.awaited | recorder.pods, self._clock.segments)
+            self._present = Present(recorder.started_at, mark, recorder.pods_to_save(), self._clock.segments)
         if has_news := bool(settings.state_dir and new):
             self._unsaved += new
         if may_try and self._directory:

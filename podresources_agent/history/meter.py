@@ -25,9 +25,11 @@ class Account(NamedTuple):
 
 
 class Meter:
-    def __init__(self, pods: Mapping[PodName, PodRecord], *, collects_labels: bool) -> None:
-        """`pods` are always the living ones."""
-        self._pods = pods
+    def __init__(
+        self, pods: Mapping[PodName, PodRecord], in_doubt: Mapping[PodName, float], *, collects_labels: bool
+    ) -> None:
+        """`pods` are always the living ones. One that is `in_doubt` is counted only up to that time, for now."""
+        self._pods, self._in_doubt = pods, in_doubt
         self._undescribed: Labels = (UNKNOWN_LABELS,) if collects_labels else ()
         # The totals count from this time. It is where an earlier run left off, so that the two runs add up.
         self.since = inf
@@ -47,8 +49,9 @@ class Meter:
 
     def relabel(self, pod: PodRecord) -> None:
         """The pod is about to get more labels. What a scrape has seen under the old ones has to stay there."""
-        self.add(pod, [each for each in pod.holdings if max(each.since, self.since) < self._read_at], self._read_at)
-        self._relabelled_at[pod.name] = self._read_at
+        until = self._certain_until(pod, self._read_at)
+        self.add(pod, [each for each in pod.holdings if max(each.since, self.since) < until], until)
+        self._relabelled_at[pod.name] = until
 
     def forget(self, name: PodName) -> None:
         self._relabelled_at.pop(name, None)
@@ -57,12 +60,15 @@ class Meter:
         self._forget_idle(until)
         totals = {account: total for account, (total, _) in self._ended.items()}
         for pod in self._pods.values():
-            for account, seconds in self._seconds(pod, pod.holdings, until):
+            for account, seconds in self._seconds(pod, pod.holdings, self._certain_until(pod, until)):
                 totals[account] = totals.get(account, 0.0) + seconds
         # Rounding alone could make a total fall, which Prometheus would take for a restart.
         self._totals = {account: max(total, self._totals.get(account, 0.0)) for account, total in totals.items()}
         self._read_at = until
         return self._totals
+
+    def _certain_until(self, pod: PodRecord, until: float) -> float:
+        return min(until, self._in_doubt.get(pod.name, inf))
 
     def _seconds(self, pod: PodRecord, holdings: Iterable[Holding], until: float) -> list[tuple[Account, float]]:
         since = max(self.since, self._relabelled_at.get(pod.name, -inf))

@@ -3,8 +3,8 @@
 What happens in a gap is not known. So a holding that ends in one is counted up to the gap's start, one that begins in
 one from when it is first seen, and only one that is there before and after is counted throughout.
 
-The first read after a gap can leave it in doubt whether a pod is still there. The gap stays open until that is decided,
-but only for such pods: the changes of all others have exact times again.
+The first read after a gap can leave it in doubt whether a pod is still there. Until that is decided, the pod is counted
+and saved only up to the gap's start. No other pod waits for it, since a kubelet that flaps can prolong the doubt.
 """
 
 import threading
@@ -21,9 +21,6 @@ from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.pods import Pod, PodName
 from podresources_agent.store.events import Action, Event, Reason, Tenure
 
-# A pod about which kubelet keeps changing its answer holds a gap open for no longer than this.
-_LONGEST_DOUBT_SECONDS = 30
-
 
 class Recorder:
     def __init__(self, grace: float, label_filter: LabelFilter) -> None:
@@ -36,10 +33,10 @@ class Recorder:
         self.awaited: dict[PodName, PodRecord] = {}
         self.gap: Gap | None = None
         self.backlog = Backlog()
-        # If there are any, the gap is open only for these pods, and until that time at the latest.
-        self._in_doubt: set[PodName] = set()
-        self._doubted_until = inf
-        self.meter = Meter(self.pods, collects_labels=bool(label_filter))
+        # These pods have been in doubt ever since a gap that began at this time, so they may have ended in it.
+        self._in_doubt: dict[PodName, float] = {}
+        self._after_gap: Gap | None = None
+        self.meter = Meter(self.pods, self._in_doubt, collects_labels=bool(label_filter))
         self._grace, self._label_filter = grace, label_filter
         self._awaited_until, self._knows_before = inf, False
         self._claimants = Claimants()
@@ -53,8 +50,8 @@ class Recorder:
         if self.started_at is None:
             self.started_at, self.meter.since = now, min(self.meter.since, now)
             self.gap = self.gap or Gap(now, None, Cause.AGENT_DOWN)
-        elif stale:
-            self.pause(now, Cause.KUBELET_DOWN)
+        elif stale and not self.gap:
+            self.gap = Gap(now, None, Cause.KUBELET_DOWN)
         added = []
         for event in events:
             if (pod := event.pod) and event.reason is Reason.POD_ENDED:
@@ -65,19 +62,17 @@ class Recorder:
                 added.append(pod)
         if self.awaited and (taken := frozenset[object]().union(*(pod.items for pod in added))):
             self._stop_awaiting(lambda earlier: not taken.isdisjoint(_items(earlier)))
+        doubts = {name: since for name in in_doubt if (since := self.unobserved_since(name)) is not None}
+        self._in_doubt.clear()
+        self._in_doubt.update(doubts)
         if is_fresh and not stale:
-            if not self._in_doubt:
-                self._doubted_until = now + _LONGEST_DOUBT_SECONDS
-            doubted = in_doubt if now < self._doubted_until else ()
-            self._in_doubt = {name for name in doubted if self.unobserved_since(name) is not None}
-            if not self._in_doubt:
-                self._observe(now)
+            self._observe(now)
         changes, self._changes = self._changes, []
         return sorted(changes, key=lambda change: change.after is not None)
 
-    def pause(self, since: float, cause: Cause = Cause.AGENT_DOWN) -> None:
-        """No pod has been observed since then. By default, the daemon was frozen or the node was suspended."""
-        self.gap, self._in_doubt = self.gap or Gap(since, None, cause), set()
+    def pause(self, since: float) -> None:
+        """The daemon has not run since then, because it was frozen or the node was suspended."""
+        self.gap = self.gap or Gap(since, None, Cause.AGENT_DOWN)
 
     def resume(self, pods: dict[PodName, PodRecord], observed_until: float) -> None:
         """Carry on from an earlier run. That is before the first commit, unless the database was not open by then."""
@@ -119,7 +114,19 @@ class Recorder:
 
     def unobserved_since(self, name: PodName) -> float | None:
         """A change of this pod that is found now may have happened at any time since then."""
-        return self.gap.since if self.gap and (name in self._in_doubt or not self._in_doubt) else None
+        return self._in_doubt.get(name, self.gap and self.gap.since)
+
+    def open_gap(self) -> Gap | None:
+        """For a question about the past, a gap goes on while it is not known which pods lasted through it."""
+        return self.gap or (self._after_gap if self._in_doubt else None)
+
+    def pods_to_save(self) -> dict[PodName, PodRecord]:
+        """A pod in doubt is saved like an awaited one, so that a restart does not count it through the gap."""
+        pods = self.awaited | self.pods
+        for name, since in self._in_doubt.items():
+            if name in self.pods and since < self.observed_until(inf):
+                pods[name] = pods[name]._replace(holdings=_ended(pods[name].holdings, since, is_cut_short=True))
+        return pods
 
     def _earlier(self, name: PodName, uid: str) -> PodRecord | None:
         return earlier if uid and (earlier := self.awaited.get(name)) and earlier.uid == uid else None
@@ -175,6 +182,7 @@ class Recorder:
         unobserved_since = self.observed_until(now)
         if self.gap and self.gap.since < now:
             self.backlog.gaps.append(self.gap._replace(until=now))
+        self._after_gap = self.gap._replace(since=now) if self.gap else self._after_gap
         self.gap, self._knows_before = None, True
         self._awaited_until = min(self._awaited_until, now + self._grace)
         if now >= self._awaited_until:
@@ -188,11 +196,14 @@ class Recorder:
             holdings = tuple(forms.get(id(each), each) for each in pod.holdings)
             self._replace(pod.name, pod._replace(holdings=holdings), ended, now, goes_on=True)
 
+        # The holdings of a pod in doubt are divided only once it is known to have lasted through the gap.
         for each in self._claimants.wrongly_shared(self.pods):
-            divide(self.pods[each.pod], (each,), is_shared=not each.is_shared)
-        while self._new_labels:
-            name, labels = self._new_labels.popitem()
-            divide(self.pods[name]._replace(labels=labels), self.pods[name].holdings)
+            if each.pod in self._in_doubt:
+                self._claimants.update(each.pod, [each], [each])
+            else:
+                divide(self.pods[each.pod], (each,), is_shared=not each.is_shared)
+        for name in sorted(self._new_labels.keys() - self._in_doubt.keys()):
+            divide(self.pods[name]._replace(labels=self._new_labels.pop(name)), self.pods[name].holdings)
 
     def _replace(
         self, name: PodName, after: PodRecord | None, ended: Iterable[Holding], now: float, *, goes_on: bool = False
@@ -201,7 +212,7 @@ class Recorder:
         if before := self.pods.get(name):
             since = self.unobserved_since(name)
             until, is_cut_short = (now, goes_on) if since is None else (since, True)
-            ended = [each._replace(until=max(each.since, until), until_later=is_cut_short) for each in ended]
+            ended = _ended(ended, until, is_cut_short=is_cut_short)
             self.backlog.holdings += [holding_row(before, each) for each in ended]
             self.meter.add(before, ended, until)
         self._claimants.update(name, before.holdings if before else (), after.holdings if after else ())
@@ -211,6 +222,10 @@ class Recorder:
             del self.pods[name]
             self._new_labels.pop(name, None)
             self.meter.forget(name)
+
+
+def _ended(holdings: Iterable[Holding], until: float, *, is_cut_short: bool) -> tuple[Holding, ...]:
+    return tuple(each._replace(until=max(each.since, until), until_later=is_cut_short) for each in holdings)
 
 
 def _labels(pod: Pod) -> Labels | None:

@@ -51,31 +51,40 @@ def test_a_pod_that_is_in_doubt_after_a_gap_is_counted_for_it_only_if_it_lives(h
     assert history.usage(110) == {("a", "cpu"): seconds, ("a", GPU): seconds}
 
 
-def test_a_gap_lasts_until_the_doubt_is_decided_but_other_pods_have_exact_times(history):
+def test_a_question_about_the_time_of_a_doubt_is_answered_once_it_is_decided(history):
+    history.at(20, A, stale=True)
+    history.at(100, A, in_doubt=[A])
+    history.at(103, A, in_doubt=[A])
+    assert history.ask("GPU-0", 102) == Occupancy.NOT_OBSERVING
+    history.at(104, A)
+    assert history.ask("GPU-0", 102) == [("a", 10, True, None)]
+
+
+@pytest.mark.parametrize("interruption", ["restart", "outage"])
+def test_a_second_gap_ends_only_the_pod_in_doubt_where_the_first_began(history, interruption):
     other = pod("other", gpus=[1])
     history.at(15, A, other)
     history.at(20, A, other, stale=True)
-    history.at(100, A, other, in_doubt=[A])
-    [deleted] = history.at(101, A, in_doubt=[A])
-    history.at(105)
-    assert (deleted.earliest_time, history.usage(110)["other", GPU]) == (None, 86)
-    assert [history.ask("GPU-0", at) for at in (102, 106)] == [Occupancy.NOT_OBSERVING, Occupancy.NOBODY]
+    for now in (500, 503):
+        history.at(now, A, other, in_doubt=[A])
+    if interruption == "restart":
+        history = history.restarted(history.present().mark.observed_until)
+    else:
+        history.at(503, A, other, in_doubt=[A, other], stale=True)
+    history.at(600)
+    history.at(620)
+    assert {row.name: row.seconds for row in history.rows(620)} == {"a": 10, "other": 488}
 
 
-def test_a_restart_during_a_doubt_ends_the_pod_where_the_gap_began(history):
-    history.at(20, A, stale=True)
-    history.at(500, A, in_doubt=[A])
-    successor = history.restarted(history.present().mark.observed_until)
-    successor.at(505)
-    successor.at(520)
-    assert [row.seconds for row in successor.rows(520)] == [10, 10]
-
-
-def test_a_doubt_that_is_never_decided_does_not_keep_the_gap_open(history):
-    history.at(20, A, stale=True)
-    for now in range(100, 140, 5):
-        history.at(now, A, in_doubt=[A])
-    assert history.usage(140)["a", GPU] == 130
+def test_a_claim_that_becomes_shared_costs_a_pod_in_doubt_no_usage():
+    first, second = (pod(name, container(claims=[claim("c", device("gpu-0"))])) for name in ("first", "second"))
+    history = VirtualHistory()
+    history.at(10, first)
+    history.at(20, first, stale=True)
+    history.at(500, first, second, in_doubt=[first])
+    history.at(501, first, second)
+    shares = f"{DRIVER} share"
+    assert history.usage(510) == {("first", DRIVER): 491, ("first", shares): 9, ("second", shares): 10}
 
 
 def test_a_doubt_that_begins_after_a_gap_does_not_reach_back_into_it(history):

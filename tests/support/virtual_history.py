@@ -42,7 +42,7 @@ class VirtualHistory:
     def present(self):
         recorder = self.recorder
         mark = Mark(recorder.observed_until(self.now), self.now)
-        return Present(recorder.started_at, mark, recorder.awaited | recorder.pods, SEGMENTS)
+        return Present(recorder.started_at, mark, recorder.pods_to_save(), SEGMENTS)
 
     def save(self):
         self.database.save(self.recorder.backlog, self.present())
@@ -53,8 +53,10 @@ class VirtualHistory:
         self.save()
         successor = VirtualHistory(self.database)
         pods = {
-            name: pod._replace(holdings=tuple(h._replace(until=last_seen, until_later=True) for h in pod.holdings))
-            for name, pod in self.recorder.pods.items()
+            name: pod._replace(
+                holdings=tuple(h._replace(until=h.until or last_seen, until_later=True) for h in pod.holdings)
+            )
+            for name, pod in self.recorder.pods_to_save().items()
         }
         successor.recorder.resume(pods, last_seen)
         return successor
@@ -63,7 +65,7 @@ class VirtualHistory:
     def past(self, is_abandoned=lambda: False):
         self.save()
         with self.database.trial(Backlog(), self.present()):
-            yield Past(self.database, Timeline(SEGMENTS, inf), self.recorder.gap, "", is_abandoned)
+            yield Past(self.database, Timeline(SEGMENTS, inf), self.recorder.open_gap(), "", is_abandoned)
 
     def report(self, thing, since, until):
         with self.past() as past:
