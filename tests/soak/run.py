@@ -19,7 +19,7 @@ from podresources_agent.simulator.pods_api import SimulatedPodsApi
 from tests.soak.billing import BILLING_CHECKERS, FREEZE_SECONDS
 from tests.soak.checkers import CHECKERS
 from tests.soak.history import CLOCK_STEP, History, Life, Listed
-from tests.soak.usage import growth, usage_of
+from tests.soak.usage import PROBE, growth, usage_of
 from tests.soak.watcher import Watcher
 from tests.support.agent import Agent
 from tests.support.disk import SmallDisk
@@ -76,7 +76,7 @@ class Soak:
     def __init__(self, root, disk, seed):
         self.random, self.disk, self.ending = random.Random(seed), disk, []
         self.history, self.faults, self.events, self.usage = History(), Counter(), 0, []
-        self.node, self.pods, self.tampering = SimulatedNode(root), {}, Tampering(root)
+        self.node, self.pods, self.tampering = SimulatedNode(root), {}, Tampering(root, PROBE)
         self.node.kubelet.start()
         self.pods_api = SimulatedPodsApi(self.node.kubelet_root)
         self.pods_api.start()
@@ -383,7 +383,7 @@ class Soak:
             # Kubelet's own service has tasks that could leak too.
             self.agent.relay(LIST)
             self.agent.relay(GET_ALLOCATABLE)
-            self.usage.append(usage_of(self.agent))
+            self.usage.append(usage_of(self.agent, self.tampering.directory))
         self.finish()
 
     def deal(self, faults):

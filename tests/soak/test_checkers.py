@@ -93,6 +93,6 @@ def test_a_leak_is_caught(leaking):
     samples = [dict.fromkeys(LIMITS, 50 + number % 2) for number in range(9)]
     growth(samples)
     for number, sample in enumerate(samples):
-        sample[leaking] += number
+        sample[leaking] += number * LIMITS[leaking][2]
     with pytest.raises(AssertionError, match=leaking):
         growth(samples)

@@ -30,23 +30,23 @@ time.time, sqlite3.connect = stepped, connect
 
 
 class Tampering:
-    def __init__(self, directory):
-        self._directory = directory / "tampering"
-        self._directory.mkdir()
-        (self._directory / "sitecustomize.py").write_text(SITE)
-        (self._directory / "disk").touch()
-        self.env = {"PYTHONPATH": f"{self._directory}:{os.environ.get('PYTHONPATH', '')}"}
+    def __init__(self, directory, more_code=""):
+        self.directory = directory / "tampering"
+        self.directory.mkdir()
+        (self.directory / "sitecustomize.py").write_text(SITE + more_code)
+        (self.directory / "disk").touch()
+        self.env = {"PYTHONPATH": f"{self.directory}:{os.environ.get('PYTHONPATH', '')}"}
         self.step_to(0)
 
     def step_to(self, seconds):
         """The daemon's clock is this far ahead of the real one from now on."""
         self.offset = seconds
-        (self._directory / "new").symlink_to(str(seconds))
-        (self._directory / "new").rename(self._directory / "offset")
+        (self.directory / "new").symlink_to(str(seconds))
+        (self.directory / "new").rename(self.directory / "offset")
 
     @contextmanager
     def hung_disk(self):
-        with (self._directory / "disk").open() as disk:
+        with (self.directory / "disk").open() as disk:
             fcntl.flock(disk, fcntl.LOCK_EX)
             yield
 
