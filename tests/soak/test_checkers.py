@@ -92,7 +92,8 @@ def test_every_checker_has_a_breach():
 def test_a_leak_is_caught(leaking):
     samples = [dict.fromkeys(LIMITS, 50 + number % 2) for number in range(9)]
     growth(samples)
+    step = {"thousand Python objects": 11, "MiB from malloc": 2, "MiB resident": 4}.get(leaking, 1)
     for number, sample in enumerate(samples):
-        sample[leaking] += number * LIMITS[leaking][2]
+        sample[leaking] += number * step
     with pytest.raises(AssertionError, match=leaking):
         growth(samples)
