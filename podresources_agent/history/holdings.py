@@ -66,6 +66,10 @@ class Claimants:
                 del self._pods[claim]
                 self._changed.remove(claim)
 
+    def look_again(self, holding: Holding) -> None:
+        """Its claim counts as changed, so that the next `wrongly_shared` judges it anew."""
+        self._changed.add((holding.pod.namespace, holding.things.claim))
+
     def wrongly_shared(self, records: Mapping[PodName, PodRecord]) -> list[Holding]:
         """The holdings whose `is_shared` is out of date, because pods have joined or left a claim since last time."""
         changed, self._changed = self._changed, set()

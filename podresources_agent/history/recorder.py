@@ -35,6 +35,7 @@ class Recorder:
         self.backlog = Backlog()
         # These pods have been in doubt ever since a gap that began at this time, so they may have ended in it.
         self._in_doubt: dict[PodName, float] = {}
+        # This begins where the latest gap ended. It stands for the time in which those pods are undecided.
         self._after_gap: Gap | None = None
         self.meter = Meter(self.pods, self._in_doubt, collects_labels=bool(label_filter))
         self._grace, self._label_filter = grace, label_filter
@@ -199,7 +200,7 @@ class Recorder:
         # The holdings of a pod in doubt are divided only once it is known to have lasted through the gap.
         for each in self._claimants.wrongly_shared(self.pods):
             if each.pod in self._in_doubt:
-                self._claimants.update(each.pod, [each], [each])
+                self._claimants.look_again(each)
             else:
                 divide(self.pods[each.pod], (each,), is_shared=not each.is_shared)
         for name in sorted(self._new_labels.keys() - self._in_doubt.keys()):

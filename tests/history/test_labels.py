@@ -95,7 +95,7 @@ def test_labels_that_come_for_a_pod_in_doubt_do_not_put_its_gap_on_the_counter()
     history.at(10, a)
     history.at(20, a, stale=True)
     history.at(100, a, in_doubt=[a])
-    history.recorder.meter.read(history.recorder.observed_until(100.5))
+    history.recorder.meter.read(100.5)
     history.at(101, described(a, team="ml"), in_doubt=[a])
     history.at(102)
     assert sum(history.recorder.meter.read(110).values()) == 10

@@ -62,10 +62,11 @@ def _while_node_existed(gaps: Iterable[pb.Gap], age: Age, since: float, until: f
     created = age.node_created
     for each in gaps:
         start, end = seconds(each.since), seconds(each.until)
+        # A Node can be deleted and register again, so only the time before its history is known not to matter.
+        if end <= created and start <= since and not each.whole_seconds:
+            continue
         if end <= created or each.cause == each.KUBELET_DOWN:
-            # A Node can be deleted and register again, so only the time before its history is known not to matter.
-            is_before_history = end <= created and start <= since and not each.whole_seconds
-            yield from [] if is_before_history else [each]
+            yield each
             continue
         # A gap that covers the whole period may go on for much longer, as it does when old history has been dropped.
         is_bounded = since <= created or end < until

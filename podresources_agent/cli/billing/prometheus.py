@@ -33,10 +33,10 @@ _NAMES = f'__name__=~"{_HELD}|{_START}|{_COLLECTED}"'
 _OWN_LABELS = ("namespace", "resource", "shared", "pattern", UNKNOWN_LABELS[0])
 
 _WINDOW = 1800
-# One query covers at most this many windows, which is a day.
-_BATCH = 48
-_OUTAGE_STEP = SHORT_OUTAGE // 2
+# One query covers at most a day.
 _DAY = 24 * 3600
+_BATCH = _DAY // _WINDOW
+_OUTAGE_STEP = SHORT_OUTAGE // 2
 # An agent that is missing at the end of the period is looked for during this long after it.
 _RETURN_SECONDS = 30 * _DAY
 
