@@ -33,7 +33,8 @@ from podresources_agent.sources.apiserver.pods import parse_pod
 from podresources_agent.sources.blockio import read_blockio_classes
 from podresources_agent.sources.cgroups import formats as cgroup_formats
 from podresources_agent.sources.checkpoints import formats as checkpoint_formats
-from podresources_agent.sources.checkpoints.changes import AdmissionCheckpoint, ManagerCheckpoint
+from podresources_agent.sources.checkpoints.admissions import AdmissionCheckpoint
+from podresources_agent.sources.checkpoints.changes import ManagerCheckpoint
 from podresources_agent.sources.kubelet.client import KubeletError
 from podresources_agent.sources.kubelet.pod_objects import KubeletPods
 from podresources_agent.sources.kubelet.replies import AllocatableParser, ListParser

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from podresources_agent.logs import Problems
 from podresources_agent.model.pods import Claim
 from podresources_agent.sources.checkpoints import formats
-from podresources_agent.sources.checkpoints.changes import AdmissionCheckpoint
+from podresources_agent.sources.checkpoints.admissions import AdmissionCheckpoint, parse_admissions
 from podresources_agent.sources.checkpoints.reader import CheckpointReader
 from podresources_agent.sources.file_events import FileEvents
 from tests.fuzz.quick import quick
@@ -126,7 +126,7 @@ def test_cutting_unchanged_entries_out_changes_nothing(versions):
     for entries, unknown in versions:
         inner = {"entries": dict(sorted(entries.items()))} | ({"aLaterField": unknown} if unknown else {})
         data = json.dumps({"data": json.dumps(inner, separators=(",", ":")), "checksum": 0}).encode()
-        before, whole = dict(follower.allocated), formats.parse_admissions(data)
+        before, whole = dict(follower.allocated), parse_admissions(data)
         changed = follower.update(data)
         assert follower.allocated == {uid: admission.resources for uid, admission in whole.items()}
         assert changed == {uid for uid in {*before, *whole} if before.get(uid) != follower.allocated.get(uid)}

@@ -6,15 +6,13 @@ taken over a dump of Go's memory, and kubelet replaces the files atomically.
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from podresources_agent.model.cpulist import MAX_ID, parse_cpu_list
 from podresources_agent.model.devices import DeviceGroup, Devices
 from podresources_agent.model.json_fields import expect, get
 from podresources_agent.model.pods import POD_LEVEL, Assignment, Claim, ClaimDevice, Memory
-from podresources_agent.model.resources import Resources
 
 
 class Document(NamedTuple):
@@ -31,14 +29,8 @@ class ManagerFormat(NamedTuple):
     convert: Callable[[str, Any], Assignment]
 
 
-class Admission(NamedTuple):
-    # Kubelets before 1.33 do not list all of a pod's containers.
-    container_names: frozenset[str] | None
-    resources: Mapping[str, Resources]
-
-
 def _parse_cpus(data: bytes) -> Document:
-    state = _document(data, "policyName")
+    state = open_document(data, "policyName")
     shared = parse_cpu_list(get(state, "defaultCpuSet", str)) or None
     return Document(_manager_entries(state, "cpuSet"), {"cpu_policy": _policy(state), "shared_cpu_ids": shared})
 
@@ -48,7 +40,7 @@ def _convert_cpus(name: str, cpus: object) -> Assignment:
 
 
 def _parse_memory(data: bytes) -> Document:
-    state, reserved, cells = _document(data, "policyName"), {}, {}
+    state, reserved, cells = open_document(data, "policyName"), {}, {}
     for key, node in get(state, "machineState", dict).items():
         for memory_type, table in get(node, "memoryMap", dict).items():
             reserved[_text(memory_type, "memoryMap"), _node_number(key)] = _count(table, "reserved")
@@ -67,7 +59,7 @@ def _convert_memory(name: str, blocks: object) -> Assignment:
 
 
 def _parse_devices(data: bytes) -> Document:
-    state = _document(data, "Data")["Data"]
+    state = open_document(data, "Data")["Data"]
     entries: dict[str, list[tuple[str, Any]]] = {}
     for entry in get(state, "PodDeviceEntries", list):
         # AllocResp, which is the plugin's whole reply with its environment variables, is left behind here.
@@ -89,7 +81,7 @@ def _convert_devices(name: str, entry: tuple[str, dict[str, object]]) -> Assignm
 
 
 def _parse_claims(data: bytes) -> Document:
-    state = _document(data)
+    state = open_document(data)
     # Before 1.31, the file had no wrapper.
     state, key = (decode(get(state, "Data", str)), "ClaimInfoStateList") if "Data" in state else (state, "entries")
     entries: dict[str, list[tuple[str, Any]]] = {}
@@ -119,32 +111,11 @@ DEVICE_MANAGER = ManagerFormat(_parse_devices, _convert_devices)
 DRA_MANAGER = ManagerFormat(_parse_claims, _convert_claim)
 
 
-def parse_admissions(data: bytes) -> dict[str, Admission]:
-    """This takes allocated_pods_state, or pod_status_manager_state, which had its job before 1.33."""
-    state, admissions = _document(data, "checksum"), {}
-    for uid, entry in get(state, "entries", dict).items():
-        containers = {name: _resources(value) for name, value in get(entry, "ContainerResources", dict).items()}
-        pod_level = {POD_LEVEL: _resources(entry["PodLevelResources"])} if get(entry, "PodLevelResources", dict) else {}
-        admissions[uid] = Admission(frozenset(containers), containers | pod_level)
-    for uid, name, value in _by_container(state, "allocationEntries"):
-        # Before 1.32 the file had no wrapper, and an entry was the container's requests.
-        resources = (
-            _resources(value) if "data" in state else replace(_resources({"requests": value}), limits_unknown=True)
-        )
-        names, others = admissions.get(uid, (None, {}))
-        admissions[uid] = Admission(names, {**others, name: resources})
-    return admissions
-
-
 def check_names(uid: str, entries: list[tuple[str, Any]]) -> None:
     _text(uid + "".join(name for name, _ in entries), "a pod UID or a container name")
 
 
-def _resources(requirements: object) -> Resources:
-    return Resources.from_requirements(expect(requirements, dict, "a container's resources"))
-
-
-def _document(data: bytes, required: str | None = None) -> dict[str, Any]:
+def open_document(data: bytes, required: str | None = None) -> dict[str, Any]:
     """The top level, overlaid with the JSON that newer formats wrap in a `data` string, which is authoritative."""
     if not data or data.isspace():
         raise ValueError("the file is empty")
@@ -171,11 +142,6 @@ def _manager_entries(state: dict[str, Any], pod_level_key: str) -> dict[str, lis
     for uid, entry in get(state, "podEntries", dict).items():
         entries.setdefault(uid, []).append((POD_LEVEL, expect(entry, dict, "podEntries").get(pod_level_key)))
     return entries
-
-
-def _by_container(state: dict[str, Any], key: str) -> Iterator[tuple[str, str, object]]:
-    for uid, containers in get(state, key, dict).items():
-        yield from ((uid, name, value) for name, value in expect(containers, dict, key).items())
 
 
 def _policy(state: dict[str, Any]) -> str | None:

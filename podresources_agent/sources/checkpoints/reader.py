@@ -9,7 +9,8 @@ from podresources_agent.model.devices import Devices
 from podresources_agent.model.evidence import Checkpoints, apply_changes
 from podresources_agent.model.pods import POD_LEVEL, Allocation, Assignment
 from podresources_agent.sources.checkpoints import formats
-from podresources_agent.sources.checkpoints.changes import AdmissionCheckpoint, ManagerCheckpoint
+from podresources_agent.sources.checkpoints.admissions import AdmissionCheckpoint
+from podresources_agent.sources.checkpoints.changes import ManagerCheckpoint
 from podresources_agent.sources.file_events import FileEvents
 from podresources_agent.sources.files import MAX_FILE_BYTES, file_stamp, read_bytes
 
