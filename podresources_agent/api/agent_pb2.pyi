@@ -68,7 +68,7 @@ class _NumaSourceEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enu
     DEVICE_PLUGIN: _NumaSource.ValueType  # 1
     """The device plugin told kubelet, so the Topology Manager takes it into account."""
     SYSFS: _NumaSource.ValueType  # 2
-    """The device's ID is a PCI address, which we looked up. Kubelet does not know where it sits."""
+    """We looked up the hardware behind the ID. Kubelet does not know where it sits."""
 
 class NumaSource(_NumaSource, metaclass=_NumaSourceEnumTypeWrapper): ...
 
@@ -76,7 +76,7 @@ NUMA_SOURCE_UNKNOWN: NumaSource.ValueType  # 0
 DEVICE_PLUGIN: NumaSource.ValueType  # 1
 """The device plugin told kubelet, so the Topology Manager takes it into account."""
 SYSFS: NumaSource.ValueType  # 2
-"""The device's ID is a PCI address, which we looked up. Kubelet does not know where it sits."""
+"""We looked up the hardware behind the ID. Kubelet does not know where it sits."""
 global___NumaSource = NumaSource
 
 @typing.final
@@ -137,6 +137,7 @@ class ListResponse(google.protobuf.message.Message):
     STALE_FIELD_NUMBER: builtins.int
     METADATA_PROBLEM_FIELD_NUMBER: builtins.int
     AT_FIELD_NUMBER: builtins.int
+    LINGERING_FIELD_NUMBER: builtins.int
     resource_version: builtins.int
     """Watch from here to miss and repeat nothing."""
     stale: builtins.bool
@@ -155,6 +156,10 @@ class ListResponse(google.protobuf.message.Message):
         `desired`, `allocated` or `resize`.
         """
 
+    @property
+    def lingering(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Holding]:
+        """What pods that kubelet no longer lists still have, without times. Only the filter by namespace applies."""
+
     def __init__(
         self,
         *,
@@ -163,9 +168,10 @@ class ListResponse(google.protobuf.message.Message):
         stale: builtins.bool = ...,
         metadata_problem: builtins.str = ...,
         at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        lingering: collections.abc.Iterable[global___Holding] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["at", b"at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["at", b"at", "metadata_problem", b"metadata_problem", "pods", b"pods", "resource_version", b"resource_version", "stale", b"stale"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "lingering", b"lingering", "metadata_problem", b"metadata_problem", "pods", b"pods", "resource_version", b"resource_version", "stale", b"stale"]) -> None: ...
 
 global___ListResponse = ListResponse
 
@@ -312,7 +318,7 @@ class WatchEvent(google.protobuf.message.Message):
         UID_LEARNT: WatchEvent._Reason.ValueType  # 3
         """The pod was published without a UID and now has one. Set on both events."""
         FILTER_CHANGED: WatchEvent._Reason.ValueType  # 4
-        """The pod lives on, but its new assignment took it out of this watcher's filter, or into it."""
+        """The pod lives on, but its new assignment or its unlisted claims took it out of this watcher's filter, or into it."""
 
     class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper): ...
     REASON_UNSPECIFIED: WatchEvent.Reason.ValueType  # 0
@@ -324,7 +330,7 @@ class WatchEvent(google.protobuf.message.Message):
     UID_LEARNT: WatchEvent.Reason.ValueType  # 3
     """The pod was published without a UID and now has one. Set on both events."""
     FILTER_CHANGED: WatchEvent.Reason.ValueType  # 4
-    """The pod lives on, but its new assignment took it out of this watcher's filter, or into it."""
+    """The pod lives on, but its new assignment or its unlisted claims took it out of this watcher's filter, or into it."""
 
     ACTION_FIELD_NUMBER: builtins.int
     UID_FIELD_NUMBER: builtins.int
@@ -448,6 +454,11 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
     DRA_INVENTORY_PROBLEM_FIELD_NUMBER: builtins.int
     UNALLOCATABLE_DEVICES_FIELD_NUMBER: builtins.int
     AT_FIELD_NUMBER: builtins.int
+    PHYSICAL_DEVICES_FIELD_NUMBER: builtins.int
+    LINGERING_FIELD_NUMBER: builtins.int
+    OCCUPIED_CPU_IDS_FIELD_NUMBER: builtins.int
+    OCCUPIED_DEVICES_FIELD_NUMBER: builtins.int
+    VACANT_DEVICES_FIELD_NUMBER: builtins.int
     resource_version: builtins.int
     stale: builtins.bool
     """Kubelet is down or incomplete, or its last answer to this question was an error."""
@@ -521,6 +532,28 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
     def at(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """As in ListResponse."""
 
+    @property
+    def physical_devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PhysicalDevice]:
+        """The hardware behind the plugins' and drivers' devices, as far as something on the node proves it."""
+
+    @property
+    def lingering(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Holding]:
+        """As in ListResponse."""
+
+    @property
+    def occupied_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The free lists and amounts above are kubelet's accounts. The next three fields say where the hardware differs.
+        Kubelet takes these CPUs to be free, but a lingering pod still has them.
+        """
+
+    @property
+    def occupied_devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Device]:
+        """Kubelet takes these devices to be free, but a pod has their hardware: it lingers, or got it by another route."""
+
+    @property
+    def vacant_devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Device]:
+        """Kubelet takes these devices to be held, but their plugin gave the pod other hardware."""
+
     def __init__(
         self,
         *,
@@ -545,11 +578,49 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
         dra_inventory_problem: builtins.str = ...,
         unallocatable_devices: collections.abc.Iterable[global___Device] | None = ...,
         at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        physical_devices: collections.abc.Iterable[global___PhysicalDevice] | None = ...,
+        lingering: collections.abc.Iterable[global___Holding] | None = ...,
+        occupied_cpu_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        occupied_devices: collections.abc.Iterable[global___Device] | None = ...,
+        vacant_devices: collections.abc.Iterable[global___Device] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["at", b"at", "total", b"total"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["at", b"at", "class_resources", b"class_resources", "cpu_ids", b"cpu_ids", "cpu_management", b"cpu_management", "devices", b"devices", "dra_devices", b"dra_devices", "dra_inventory", b"dra_inventory", "dra_inventory_problem", b"dra_inventory_problem", "free_cpu_ids", b"free_cpu_ids", "free_devices", b"free_devices", "free_dra_devices", b"free_dra_devices", "free_is_upper_bound", b"free_is_upper_bound", "memory", b"memory", "memory_management", b"memory_management", "numa_nodes", b"numa_nodes", "resource_version", b"resource_version", "shared_cpu_ids", b"shared_cpu_ids", "stale", b"stale", "total", b"total", "unallocatable_devices", b"unallocatable_devices", "unlisted_holders", b"unlisted_holders"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "class_resources", b"class_resources", "cpu_ids", b"cpu_ids", "cpu_management", b"cpu_management", "devices", b"devices", "dra_devices", b"dra_devices", "dra_inventory", b"dra_inventory", "dra_inventory_problem", b"dra_inventory_problem", "free_cpu_ids", b"free_cpu_ids", "free_devices", b"free_devices", "free_dra_devices", b"free_dra_devices", "free_is_upper_bound", b"free_is_upper_bound", "lingering", b"lingering", "memory", b"memory", "memory_management", b"memory_management", "numa_nodes", b"numa_nodes", "occupied_cpu_ids", b"occupied_cpu_ids", "occupied_devices", b"occupied_devices", "physical_devices", b"physical_devices", "resource_version", b"resource_version", "shared_cpu_ids", b"shared_cpu_ids", "stale", b"stale", "total", b"total", "unallocatable_devices", b"unallocatable_devices", "unlisted_holders", b"unlisted_holders", "vacant_devices", b"vacant_devices"]) -> None: ...
 
 global___GetAllocatableResourcesResponse = GetAllocatableResourcesResponse
+
+@typing.final
+class PhysicalDevice(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    NAMES_FIELD_NUMBER: builtins.int
+    PCI_ADDRESS_FIELD_NUMBER: builtins.int
+    NUMA_NODES_FIELD_NUMBER: builtins.int
+    PCIE_ROOT_FIELD_NUMBER: builtins.int
+    id: builtins.str
+    """Its UUID if that is known, else its PCI address, else the name of its device node."""
+    pci_address: builtins.str
+    """These three are empty when unknown."""
+    pcie_root: builtins.str
+    @property
+    def names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """All that it is called: the above, and each plugin's and driver's name for the whole device."""
+
+    @property
+    def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        id: builtins.str = ...,
+        names: collections.abc.Iterable[builtins.str] | None = ...,
+        pci_address: builtins.str = ...,
+        numa_nodes: collections.abc.Iterable[builtins.int] | None = ...,
+        pcie_root: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["id", b"id", "names", b"names", "numa_nodes", b"numa_nodes", "pci_address", b"pci_address", "pcie_root", b"pcie_root"]) -> None: ...
+
+global___PhysicalDevice = PhysicalDevice
 
 @typing.final
 class ClassResource(google.protobuf.message.Message):
@@ -698,9 +769,11 @@ class DraAmounts(google.protobuf.message.Message):
         INCOMPLETE_POOL: DraAmounts._Caveat.ValueType  # 3
         """A slice of a pool is missing or malformed."""
         ADMIN_ACCESS: DraAmounts._Caveat.ValueType  # 4
-        """Two claims have a device that allows one allocation, so one has admin access. The node cannot tell which."""
+        """Two claims have a device that allows one allocation, and a ResourceClaim that would show admin access is unknown."""
         STALE_INVENTORY: DraAmounts._Caveat.ValueType  # 5
         """See `dra_inventory_problem`."""
+        UNNAMED_DEVICES: DraAmounts._Caveat.ValueType  # 6
+        """The driver has named no device for a claim, and that ResourceClaim is unknown."""
 
     class Caveat(_Caveat, metaclass=_CaveatEnumTypeWrapper): ...
     CAVEAT_UNSPECIFIED: DraAmounts.Caveat.ValueType  # 0
@@ -713,9 +786,11 @@ class DraAmounts(google.protobuf.message.Message):
     INCOMPLETE_POOL: DraAmounts.Caveat.ValueType  # 3
     """A slice of a pool is missing or malformed."""
     ADMIN_ACCESS: DraAmounts.Caveat.ValueType  # 4
-    """Two claims have a device that allows one allocation, so one has admin access. The node cannot tell which."""
+    """Two claims have a device that allows one allocation, and a ResourceClaim that would show admin access is unknown."""
     STALE_INVENTORY: DraAmounts.Caveat.ValueType  # 5
     """See `dra_inventory_problem`."""
+    UNNAMED_DEVICES: DraAmounts.Caveat.ValueType  # 6
+    """The driver has named no device for a claim, and that ResourceClaim is unknown."""
 
     DRIVER_FIELD_NUMBER: builtins.int
     CAPACITY_FIELD_NUMBER: builtins.int
@@ -776,10 +851,12 @@ class Amounts(google.protobuf.message.Message):
     free: builtins.int
     physical: builtins.int
     """For a device resource: the physical devices behind the allocatable ones. That is fewer than `allocatable` if
-    the IDs name replicas or partitions. Unset for MIG UUIDs, which do not name their GPU.
+    the IDs name replicas, partitions or virtual functions. Unset unless the hardware behind every ID is known.
     """
     free_physical: builtins.int
-    """The physical devices of which no pod holds any part."""
+    """The physical devices of which no pod has any part, under any resource or driver. Lingering pods count. Unset
+    while a pod has a device that is not identified and might be part of one.
+    """
     def __init__(
         self,
         *,
@@ -1192,6 +1269,7 @@ class GetHoldersRequest(google.protobuf.message.Message):
     "nvidia0" for "nvidia0/gi1"; a PCI address in any spelling; a DRA device as "name", "pool/name",
     "driver/pool/name" or its UUID; a claim's name; or a CDI name. Or CPUs: "cpu:2-3", "cpu2" or "2".
     An address without a function, as in the Xid message "PCI:0000:41:00", names all the device's functions.
+    Any name of a physical device, also a device node, finds all who have a part of it, under any resource or driver.
     """
     @property
     def at(self) -> google.protobuf.timestamp_pb2.Timestamp:
@@ -1236,19 +1314,25 @@ class GetHoldersResponse(google.protobuf.message.Message):
         ANSWER_UNSPECIFIED: GetHoldersResponse._Answer.ValueType  # 0
         HELD: GetHoldersResponse._Answer.ValueType  # 1
         NOBODY: GetHoldersResponse._Answer.ValueType  # 2
+        """No pod was given it. A privileged pod, or a process outside Kubernetes, can still reach it."""
         NOT_OBSERVING: GetHoldersResponse._Answer.ValueType  # 3
         """The agent had not started, or kubelet was down or incomplete."""
         OLDER_THAN_HISTORY: GetHoldersResponse._Answer.ValueType  # 4
         """The agent was watching, but has since dropped holdings of that time."""
+        UNKNOWN_HARDWARE: GetHoldersResponse._Answer.ValueType  # 5
+        """A pod has a device whose hardware is unknown, and that might be part of this one. `caveat` names it."""
 
     class Answer(_Answer, metaclass=_AnswerEnumTypeWrapper): ...
     ANSWER_UNSPECIFIED: GetHoldersResponse.Answer.ValueType  # 0
     HELD: GetHoldersResponse.Answer.ValueType  # 1
     NOBODY: GetHoldersResponse.Answer.ValueType  # 2
+    """No pod was given it. A privileged pod, or a process outside Kubernetes, can still reach it."""
     NOT_OBSERVING: GetHoldersResponse.Answer.ValueType  # 3
     """The agent had not started, or kubelet was down or incomplete."""
     OLDER_THAN_HISTORY: GetHoldersResponse.Answer.ValueType  # 4
     """The agent was watching, but has since dropped holdings of that time."""
+    UNKNOWN_HARDWARE: GetHoldersResponse.Answer.ValueType  # 5
+    """A pod has a device whose hardware is unknown, and that might be part of this one. `caveat` names it."""
 
     ANSWER_FIELD_NUMBER: builtins.int
     HOLDINGS_FIELD_NUMBER: builtins.int
@@ -1322,6 +1406,10 @@ class Holding(google.protobuf.message.Message):
     CONTESTED_FIELD_NUMBER: builtins.int
     UNCONFIRMED_FIELD_NUMBER: builtins.int
     UNTIL_LATER_FIELD_NUMBER: builtins.int
+    LINGERING_FIELD_NUMBER: builtins.int
+    PHYSICAL_IDS_FIELD_NUMBER: builtins.int
+    ADMIN_ACCESS_FIELD_NUMBER: builtins.int
+    ELSEWHERE_FIELD_NUMBER: builtins.int
     namespace: builtins.str
     name: builtins.str
     uid: builtins.str
@@ -1336,16 +1424,26 @@ class Holding(google.protobuf.message.Message):
     claim: builtins.str
     """The claim through which it holds a DRA device."""
     contested: builtins.bool
-    """Kubelet listed what was asked for with another pod too."""
+    """Another pod had it at the same time, and it was not meant to be shared."""
     unconfirmed: builtins.bool
     """It is contested, and the node's files do not favour this pod, which has it under `conflict`."""
     until_later: builtins.bool
     """It was last seen at `until`, and may have lasted longer."""
+    lingering: builtins.bool
+    """Kubelet had released it at `since`, but the pod's processes still ran. It is not billed."""
+    admin_access: builtins.bool
+    """As in ClaimDevice."""
+    elsewhere: builtins.bool
+    """Kubelet lists the pod with `id`, but the plugin gave it the other hardware that `physical_ids` names."""
     @property
     def since(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     @property
     def until(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """Unset while it lasts."""
+
+    @property
+    def physical_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """As in Device."""
 
     def __init__(
         self,
@@ -1363,9 +1461,13 @@ class Holding(google.protobuf.message.Message):
         contested: builtins.bool = ...,
         unconfirmed: builtins.bool = ...,
         until_later: builtins.bool = ...,
+        lingering: builtins.bool = ...,
+        physical_ids: collections.abc.Iterable[builtins.str] | None = ...,
+        admin_access: builtins.bool = ...,
+        elsewhere: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["since", b"since", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["claim", b"claim", "container", b"container", "contested", b"contested", "id", b"id", "name", b"name", "namespace", b"namespace", "resource_name", b"resource_name", "since", b"since", "since_earlier", b"since_earlier", "uid", b"uid", "unconfirmed", b"unconfirmed", "until", b"until", "until_later", b"until_later"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["admin_access", b"admin_access", "claim", b"claim", "container", b"container", "contested", b"contested", "elsewhere", b"elsewhere", "id", b"id", "lingering", b"lingering", "name", b"name", "namespace", b"namespace", "physical_ids", b"physical_ids", "resource_name", b"resource_name", "since", b"since", "since_earlier", b"since_earlier", "uid", b"uid", "unconfirmed", b"unconfirmed", "until", b"until", "until_later", b"until_later"]) -> None: ...
 
 global___Holding = Holding
 
@@ -1510,6 +1612,7 @@ class UsageRow(google.protobuf.message.Message):
     OWNER_FIELD_NUMBER: builtins.int
     WORKLOAD_FIELD_NUMBER: builtins.int
     LABEL_VALUE_FIELD_NUMBER: builtins.int
+    PHYSICAL_SECONDS_FIELD_NUMBER: builtins.int
     namespace: builtins.str
     """Empty when the rows are by label."""
     name: builtins.str
@@ -1530,6 +1633,10 @@ class UsageRow(google.protobuf.message.Message):
     """The same as `owner`, except that a Deployment stands for its ReplicaSets. Set only when the rows are by workload."""
     label_value: builtins.str
     """The label's value, when the rows are by label. Unset in the row of the pods that lack the label."""
+    physical_seconds: builtins.float
+    """Seconds of whole physical devices or of CPUs: a quarter of a GPU for 100 s is 25. Unset if the size of anything
+    in the row is unknown.
+    """
     def __init__(
         self,
         *,
@@ -1542,10 +1649,14 @@ class UsageRow(google.protobuf.message.Message):
         owner: builtins.str = ...,
         workload: builtins.str = ...,
         label_value: builtins.str | None = ...,
+        physical_seconds: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_label_value", b"_label_value", "label_value", b"label_value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_label_value", b"_label_value", "held_seconds", b"held_seconds", "label_value", b"label_value", "name", b"name", "namespace", b"namespace", "owner", b"owner", "resource_name", b"resource_name", "shared", b"shared", "uid", b"uid", "workload", b"workload"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_label_value", b"_label_value", "_physical_seconds", b"_physical_seconds", "label_value", b"label_value", "physical_seconds", b"physical_seconds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_label_value", b"_label_value", "_physical_seconds", b"_physical_seconds", "held_seconds", b"held_seconds", "label_value", b"label_value", "name", b"name", "namespace", b"namespace", "owner", b"owner", "physical_seconds", b"physical_seconds", "resource_name", b"resource_name", "shared", b"shared", "uid", b"uid", "workload", b"workload"]) -> None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_label_value", b"_label_value"]) -> typing.Literal["label_value"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_physical_seconds", b"_physical_seconds"]) -> typing.Literal["physical_seconds"] | None: ...
 
 global___UsageRow = UsageRow
 
@@ -2247,7 +2358,7 @@ class PastOffer(google.protobuf.message.Message):
     ON_NO_NODE_FIELD_NUMBER: builtins.int
     @property
     def allocatable(self) -> global___GetAllocatableResourcesResponse:
-        """It has only `cpu_ids`, `memory` and `dra_devices`."""
+        """It has only `cpu_ids`, `memory`, `dra_devices` and `physical_devices`."""
 
     @property
     def devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PastOffer.Devices]: ...
@@ -2585,8 +2696,8 @@ class Pod(google.protobuf.message.Message):
 
     @property
     def rivals(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Rival]:
-        """The other pods that kubelet lists with CPUs or devices of this one. Every side of a conflict has them,
-        including the pod that keeps the item. A change is MODIFIED.
+        """The other pods that have CPUs or devices of this one: kubelet lists them so, they got the same hardware by
+        another route, or they linger. Every side of a conflict has them. A change is MODIFIED.
         """
 
     @property
@@ -2600,7 +2711,7 @@ class Pod(google.protobuf.message.Message):
     def unlisted_claims(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Claim]:
         """DRA claims that kubelet has prepared for the pod but lists for no container, from its checkpoint: those
         of init containers, and those that no container names, as is usual for a network interface. They are
-        no part of the assignment, so a change is MODIFIED.
+        no part of the assignment, so a change is MODIFIED. The filters take them into account.
         """
 
     @property
@@ -2850,20 +2961,46 @@ global___Conflict = Conflict
 class Rival(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    class _Route:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _RouteEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[Rival._Route.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        KUBELET: Rival._Route.ValueType  # 0
+        """Kubelet lists both pods with it."""
+        HARDWARE: Rival._Route.ValueType  # 1
+        """The rival got the same hardware through another ID, resource or claim."""
+        LINGERING: Rival._Route.ValueType  # 2
+        """Kubelet no longer lists the rival, whose processes still run."""
+
+    class Route(_Route, metaclass=_RouteEnumTypeWrapper): ...
+    KUBELET: Rival.Route.ValueType  # 0
+    """Kubelet lists both pods with it."""
+    HARDWARE: Rival.Route.ValueType  # 1
+    """The rival got the same hardware through another ID, resource or claim."""
+    LINGERING: Rival.Route.ValueType  # 2
+    """Kubelet no longer lists the rival, whose processes still run."""
+
     NAMESPACE_FIELD_NUMBER: builtins.int
     NAME_FIELD_NUMBER: builtins.int
     UID_FIELD_NUMBER: builtins.int
     CPU_IDS_FIELD_NUMBER: builtins.int
     DEVICES_FIELD_NUMBER: builtins.int
+    CLAIM_DEVICES_FIELD_NUMBER: builtins.int
+    ROUTE_FIELD_NUMBER: builtins.int
     namespace: builtins.str
     name: builtins.str
     uid: builtins.str
+    route: global___Rival.Route.ValueType
     @property
     def cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """What kubelet lists for both pods."""
+        """What this pod has, and the rival has too."""
 
     @property
     def devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Device]: ...
+    @property
+    def claim_devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ClaimDevice]: ...
     def __init__(
         self,
         *,
@@ -2872,8 +3009,10 @@ class Rival(google.protobuf.message.Message):
         uid: builtins.str = ...,
         cpu_ids: collections.abc.Iterable[builtins.int] | None = ...,
         devices: collections.abc.Iterable[global___Device] | None = ...,
+        claim_devices: collections.abc.Iterable[global___ClaimDevice] | None = ...,
+        route: global___Rival.Route.ValueType = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cpu_ids", b"cpu_ids", "devices", b"devices", "name", b"name", "namespace", b"namespace", "uid", b"uid"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["claim_devices", b"claim_devices", "cpu_ids", b"cpu_ids", "devices", b"devices", "name", b"name", "namespace", b"namespace", "route", b"route", "uid", b"uid"]) -> None: ...
 
 global___Rival = Rival
 
@@ -3247,6 +3386,8 @@ class Device(google.protobuf.message.Message):
     NUMA_NODES_FIELD_NUMBER: builtins.int
     NUMA_SOURCE_FIELD_NUMBER: builtins.int
     UNALLOCATABLE_FIELD_NUMBER: builtins.int
+    PHYSICAL_IDS_FIELD_NUMBER: builtins.int
+    PHYSICAL_AMOUNT_FIELD_NUMBER: builtins.int
     resource_name: builtins.str
     """Such as "nvidia.com/gpu"."""
     id: builtins.str
@@ -3254,9 +3395,17 @@ class Device(google.protobuf.message.Message):
     numa_source: global___NumaSource.ValueType
     unallocatable: builtins.bool
     """Kubelet would not hand it out again: it is unhealthy, or its plugin is gone."""
+    physical_amount: builtins.float
+    """How many whole physical devices this one ID amounts to, such as 0.25. Unset when unknown."""
     @property
     def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Empty when unknown. A device on several nodes is local to each."""
+
+    @property
+    def physical_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The hardware that the container really has through it, by `PhysicalDevice.id`. Empty when unknown, and outside
+        a pod. A plugin does not say which ID went with which device, so this can be all those of the resource.
+        """
 
     def __init__(
         self,
@@ -3266,8 +3415,12 @@ class Device(google.protobuf.message.Message):
         numa_nodes: collections.abc.Iterable[builtins.int] | None = ...,
         numa_source: global___NumaSource.ValueType = ...,
         unallocatable: builtins.bool = ...,
+        physical_ids: collections.abc.Iterable[builtins.str] | None = ...,
+        physical_amount: builtins.float | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id", "numa_nodes", b"numa_nodes", "numa_source", b"numa_source", "resource_name", b"resource_name", "unallocatable", b"unallocatable"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_physical_amount", b"_physical_amount", "physical_amount", b"physical_amount"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_physical_amount", b"_physical_amount", "id", b"id", "numa_nodes", b"numa_nodes", "numa_source", b"numa_source", "physical_amount", b"physical_amount", "physical_ids", b"physical_ids", "resource_name", b"resource_name", "unallocatable", b"unallocatable"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_physical_amount", b"_physical_amount"]) -> typing.Literal["physical_amount"] | None: ...
 
 global___Device = Device
 
@@ -3327,6 +3480,7 @@ class Claim(google.protobuf.message.Message):
     SCOPE_FIELD_NUMBER: builtins.int
     REQUESTS_FIELD_NUMBER: builtins.int
     OTHER_DEVICES_FIELD_NUMBER: builtins.int
+    UNNAMED_DRIVERS_FIELD_NUMBER: builtins.int
     name: builtins.str
     namespace: builtins.str
     scope: global___Claim.Scope.ValueType
@@ -3350,6 +3504,12 @@ class Claim(google.protobuf.message.Message):
     def other_devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ClaimDevice]:
         """The claim's devices that belong to other requests."""
 
+    @property
+    def unnamed_drivers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The claim has devices of these drivers that are not named here. The driver is still preparing them or, like
+        DraNet, tells kubelet of none. With `dra_inventory` they are taken from the ResourceClaim.
+        """
+
     def __init__(
         self,
         *,
@@ -3360,8 +3520,9 @@ class Claim(google.protobuf.message.Message):
         scope: global___Claim.Scope.ValueType = ...,
         requests: collections.abc.Iterable[builtins.str] | None = ...,
         other_devices: collections.abc.Iterable[global___ClaimDevice] | None = ...,
+        unnamed_drivers: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cdi_devices", b"cdi_devices", "devices", b"devices", "name", b"name", "namespace", b"namespace", "other_devices", b"other_devices", "requests", b"requests", "scope", b"scope"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cdi_devices", b"cdi_devices", "devices", b"devices", "name", b"name", "namespace", b"namespace", "other_devices", b"other_devices", "requests", b"requests", "scope", b"scope", "unnamed_drivers", b"unnamed_drivers"]) -> None: ...
 
 global___Claim = Claim
 
@@ -3399,12 +3560,15 @@ class ClaimDevice(google.protobuf.message.Message):
         FREE: ClaimDevice._State.ValueType  # 1
         """No claim that kubelet has prepared takes it, and nothing known keeps the scheduler from it."""
         HELD: ClaimDevice._State.ValueType  # 2
+        """A claim or a lingering pod has it, or a pod has the same hardware by another route."""
         SHARED: ClaimDevice._State.ValueType  # 3
         """It is held, and allows multiple allocations. The node does not know how much of it is left."""
         TAINTED: ClaimDevice._State.ValueType  # 4
         """Only a claim that tolerates its taints can get it."""
         BLOCKED: ClaimDevice._State.ValueType  # 5
-        """Held devices have used up a counter that it needs."""
+        """Held devices have used up a counter that it needs, are not compatible with it, or include it."""
+        PARTLY_HELD: ClaimDevice._State.ValueType  # 6
+        """A pod has a partition or a share of its hardware, although the scheduler may still allocate it."""
 
     class State(_State, metaclass=_StateEnumTypeWrapper): ...
     STATE_UNSPECIFIED: ClaimDevice.State.ValueType  # 0
@@ -3412,12 +3576,15 @@ class ClaimDevice(google.protobuf.message.Message):
     FREE: ClaimDevice.State.ValueType  # 1
     """No claim that kubelet has prepared takes it, and nothing known keeps the scheduler from it."""
     HELD: ClaimDevice.State.ValueType  # 2
+    """A claim or a lingering pod has it, or a pod has the same hardware by another route."""
     SHARED: ClaimDevice.State.ValueType  # 3
     """It is held, and allows multiple allocations. The node does not know how much of it is left."""
     TAINTED: ClaimDevice.State.ValueType  # 4
     """Only a claim that tolerates its taints can get it."""
     BLOCKED: ClaimDevice.State.ValueType  # 5
-    """Held devices have used up a counter that it needs."""
+    """Held devices have used up a counter that it needs, are not compatible with it, or include it."""
+    PARTLY_HELD: ClaimDevice.State.ValueType  # 6
+    """A pod has a partition or a share of its hardware, although the scheduler may still allocate it."""
 
     @typing.final
     class SourcesEntry(google.protobuf.message.Message):
@@ -3449,6 +3616,9 @@ class ClaimDevice(google.protobuf.message.Message):
     SOURCES_FIELD_NUMBER: builtins.int
     STATE_FIELD_NUMBER: builtins.int
     TAINTS_FIELD_NUMBER: builtins.int
+    PHYSICAL_IDS_FIELD_NUMBER: builtins.int
+    PHYSICAL_AMOUNT_FIELD_NUMBER: builtins.int
+    ADMIN_ACCESS_FIELD_NUMBER: builtins.int
     driver: builtins.str
     pool: builtins.str
     name: builtins.str
@@ -3468,6 +3638,9 @@ class ClaimDevice(google.protobuf.message.Message):
     """For a partition, such as a MIG device: the UUID of the whole device."""
     state: global___ClaimDevice.State.ValueType
     """Set only in GetAllocatableResources."""
+    physical_amount: builtins.float
+    admin_access: builtins.bool
+    """The pod can see the device, but does not take it from others."""
     @property
     def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
     @property
@@ -3479,6 +3652,10 @@ class ClaimDevice(google.protobuf.message.Message):
     @property
     def taints(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Those that keep claims away, as "key=value:Effect". Set only in GetAllocatableResources."""
+
+    @property
+    def physical_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Both are as in Device. A claim on CPUs amounts to their number."""
 
     def __init__(
         self,
@@ -3497,7 +3674,12 @@ class ClaimDevice(google.protobuf.message.Message):
         sources: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         state: global___ClaimDevice.State.ValueType = ...,
         taints: collections.abc.Iterable[builtins.str] | None = ...,
+        physical_ids: collections.abc.Iterable[builtins.str] | None = ...,
+        physical_amount: builtins.float | None = ...,
+        admin_access: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["driver", b"driver", "health", b"health", "health_message", b"health_message", "name", b"name", "numa_nodes", b"numa_nodes", "parent_uuid", b"parent_uuid", "pci_address", b"pci_address", "pcie_root", b"pcie_root", "pool", b"pool", "share_id", b"share_id", "sources", b"sources", "state", b"state", "taints", b"taints", "uuid", b"uuid"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_physical_amount", b"_physical_amount", "physical_amount", b"physical_amount"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_physical_amount", b"_physical_amount", "admin_access", b"admin_access", "driver", b"driver", "health", b"health", "health_message", b"health_message", "name", b"name", "numa_nodes", b"numa_nodes", "parent_uuid", b"parent_uuid", "pci_address", b"pci_address", "pcie_root", b"pcie_root", "physical_amount", b"physical_amount", "physical_ids", b"physical_ids", "pool", b"pool", "share_id", b"share_id", "sources", b"sources", "state", b"state", "taints", b"taints", "uuid", b"uuid"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_physical_amount", b"_physical_amount"]) -> typing.Literal["physical_amount"] | None: ...
 
 global___ClaimDevice = ClaimDevice
