@@ -7,6 +7,7 @@ keep them for one more timeout, so that a restart of the driver is no event.
 """
 
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -26,6 +27,8 @@ DRA_HEALTH = Source("dra_health_state", "the health of DRA devices is unknown", 
 _DEFAULT_TIMEOUT_SECONDS = 30.0
 _MAX_MESSAGE_LENGTH = 1024
 _IS_HEALTHY = {"Healthy": True, "Unhealthy": False}
+# A driver with rolling updates and a long name registers under a hash of that name and its own pod's UID.
+_NAMELESS_SOCKET = re.compile(r"dra-[A-Za-z0-9_-]{22}-reg\.sock")
 
 
 class _Report(NamedTuple):
@@ -88,14 +91,16 @@ class DraHealthReader:
 
 
 def _registered(kubelet_root: Path, drivers: set[str]) -> set[str]:
-    """A driver's socket is named after it. The directory is best masked, so an empty one rules nobody out."""
+    """Most sockets are named after their drivers. A nameless one, or a masked directory, rules nobody out."""
     try:
         sockets = os.listdir(kubelet_root / "plugins_registry")
     except FileNotFoundError:
         return set()
     except OSError:
         sockets = []
-    return {driver for driver in drivers if not sockets or any(name.startswith(driver) for name in sockets)}
+    if not sockets or any(map(_NAMELESS_SOCKET.fullmatch, sockets)):
+        return drivers
+    return {driver for driver in drivers if any(name.startswith(driver) for name in sockets)}
 
 
 def _parse(data: bytes, written_at: float) -> Iterator[tuple[DraKey, _Report]]:

@@ -47,7 +47,15 @@ def wait(monkeypatch):
 
 @pytest.mark.parametrize(
     ("sockets", "expected"),
-    [([f"{DRIVER}-reg.sock"], {KEY: HEALTHY}), ([], {KEY: HEALTHY}), (["csi.example.com-reg.sock"], {}), (None, {})],
+    [
+        ([f"{DRIVER}-reg.sock"], {KEY: HEALTHY}),
+        ([f"{DRIVER}-q3_Zt-0bXk8-reg.sock"], {KEY: HEALTHY}),
+        (["csi.example.com-reg.sock", "dra-Vb7_mQ2-xLr0aT9uKe4HZw-reg.sock"], {KEY: HEALTHY}),
+        ([], {KEY: HEALTHY}),
+        (["csi.example.com-reg.sock"], {}),
+        (["dra-other.example.com-reg.sock"], {}),
+        (None, {}),
+    ],
 )
 def test_an_old_file_is_current_unless_the_driver_is_seen_to_be_gone(node, sockets, expected):
     node.write({KEY: HEALTHY}, reported_ago=HOUR, written_ago=HOUR)
