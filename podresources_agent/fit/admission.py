@@ -103,7 +103,7 @@ class Admissions:
         self._stolen_cpus.update(*(state.cpus.stolen for state in states if state.cpus))
 
     def _align_pod(self, topology: TopologyManager, start: Managers) -> tuple[Affinity, Managers]:
-        whole = pod_need(self._needs)
+        whole = pod_need(self._needs, with_all_memory=bool(start.memory and start.memory.counts_all_types))
         if not self._budget:
             return self._align(topology, start, whole), start
         try:

@@ -1,9 +1,9 @@
 """Models the order in which the CPU manager takes CPUs, under each of its policy options."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations, cycle
+from itertools import combinations, cycle, zip_longest
 from typing import NamedTuple
 
 from podresources_agent.fit.cpu_layout import CpuLayout, Level
@@ -23,8 +23,14 @@ class CpuPicker:
     options: frozenset[str] = frozenset()
     # Before 1.34, kubelet took only whole cores from a cache, and so never an odd number of threads.
     splits_cores_in_caches: bool = True
+    # From 1.37, with both options, it spreads CPUs over the nodes of one socket if it can, even unevenly.
+    spreads_within_socket: bool = False
+    # From 1.38, it spreads them over as many nodes as the Topology Manager chose, and is steady with four or more.
+    spreads_over_affinity: bool = False
+    # From 1.38, it spreads threads by their cores, and no longer by their numbers.
+    spreads_by_core: bool = False
 
-    def pick(self, free: frozenset[int], count: int) -> frozenset[int]:
+    def pick(self, free: frozenset[int], count: int, affinity_width: int = 0) -> frozenset[int]:
         """Takes up to `count` CPUs. If cores or sockets differ in size, kubelet may take some that are not free."""
         count = min(count, len(free))
         step = self.layout.cores.average if FULL_CORES in self.options else 1
@@ -35,8 +41,16 @@ class CpuPicker:
         nodes = {node: available[node] for node in taking.order(numa)}
         steps_on_node = math.ceil(math.ceil(len(numa.id_of) / step) / len(numa.cpus))
         widths = range(math.ceil(count // step / steps_on_node), min(count // step, len(nodes)) + 1)
-        if not (split := next(filter(None, (_evenest(nodes, count, step, width) for width in widths)), None)):
+        if self.spreads_over_affinity and affinity_width in widths:
+            widths = range(affinity_width, widths.stop)
+        spans_sockets = self._spans_sockets if self.spreads_within_socket else None
+        splits = (_evenest(nodes, count, step, width, spans_sockets) for width in widths)
+        if not (split := next(filter(None, splits), None)):
             return self._packed(free, count)
+        if not (split.is_firm or self.spreads_over_affinity):
+            raise CannotTellError(
+                f"{ACROSS_NODES} must choose four or more NUMA nodes, which kubelet before 1.38 does erratically"
+            )
         for node in split.nodes:
             taking.take(self._packed(taking.free & numa.cpus[node], split.share))
         for node in limited(cycle(split.takers)):
@@ -45,6 +59,9 @@ class CpuPicker:
             if not taking.missing:
                 break
         return frozenset(taking.taken)
+
+    def _spans_sockets(self, nodes: Sequence[int]) -> bool:
+        return len(self.layout.sockets.count([cpu for node in nodes for cpu in self.layout.numa.cpus[node]])) > 1
 
     def _packed(self, free: Collection[int], count: int) -> frozenset[int]:
         """Takes whole nodes and sockets, then caches, whole cores and threads, each from the fullest place first."""
@@ -56,11 +73,18 @@ class CpuPicker:
             self._take_from_caches(taking)
         if ACROSS_CORES not in self.options:
             taking.take_whole(layout.cores)
-        # To spread threads, kubelet goes by their numbers. Most machines number every core's first thread first.
         level = layout.sockets if ACROSS_CORES in self.options else layout.cores
-        threads = [cpu for group in taking.order(level) for cpu in sorted(level.cpus[group] & taking.free)]
+        threads = [cpu for group in taking.order(level) for cpu in self._in_order(level.cpus[group] & taking.free)]
         taking.take(threads[: taking.missing])
         return frozenset(taking.taken)
+
+    def _in_order(self, free: set[int]) -> list[int]:
+        """Going by number spreads a socket's threads on most machines, which number every core's first one first."""
+        if not self.spreads_by_core:
+            return sorted(free)
+        cores, counts = self.layout.cores, self.layout.cores.count(free)
+        threads = [sorted(cores.cpus[core] & free) for core in sorted(counts, key=lambda core: (counts[core], core))]
+        return [cpu for turn in zip_longest(*threads) for cpu in turn if cpu is not None]
 
     def _take_from_caches(self, taking: "_Taking") -> None:
         """Takes whole caches, and the rest from the lowest cores of a cache, if those have just that many free."""
@@ -123,15 +147,21 @@ class _Split(NamedTuple):
     is_firm: bool
 
 
-def _evenest(free: Mapping[int, int], count: int, step: int, width: int) -> _Split | None:
-    """Shares `count` out over `width` nodes, so that what stays free on all nodes deviates the least."""
-    share = count // width // step * step
-    turns = (count - share * width) // step
+def _evenest(
+    free: Mapping[int, int], count: int, step: int, width: int, spans_sockets: Callable[[Sequence[int]], bool] | None
+) -> _Split | None:
+    """Shares `count` out over `width` nodes, so that what stays free on all nodes deviates the least.
+
+    With `spans_sockets`, the nodes of one socket come first, and the share shrinks to what the fullest node has left.
+    """
+    even_share = count // width // step * step
 
     def splits() -> Iterator[_Split]:
         for nodes in limited(combinations(free, width)):
-            if min(free[node] for node in nodes) < share or sum(free[node] // step for node in nodes) * step < count:
+            share = min(even_share, *(free[node] // step * step for node in nodes))
+            if (share < even_share and not spans_sockets) or sum(free[node] // step for node in nodes) * step < count:
                 continue
+            turns = (count - share * width) // step
             spare = [node for node in nodes if free[node] - share >= step]
             for size in range(len(spare), 0, -1) if turns else [0]:
                 for takers in combinations(spare, size):
@@ -140,18 +170,19 @@ def _evenest(free: Mapping[int, int], count: int, step: int, width: int) -> _Spl
 
     def deviation(split: _Split) -> int:
         """The sum is the same for every split, so the squares rank them as the standard deviation does."""
-        left = {node: amount - share * (node in split.nodes) for node, amount in free.items()}
+        turns = (count - split.share * width) // step
+        left = {node: amount - split.share * (node in split.nodes) for node, amount in free.items()}
         order = [node for turn in range(turns) for node in split.takers if left[node] // step > turn]
         for node in order[:turns]:
             left[node] -= step
         return sum(amount * amount for amount in left.values())
 
-    best = min(limited(splits()), key=deviation, default=None)
-    if best and not best.is_firm:
-        raise CannotTellError(f"{ACROSS_NODES} must choose four or more NUMA nodes, which kubelet does erratically")
-    return best
+    def rank(split: _Split) -> tuple[bool, int]:
+        return bool(spans_sockets and spans_sockets(split.nodes)), deviation(split)
+
+    return min(limited(splits()), key=rank, default=None)
 
 
 def _is_firm(chosen: Sequence[int], candidates: Sequence[int]) -> bool:
-    """Kubelet's later combinations can overwrite its best one from the fourth node on, since they share an array."""
+    """Before 1.38, later combinations can overwrite the best one from its fourth node on: they share an array."""
     return len(chosen) < 4 or list(chosen[3:]) == candidates[3 - len(chosen) :]

@@ -68,9 +68,8 @@ class CpuManager:
         if FULL_CORES in self.picker.options:
             self._require_whole_cores(wanted)
         near = layout.on_nodes(nodes)
-        cpus = self.picker.pick(
-            usable & (layout.sockets.around(near) if BY_SOCKET in self.picker.options else near), wanted
-        )
+        aligned = usable & (layout.sockets.around(near) if BY_SOCKET in self.picker.options else near)
+        cpus = self.picker.pick(aligned, wanted, nodes.bit_count())
         if len(usable | cpus) < wanted:
             raise RejectionError(ALLOCATION_ERROR, shortage("cpu", wanted, len(usable)), "cpu")
         return cpus | self.picker.pick(usable - cpus, wanted - len(cpus))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from enum import Enum, auto
+from enum import IntEnum, auto
 from itertools import chain, product, repeat
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from podresources_agent.fit.hints import TopologyManager
 from podresources_agent.fit.managers import Managers
 from podresources_agent.fit.masks import Mask, mask_of
 from podresources_agent.fit.memory import MemoryManager
-from podresources_agent.fit.needs import Need
+from podresources_agent.fit.needs import Need, pod_need
 from podresources_agent.model.booleans import parse_bool
 from podresources_agent.model.capacity import Allocatable, Availability, Management
 from podresources_agent.model.cpulist import ids_in_mask
@@ -32,13 +32,17 @@ _CLOSEST = "prefer-closest-numa-nodes"
 _CPU_OPTIONS = (FULL_CORES, ACROSS_NODES, ACROSS_CORES, BY_SOCKET, BY_CACHE, "strict-cpu-reservation")
 
 
-class _Era(Enum):
+class _Era(IntEnum):
     BEFORE_1_32 = auto()
     FROM_1_32 = auto()
     # An odd number of CPUs can be aligned to an uncore cache.
     FROM_1_34 = auto()
     # Hints for a device leave out the nodes that have none of its kind.
     FROM_LATE_1_35 = auto()
+    # CPUs that are spread over nodes keep to one socket under align-by-socket.
+    FROM_1_37 = auto()
+    # CPUs are spread over all the chosen nodes, and threads by their cores. All of a pod's types of memory count.
+    FROM_1_38 = auto()
 
 
 class Kubelet(NamedTuple):
@@ -64,15 +68,22 @@ def possible_kubelets(node: NodeState, checkpoints: Checkpoints, needs: Sequence
 
     topologies = _topology_managers(node, nodes, policy)
     # Kubelet does not tell its version, but records the pods that it has admitted only from 1.33 on.
-    eras = [_Era.FROM_1_34, _Era.FROM_LATE_1_35, _Era.FROM_1_32, *([] if checkpoints.admitted else [_Era.BEFORE_1_32])]
+    eras = [era for era in _Era if era >= _Era.FROM_1_34]
+    eras += [_Era.FROM_1_32, *([] if checkpoints.admitted else [_Era.BEFORE_1_32])]
     if resources and policy != "none" and nodes.bit_count() > MOST_NODES_TO_ENUMERATE:
-        eras = [_Era.FROM_LATE_1_35]
+        eras = [era for era in eras if era >= _Era.FROM_LATE_1_35]
+    has_overlooked_memory = pod_need(needs).memory != pod_need(needs, with_all_memory=True).memory
     kubelets: list[Kubelet] = []
     # A withdrawn device is either unhealthy, and then still counts towards the fewest nodes, or gone.
     for topology, era, withdrawn in product(topologies, eras, [node.withdrawn_devices, NO_DEVICES]):
         managers = Managers(
             cpus and _in_era(cpus, era),
-            memory and replace(memory, enforces_groups=era is not _Era.BEFORE_1_32),
+            memory
+            and replace(
+                memory,
+                enforces_groups=era is not _Era.BEFORE_1_32,
+                counts_all_types=has_overlooked_memory and era >= _Era.FROM_1_38,
+            ),
             tuple(_device_manager(name, nodes, allocatable, available, withdrawn, era) for name in resources),
         )
         differences = {
@@ -134,9 +145,16 @@ def _cpu_manager(node: NodeState, allocatable: Allocatable, available: Availabil
 
 
 def _in_era(cpus: CpuManager, era: _Era) -> CpuManager:
-    if BY_CACHE in cpus.picker.options and era is _Era.FROM_1_32:
-        return replace(cpus, picker=replace(cpus.picker, splits_cores_in_caches=False))
-    return cpus
+    """A rule differs only under its own options, so that the eras to which it makes no difference stay equal."""
+    options = cpus.picker.options
+    picker = replace(
+        cpus.picker,
+        splits_cores_in_caches=not (BY_CACHE in options and era is _Era.FROM_1_32),
+        spreads_within_socket={ACROSS_NODES, BY_SOCKET} <= options and era >= _Era.FROM_1_37,
+        spreads_over_affinity=ACROSS_NODES in options and era >= _Era.FROM_1_38,
+        spreads_by_core=ACROSS_CORES in options and era >= _Era.FROM_1_38,
+    )
+    return replace(cpus, picker=picker)
 
 
 def _memory_manager(nodes: Mask, available: Availability, checkpoints: Checkpoints) -> MemoryManager:
@@ -178,7 +196,7 @@ def _device_manager(
     occupied = mask_of(node for lot in known for node in ids_in_mask(lot.where))
     if occupied & ~nodes or resource in allocatable.on_no_node:
         raise CannotTellError(f"the plugin of {resource} names a NUMA node that does not exist, which is not modelled")
-    hinted = nodes if occupied and era is not _Era.FROM_LATE_1_35 else occupied
+    hinted = nodes if occupied and era < _Era.FROM_LATE_1_35 else occupied
     return DeviceManager(resource, hinted, known, lots_of(localities(available.free_devices)), bool(healthy))
 
 

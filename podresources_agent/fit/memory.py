@@ -26,6 +26,8 @@ class MemoryManager:
     groups: Mapping[Mask, Mask] = field(hash=False)
     # Before 1.32, kubelet kept to the groups in its hints, but not when the Topology Manager chose otherwise.
     enforces_groups: bool
+    # From 1.38, a pod as a whole also asks for the types that only its init containers or sidecars want.
+    counts_all_types: bool = False
     # The pod's init containers hold this, and no sidecar or app container has reused it yet.
     reusable: Sizes = field(default_factory=dict, hash=False)
     # Once the pod as a whole has memory on these nodes, its containers take theirs from that.

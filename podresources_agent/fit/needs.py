@@ -61,18 +61,19 @@ def container_needs(pod: PodSpec, pinning: Pinning) -> list[Need]:
     return [need(container) for container in pod.containers]
 
 
-def pod_need(needs: Sequence[Need]) -> Need:
+def pod_need(needs: Sequence[Need], *, with_all_memory: bool = False) -> Need:
     """Returns the most that the pod's containers need at any one time."""
 
     def peaks(names: Iterable[str], amounts: Callable[[Need], Mapping[str, int]]) -> dict[str, int]:
         return {name: peak((need.role, amounts(need).get(name, 0)) for need in needs) for name in dict.fromkeys(names)}
 
+    # Before 1.38, the memory manager overlooks a type that no app container wants.
+    counted = [need for need in needs if with_all_memory or need.role is Role.APP]
     return Need(
         "",
         Role.APP,
         peak((need.role, need.cpus) for need in needs),
-        # The memory manager overlooks a type that no app container wants.
-        peaks((name for need in needs if need.role is Role.APP for name in need.memory), lambda need: need.memory),
+        peaks((name for need in counted for name in need.memory), lambda need: need.memory),
         peaks(sorted(name for need in needs for name in need.devices), lambda need: need.devices),
         tuple(name for need in needs for name in need.fractional_memory),
     )

@@ -82,6 +82,57 @@ def test_distribute_cpus_across_cores_goes_by_the_numbers_of_the_threads():
     assert CpuPicker(CpuLayout(layout), frozenset([ACROSS_CORES])).pick(free, 2) == {4, 5}
 
 
+def test_from_1_38_threads_are_spread_by_their_cores():
+    old = CpuPicker(CpuLayout(topology(2, 8)), frozenset([ACROSS_CORES]))
+    new, free = replace(old, spreads_by_core=True), frozenset(range(8, 16))
+    assert (old.pick(free, 4), new.pick(free, 4)) == ({8, 9, 10, 11}, {8, 10, 12, 14})
+    assert new.pick(free, 5) == {8, 9, 10, 12, 14}
+    # A core that is half taken comes first.
+    assert new.pick(free - {14}, 2) == {15, 8}
+    # The cores of a socket may be on several nodes.
+    machine = node(topology(4), memory_manager_policy="None", **options(ACROSS_CORES))
+    assert places(ask(machine, spec(wants(3)), "none")) == "a:01?"
+
+
+def test_from_1_38_cpus_are_spread_over_all_the_chosen_nodes():
+    layout, free = CpuLayout(topology(4, 8)), frozenset(range(32))
+    old = CpuPicker(layout, frozenset([ACROSS_NODES]))
+    new = replace(old, spreads_over_affinity=True)
+
+    def shares(picker, count, width):
+        return sorted(layout.numa.count(picker.pick(free, count, width)).values())
+
+    assert (shares(old, 12, 4), shares(new, 12, 4)) == ([6, 6], [3, 3, 3, 3])
+    assert shares(new, 12, 1) == shares(new, 12, 0) == [6, 6]
+    # With too few CPUs for every node to give one, the choice counts for nothing.
+    assert shares(new, 3, 4) == [3]
+
+
+def test_from_1_38_four_nodes_out_of_more_are_chosen_steadily():
+    layout = CpuLayout(topology(8))
+    picker = CpuPicker(layout, frozenset([ACROSS_NODES]), spreads_over_affinity=True)
+    assert picker.pick(frozenset(range(32)), 16) == set(range(16))
+
+
+def test_a_pod_that_only_some_versions_spread_is_admitted_with_nodes_left_open():
+    machine = node(topology(2, 8), devices(0, 1), memory_manager_policy="None", **options(ACROSS_NODES))
+    cpus = ask(machine, spec(wants(2, gpu=2)), "best-effort").containers[0].grants[0]
+    assert (cpus.resource, cpus.nodes.certain.bit_count(), cpus.nodes.possible) == ("cpu", 1, 0b11)
+
+
+def test_from_1_37_spread_cpus_keep_to_one_socket_even_if_unevenly():
+    layout = CpuLayout(topology(4, 8))
+    old = CpuPicker(layout, frozenset([ACROSS_NODES, BY_SOCKET]))
+    free = frozenset([*range(8), *range(8, 12), *range(16, 24)])
+    assert layout.numa.count(old.pick(free, 12)) == {0: 6, 2: 6}
+    assert layout.numa.count(replace(old, spreads_within_socket=True).pick(free, 12)) == {0: 8, 1: 4}
+
+
+def test_from_1_38_a_pod_asks_for_the_hugepages_that_only_an_init_container_wants():
+    pod = spec(wants(1), init=[wants(1, huge="2Gi")])
+    assert "kubelet's version" in doubt(ask(node(), pod, "single-numa-node", "pod"))
+
+
 def test_prefer_align_cpus_by_uncorecache():
     caches = tuple(CpuGroup(n, tuple(range(4 * n, 4 * n + 4))) for n in range(4))
     layout, free = CpuLayout(replace(topology(2, 8), last_level_caches=caches)), frozenset(range(2, 8))
