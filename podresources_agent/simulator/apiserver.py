@@ -1,30 +1,41 @@
-"""An API server for the demo. It has only ResourceSlices, and they never change."""
+"""An API server for the demo. It has only ResourceSlices, which never change, and ResourceClaims by name."""
 
 import json
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 
 @contextmanager
-def serve_slices(slices: Sequence[object], kubeconfig: Path) -> Iterator[None]:
-    """Listens on a free loopback port, which it writes to `kubeconfig`."""
+def serve_slices(
+    slices: Sequence[object], kubeconfig: Path, claims: Callable[[str, str], object | None] | None = None
+) -> Iterator[None]:
+    """Listens on a free loopback port, which it writes to `kubeconfig`. `claims` takes a namespace and a name."""
     listed = {"kind": "ResourceSliceList", "metadata": {"resourceVersion": "1"}, "items": slices}
+
+    def answer(path: str) -> object | None:
+        match [unquote(part) for part in path.split("/")[4:]]:
+            case ["resourceslices"]:
+                return listed
+            case ["namespaces", namespace, "resourceclaims", name] if claims:
+                return claims(namespace, name)
+        return None
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
-            query = dict(parse_qsl(urlsplit(self.path).query))
+            url = urlsplit(self.path)
+            query, reply = dict(parse_qsl(url.query)), answer(url.path)
             with suppress(OSError):
-                self.send_response_only(HTTPStatus.OK)
+                self.send_response_only(HTTPStatus.NOT_FOUND if reply is None else HTTPStatus.OK)
                 self.end_headers()
-                if "watch" in query:
+                if reply is listed and "watch" in query:
                     stopped.wait(int(query["timeoutSeconds"]))
                 else:
-                    self.wfile.write(json.dumps(listed).encode())
+                    self.wfile.write(json.dumps(reply).encode())
 
     stopped = threading.Event()
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:

@@ -27,6 +27,7 @@ from podresources_agent.settings.load import SPECS, SettingsError, load_settings
 from podresources_agent.settings.schema import Settings
 from podresources_agent.simulator.kubelet import list_reply
 from podresources_agent.simulator.pods_api import encode_pod
+from podresources_agent.sources.apiserver.claims import parse_claim
 from podresources_agent.sources.apiserver.connection import Connection
 from podresources_agent.sources.apiserver.errors import BadReplyError
 from podresources_agent.sources.apiserver.pods import parse_pod
@@ -46,6 +47,7 @@ from podresources_agent.store.store import Snapshot
 from tests.fit.machines import ask, node, sidecar, spec, wants
 from tests.fuzz import names
 from tests.support.apiserver import container_json, pod_json
+from tests.support.dra import claim_json, result_json
 from tests.support.pods import pod
 from tests.support.recording import frames
 
@@ -120,6 +122,12 @@ def kubelet_list(data):
 
 def api_pod(data):
     serve_api_pod(parse_pod(json.loads(data), LabelFilter(["*"])))
+
+
+def resource_claim(data):
+    for each in parse_claim(json.loads(data), frozenset("u")) or ():
+        text = "".join((*each.key, each.request, *dict(each.consumed)))
+        encode(lambda text=text: pb.Device(id=text))
 
 
 def kubelet_pod(data):
@@ -237,6 +245,7 @@ _API_POD = pod_json(
     ownerReferences=[{"apiVersion": "v1", "kind": "Node", "name": "n", "uid": "u", "controller": True}],
 )
 _DRA = {"entries": [{"ClaimName": "c", "Namespace": "n", "PodUIDs": {"u": {}}}]}
+_RESULT = result_json("gpu-0", request="gpu/big", adminAccess=True, consumedCapacity={"a/memory": "1Gi"})
 _ALLOCATED = {"entries": {"u": {"ContainerResources": {"main": {"limits": {"cpu": "1"}}}}}, "checksum": 1}
 _CONFIG = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
 _CONFIG |= {"reservedSystemCPUs": "0-1", "cpuManagerPolicyOptions": {"full-pcpus-only": "true"}}
@@ -280,6 +289,7 @@ _TARGETS = {
     "kubelet list": (kubelet_list, list_reply([_LISTED])),
     "kubelet allocatable": (lambda data: AllocatableParser().parse(data), b"\x12\x02\x01\x02"),
     "api pod": (api_pod, json.dumps(_API_POD)),
+    "resource claim": (resource_claim, json.dumps(claim_json("c", _RESULT, pods=["u"]))),
     "kubelet pod": (kubelet_pod, encode_pod(_API_POD)),
     "kubelet configuration": (kubelet_file("config.yaml"), json.dumps(_CONFIG)),
     "kubelet flag file": (kubelet_file("kubeadm-flags.env"), f'KUBELET_KUBEADM_ARGS="{_FLAGS}"\n'),

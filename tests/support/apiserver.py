@@ -1,4 +1,4 @@
-"""Enough of an API server for pods, ResourceSlices and NodeResourceTopology objects, over real HTTP on 127.0.0.1."""
+"""Enough of an API server for pods, DRA's objects and NodeResourceTopology objects, over real HTTP on 127.0.0.1."""
 
 import copy
 import json
@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tests.support.certificates import make_certificate
 
@@ -73,10 +73,11 @@ class FakeApiServer:
         # By name: the Nodes' UIDs, and the NodeResourceTopology objects, which are None without the CRD.
         self.nodes = {}
         self.topologies = None
-        # ResourceSlices are served in this API version alone, and as they were put.
+        # ResourceSlices and ResourceClaims are served in this API version alone, and as they were put.
         self.slice_version = "v1"
         self._changed = threading.Condition()
         self._pods = {}
+        self._claims = {}
         self._history = []
         self._version = self._oldest = 1
         self._hanging = False
@@ -139,10 +140,16 @@ class FakeApiServer:
         self.failures = dict.fromkeys(verbs, 403)
 
     def put(self, pod):
-        """Or a ResourceSlice, whose namespace is None."""
+        """Or a ResourceClaim, or a ResourceSlice, whose namespace is None."""
         with self._changed:
             key = pod["metadata"].get("namespace"), pod["metadata"]["name"]
-            self._pods[key] = self._record("MODIFIED" if key in self._pods else "ADDED", pod)
+            if pod.get("kind") == "ResourceClaim":
+                self._claims[key] = copy.deepcopy(pod)
+            else:
+                self._pods[key] = self._record("MODIFIED" if key in self._pods else "ADDED", pod)
+
+    def delete_claim(self, name, namespace="default"):
+        del self._claims[namespace, name]
 
     def delete(self, name, namespace="default"):
         with self._changed:
@@ -187,6 +194,8 @@ class FakeApiServer:
             return 200, self.bodies[request.verb]
         if request.path.startswith(TOPOLOGIES):
             return self._answer_for_topology(request)
+        if "/resourceclaims/" in request.path:
+            return self._answer_for_claim(request)
         if uid := self.nodes.get(request.path.removeprefix(f"{NODES}/")):
             return 200, {"kind": "Node", "metadata": {"uid": uid}}
         if request.path not in ("/api/v1/pods", f"/apis/resource.k8s.io/{self.slice_version}/resourceslices"):
@@ -200,6 +209,11 @@ class FakeApiServer:
             if version < self._oldest and not self.gone_in_stream:
                 return 410, _status(410)
         return 200, self._events(request, version, listener)
+
+    def _answer_for_claim(self, request):
+        *_, version, _, namespace, _, name = map(unquote, request.path.split("/"))
+        claim = self._claims.get((namespace, name))
+        return (200, claim) if claim and version == self.slice_version else (404, _status(404))
 
     def _answer_for_topology(self, request):
         with self._changed:
@@ -276,7 +290,7 @@ class _Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         query = dict(parse_qsl(url.query, keep_blank_values=True))
         verb = ("watch" if query.get("watch") == "true" else "list") if self.command == "GET" else self.command.lower()
-        if verb == "list" and url.path.startswith((f"{NODES}/", f"{TOPOLOGIES}/")):
+        if verb == "list" and any(each in url.path for each in (f"{NODES}/", f"{TOPOLOGIES}/", "/resourceclaims/")):
             verb = "get"
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
         request = Request(verb, url.path, query, dict(self.headers), body, time.monotonic(), self.client_address[1])

@@ -42,6 +42,23 @@ def slice_json(name, *devices, driver=DRIVER, pool=POOL, generation=1, count=1, 
     }
 
 
+def result_json(device, *, driver=DRIVER, request="gpu", **fields):
+    return {"request": request, "driver": driver, "pool": POOL, "device": device, **fields}
+
+
+def claim_json(name, *results, pods=(), namespace="default"):
+    """An allocated ResourceClaim. `pods` are the UIDs that it is reserved for."""
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceClaim",
+        "metadata": {"namespace": namespace, "name": name},
+        "status": {
+            "allocation": {"devices": {"results": list(results)}},
+            "reservedFor": [{"resource": "pods", "name": "pod", "uid": uid} for uid in pods],
+        },
+    }
+
+
 def holders(agent, thing):
     reply = agent.stub.GetHolders(pb.GetHoldersRequest(thing=thing))
     return sorted((each.name, each.container, each.claim) for each in reply.holdings)

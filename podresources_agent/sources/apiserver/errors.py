@@ -76,11 +76,11 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _action(method: str, path: str, watch: bool) -> str:
-    """Returns the verb and the resource as RBAC spells them. The agent requests only paths without a namespace."""
+    """Returns the verb and the resource as RBAC spells them."""
     match path.strip("/").split("/"):
         case ["api", _, resource, *name]:
             pass
-        case ["apis", group, _, resource, *name]:
+        case ["apis", group, _, "namespaces", _, resource, *name] | ["apis", group, _, resource, *name]:
             resource = f"{resource}.{group}"
         case _:
             return f"{method.lower()} {path}"
