@@ -73,6 +73,7 @@ def test_mounts_are_narrow_and_hold_what_the_daemon_reads(profile):
         (read.pod_logs, ("minimal", "least-privilege")),
         (read.container_logs, ("least-privilege",)),
         (read.sysfs / "bus/pci", ("minimal",)),
+        (read.sysfs / "class", ("minimal",)),
     ):
         assert visible(path) == (profile not in lacking), path
     has_root = profile not in ("minimal", "openshift")
@@ -145,7 +146,7 @@ def test_settings_reach_the_daemon(address):
     ("option", "granted"),
     [
         ("podMetadata", {"pods": ["list", "watch"]}),
-        ("draInventory", {"resourceslices": ["list", "watch"]}),
+        ("draInventory", {"resourceslices": ["list", "watch"], "resourceclaims": ["get"]}),
         ("nodeResourceTopology", {"nodes": ["get"], "noderesourcetopologies": ["get", "create", "update"]}),
     ],
 )

@@ -18,7 +18,7 @@ pytestmark = needs_helm
 
 EVERY_NODES_DIRECTORIES = (
     *(f"{KUBELET}/{name}" for name in ("pod-resources", "device-plugins", "plugins", "plugins_registry")),
-    *("/var/log/pods", "/var/log/containers", "/sys/bus/pci", "/sys/devices/system", "/sys/kernel/mm"),
+    *("/var/log/pods", "/var/log/containers", "/sys/bus/pci", "/sys/class", "/sys/devices/system", "/sys/kernel/mm"),
 )
 EVERY_NODES_FILES = {
     "/dev/null": "",

@@ -68,6 +68,7 @@ mounts:
   containerLogs: true
   cgroups: true
   topology: true
+  # /sys/bus/pci, /sys/class and /sys/devices, which say where a device is and which hardware a device node stands for.
   pci: true
   # More of the node's directories and files, mounted read-only below /host. Each must exist on every node.
   extraFolders: []
@@ -87,7 +88,8 @@ podMetadata:
   # The labels to serve, from either source. A * stands for any text.
   labels: []
 
-# DRA devices with their locality, and which are free. Grants list and watch on all ResourceSlices.
+# DRA devices with their locality, and which are free, and what each claim was allocated.
+# Grants list and watch on all ResourceSlices, and get on all ResourceClaims.
 draInventory:
   enabled: false
 

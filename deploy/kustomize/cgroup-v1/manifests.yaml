@@ -258,6 +258,9 @@ spec:
             - name: sys-pci
               mountPath: "/host/sys/bus/pci"
               readOnly: true
+            - name: sys-class
+              mountPath: "/host/sys/class"
+              readOnly: true
             - name: sys-devices
               mountPath: "/host/sys/devices"
               readOnly: true
@@ -315,6 +318,8 @@ spec:
           hostPath: {path: "/sys/fs/cgroup/blkio", type: Directory}
         - name: sys-pci
           hostPath: {path: "/sys/bus/pci", type: Directory}
+        - name: sys-class
+          hostPath: {path: "/sys/class", type: Directory}
         - name: sys-devices
           hostPath: {path: "/sys/devices", type: Directory}
         - name: sys-mm

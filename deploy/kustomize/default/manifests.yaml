@@ -252,6 +252,9 @@ spec:
             - name: sys-pci
               mountPath: "/host/sys/bus/pci"
               readOnly: true
+            - name: sys-class
+              mountPath: "/host/sys/class"
+              readOnly: true
             - name: sys-devices
               mountPath: "/host/sys/devices"
               readOnly: true
@@ -305,6 +308,8 @@ spec:
           hostPath: {path: "/sys/fs/cgroup/cgroup.controllers", type: File}
         - name: sys-pci
           hostPath: {path: "/sys/bus/pci", type: Directory}
+        - name: sys-class
+          hostPath: {path: "/sys/class", type: Directory}
         - name: sys-devices
           hostPath: {path: "/sys/devices", type: Directory}
         - name: sys-mm

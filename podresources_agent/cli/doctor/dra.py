@@ -1,6 +1,7 @@
-"""This checks the node's ResourceSlices with the daemon's own watcher."""
+"""This checks the node's ResourceSlices, and the right to get ResourceClaims, with the daemon's own code."""
 
 from collections.abc import Iterator
+from contextlib import closing
 
 from podresources_agent.cli.doctor.fixes import fix_for
 from podresources_agent.cli.render.doctor import Diagnosis, Level
@@ -10,8 +11,11 @@ from podresources_agent.model.causes import CauseType
 from podresources_agent.model.dra import Pools
 from podresources_agent.model.things import address_in_name
 from podresources_agent.settings.schema import Settings
+from podresources_agent.sources.apiserver.claims import ClaimReader
+from podresources_agent.sources.apiserver.connection import Connection
 from podresources_agent.sources.apiserver.errors import ApiError
 from podresources_agent.sources.apiserver.watcher import SliceWatcher
+from podresources_agent.sync.claim_source import DRA_CLAIMS
 from podresources_agent.sync.slice_source import DRA_INVENTORY, DRA_SLICES, report_malformed
 
 _NAME = DRA_INVENTORY.name
@@ -21,7 +25,7 @@ def examine_dra(settings: Settings, *, has_claims: bool) -> Iterator[Diagnosis]:
     if not settings.dra_inventory:
         if has_claims:
             lost = "which DRA devices are free is unknown, and so are the NUMA nodes and UUIDs of most"
-            fix = "set --dra-inventory=true, and allow list and watch on resourceslices"
+            fix = "set --dra-inventory=true, and allow list and watch on resourceslices, and get on resourceclaims"
             yield Diagnosis(Level.NOTE, _NAME, "pods have DRA claims, but dra-inventory is off", lost, fix)
         return
     watcher = SliceWatcher(settings.node, settings.kubeconfig, settings.dra_attributes or (), lambda _: None)
@@ -38,6 +42,17 @@ def examine_dra(settings: Settings, *, has_claims: bool) -> Iterator[Diagnosis]:
     else:
         yield Diagnosis(Level.OK, _NAME, detail)
     yield from _examine_pools(pools, fix_for(DRA_SLICES.name, CauseType.OTHER, settings))
+    yield _examine_claims(settings)
+
+
+def _examine_claims(settings: Settings) -> Diagnosis:
+    """The server checks the permission before it looks for the claim, so a 404 proves that we have it."""
+    with closing(Connection(settings.kubeconfig)) as connection:
+        error = ClaimReader(connection).read({"default/podresources-agent-no-such-claim": frozenset()}).error
+    if error:
+        fix = fix_for(DRA_CLAIMS.name, error.cause_type, settings)
+        return Diagnosis(Level.FAIL, DRA_CLAIMS.name, str(error), DRA_CLAIMS.consequence, fix)
+    return Diagnosis(Level.OK, DRA_CLAIMS.name, "the API server lets the agent get ResourceClaims")
 
 
 def _examine_pools(pools: Pools, fix: str) -> Iterator[Diagnosis]:

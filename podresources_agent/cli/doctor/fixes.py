@@ -23,6 +23,7 @@ _FIXES_BY_TYPE = {
         CauseType.FORBIDDEN: f"{_RBAC} list and watch on resourceslices",
         CauseType.NOT_FOUND: "upgrade to Kubernetes 1.34, or enable DynamicResourceAllocation and its API group",
     },
+    "dra-claims": _API_SERVER_FIXES | {CauseType.FORBIDDEN: f"{_RBAC} get on resourceclaims"},
     "kubelet-configz": {
         CauseType.TLS_FAILED: "set --kubelet-ca, or the chart's kubeletConfigz.caFile, to the CA of kubelet's serving "
         "certificate; if kubelet signs that itself, it is /var/lib/kubelet/pki/kubelet.crt",
@@ -78,6 +79,7 @@ def _general_fix(source: str, settings: Settings | None) -> str:
         "pci": mount("/sys/bus/pci and /sys/devices", "sys-root"),
         "dra-pci": mount("/sys/bus/pci and /sys/devices", "sys-root"),
         "dra-inventory": "check that the API server is healthy, and that the agent's credentials point at it",
+        "dra-claims": "check that the API server is healthy, and see 'kubectl get resourceclaims -A -o yaml'",
         "dra-slices": "see 'kubectl get resourceslices -o yaml' and the DRA driver's log",
         "resctrl": mount("/sys/fs/resctrl", "resctrl-root"),
         "resctrl-tasks": "run with hostPID, and set --proc-root=/proc",

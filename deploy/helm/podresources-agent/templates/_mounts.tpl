@@ -80,8 +80,9 @@ an empty directory inside it has kubelet make both, so the mask also holds once 
 {{- end }}
 
 {{- if $v.mounts.pci }}
-{{- /* The entries of the first are links to anywhere in the second. */}}
+{{- /* The entries of the first two are links to anywhere in the third. A device node is found by its name in /sys/class. */}}
 - {name: sys-pci, path: /sys/bus/pci}
+- {name: sys-class, path: /sys/class}
 - {name: sys-devices, path: /sys/devices}
 {{- else if $v.mounts.topology }}
 {{- /* Not cpu and node one by one: a kernel without NUMA lacks the latter. */}}

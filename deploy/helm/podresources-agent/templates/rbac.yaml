@@ -15,6 +15,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch]
+  # The agent gets the claims of its node's pods by name. RBAC cannot limit that to one node.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
   {{- end }}
   {{- if .Values.kubeletConfigz.enabled }}
   # Kubelet would also accept nodes/proxy, but that can run commands in every pod.
