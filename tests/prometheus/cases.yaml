@@ -468,7 +468,34 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a, namespace: ml, pod: train}
             exp_annotations:
-              summary: Kubelet lists another pod with a device or exclusive CPU of ml/train.
+              summary: A device or exclusive CPU of ml/train was given out twice.
+              description: >-
+                Kubelet lists another pod with it, or another pod has the same hardware by another route, such as a device
+                plugin and a DRA driver, or a pod that kubelet no longer lists still runs on it.
+                `kubectl podresources check --node a` names the other pod.
+
+  - name: One pod lingers on a GPU and CPUs, and another only takes a while to stop
+    interval: 1m
+    input_series:
+      - series: podresources_device_lingering{node="a", namespace="ml", pod="train", uid="u1", container="main", resource="nvidia.com/gpu", device="GPU-a"}
+        values: 1x10 stale
+      - series: podresources_device_lingering{node="a", namespace="ml", pod="train", uid="u1", container="side", resource="cpu", device="2-3"}
+        values: 1x10 stale
+      - series: podresources_device_lingering{node="a", namespace="ml", pod="slow", uid="u2", container="main", resource="nvidia.com/gpu", device="GPU-b"}
+        values: 1x1 stale
+    alert_rule_test:
+      - {alertname: PodResourcesDeviceLingering, eval_time: 4m}
+      - alertname: PodResourcesDeviceLingering
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, namespace: ml, pod: train, uid: u1}
+            exp_annotations:
+              summary: Kubelet no longer lists ml/train, but its processes still have devices or exclusive CPUs.
+              description: >-
+                Kubelet may give them to another pod. `kubectl podresources check --node a` says what the pod
+                still has. On the node, `ps -eo pid,stat,wchan,cgroup:200,comm` shows its processes by the pod's UID. Those in
+                state D are stuck in the kernel and cannot be killed: if they stay, drain the node and restart it.
+      - {alertname: PodResourcesDeviceLingering, eval_time: 12m}
 
   - name: A resize that goes from one state to another is still stuck
     interval: 1m

@@ -122,7 +122,23 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Kubelet lists another pod with a device or exclusive CPU of {{ $labels.namespace }}/{{ $labels.pod }}.
+          summary: A device or exclusive CPU of {{ $labels.namespace }}/{{ $labels.pod }} was given out twice.
+          description: >-
+            Kubelet lists another pod with it, or another pod has the same hardware by another route, such as a device
+            plugin and a DRA driver, or a pod that kubelet no longer lists still runs on it.
+            `kubectl podresources check --node {{ $labels.node }}` names the other pod.
+      # A pod that was deleted by force lingers for as long as it takes to stop, which is usually 30 seconds at most.
+      - alert: PodResourcesDeviceLingering
+        expr: max by (node, namespace, pod, uid) (podresources_device_lingering) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Kubelet no longer lists {{ $labels.namespace }}/{{ $labels.pod }}, but its processes still have devices or exclusive CPUs.
+          description: >-
+            Kubelet may give them to another pod. `kubectl podresources check --node {{ $labels.node }}` says what the pod
+            still has. On the node, `ps -eo pid,stat,wchan,cgroup:200,comm` shows its processes by the pod's UID. Those in
+            state D are stuck in the kernel and cannot be killed: if they stay, drain the node and restart it.
       - alert: PodResourcesResizeStuck
         expr: max by (node, namespace, pod) (podresources_pod_resize_state{state!="none"}) == 1
         for: 15m
