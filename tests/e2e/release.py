@@ -37,16 +37,16 @@ class Release:
     def helm(self, *arguments):
         return self.cluster.run("helm", "-n", "kube-system", *arguments)
 
-    def install(self):
-        """As it comes, unless it is so already. One machine gets the plain manifests, so that they run too."""
-        if self._installed == ():
+    def install(self, *options):
+        """With these options, unless it is so already. One machine gets the plain manifests, so that they run too."""
+        if self._installed == options:
             return
         if self.cluster.machine == "kubelet-1.33":
             self._apply_manifests()
         else:
-            self.upgrade()
+            self.upgrade(*options)
         self.wait_for_rollout()
-        self._installed = ()
+        self._installed = options
 
     def upgrade(self, *options):
         self._installed = options
@@ -95,6 +95,12 @@ class Release:
 
     def exec(self, *command, **options):
         return self.kubectl("exec", f"ds/{NAME}", "--", *command, **options)
+
+    def http(self, path):
+        """The status and the body."""
+        url = f"http://{self.pods()[0]['status']['podIP']}:9480{path}"
+        reply = self.cluster.ssh(f"curl -s -w '%{{http_code}}' {url}")
+        return int(reply[-3:]), reply[:-3]
 
     def grpcurl(self, method, service="podresources.agent.v1.PodResources", **request):
         command = ["grpcurl", "-plaintext", "-d", json.dumps(request), f"unix://{SOCKET}", f"{service}/{method}"]

@@ -26,7 +26,7 @@ class Drivers:
     def uninstall(self):
         self.cluster.kubectl("delete", "pods,resourceclaims", "--all")
         self.stop()
-        self.cluster.ssh("rm -rf /var/lib/kubelet/plugins_registry/*.sock /run/unhealthy")
+        self.cluster.ssh("rm -rf /var/lib/kubelet/plugins_registry/*.sock /run/unhealthy /run/nameless")
         self.cluster.kubectl("delete", "resourceslices", "--all")
         self.cluster.kubectl("delete", "-f", HERE / "objects.yaml")
 

@@ -1,7 +1,8 @@
 """The lab's two DRA drivers, for GPUs and for NICs. They run on the node, from a directory with `token` and `ca.crt`.
 
 A device is unhealthy while /run/unhealthy/<name> exists. A container that gets one has DEVICE_<name> in its
-environment, if the runtime knows CDI.
+environment, if the runtime knows CDI. While /run/nameless exists they prepare claims without naming a device, as
+DraNet does.
 """
 
 import json
@@ -115,6 +116,8 @@ class Driver:
         return dra.Results(by_uid={claim.uid: dra.Result(devices=self.allocated_to(claim)) for claim in request.claims})
 
     def allocated_to(self, claim):
+        if Path("/run/nameless").exists():
+            return []
         with call(f"namespaces/{claim.namespace}/resourceclaims/{claim.name}") as reply:
             results = json.load(reply)["status"]["allocation"]["devices"]["results"]
         return [
