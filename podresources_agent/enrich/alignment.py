@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from podresources_agent.model.cpulist import format_cpu_list
 from podresources_agent.model.details import Alignment, AlignmentVerdict, Placement
-from podresources_agent.model.pods import POD_LEVEL, Assignment, Claim, Container, TrackedPod
+from podresources_agent.model.pods import POD_LEVEL, Assignment, Claim, ClaimDevice, Container, TrackedPod
 from podresources_agent.model.topology import Topology
 
 _NOTHING_PINNED = Alignment(AlignmentVerdict.NOTHING_PINNED)
@@ -110,12 +110,21 @@ def _parts(container: Assignment, topology: Topology) -> Iterator[tuple[Placemen
     for group in container.devices.groups:
         yield Placement(container.name, group.resource_name, group.ids, group.numa_nodes), group.numa_nodes
     for claim in container.claims:
-        located = {device.key: device.traits.numa_nodes for device in claim.devices}
-        places = set(located.values())
-        if (claim.may_be_split and len(places) > 1) or not (any(places) or claim.other_devices):
+        placed = (each for each in claim.devices if _has_a_place(each))
+        located = {device.key: device.traits.numa_nodes for device in placed}
+        places, is_unnamed = set(located.values()), claim.unnamed_drivers or not claim.all_devices
+        if (claim.may_be_split and len(places) > 1) or (
+            not any(places) and (is_unnamed or (places and not claim.other_devices))
+        ):
             yield Placement(container.name, "claim", (claim.name,), ()), ()
         else:
             yield from ((Placement(container.name, key.driver, (key.id,), on), on) for key, on in located.items())
+            yield from ((Placement(container.name, each, (claim.name,), ()), ()) for each in claim.unnamed_drivers)
+
+
+def _has_a_place(device: ClaimDevice) -> bool:
+    """What is only watched, or is no hardware, has no bearing on speed. CPUs do, wherever they are."""
+    return device.backing.amount != 0
 
 
 def _whole_cores(cpus: set[int], topology: Topology) -> bool | None:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from podresources_agent.enrich.physical import PhysicalDevices
 from podresources_agent.model.booleans import parse_bool
 from podresources_agent.model.capacity import Allocatable, Amounts, Availability, Capacity, Held, Management
 from podresources_agent.model.devices import Devices
@@ -34,7 +33,6 @@ class Accounts:
         self._checkpoints = checkpoints
         self._absent = absent
         self._free_devices = free_devices
-        self._physical = PhysicalDevices(allocatable.devices, free_devices, absent)
         self._held_cpus = held.cpu_ids
         # A CPU that went offline after kubelet started is still allocatable to kubelet, but of use to nobody.
         self._free_cpus = set(allocatable.cpu_ids).difference(self._held_cpus, topology.offline_cpu_ids or ())
@@ -112,16 +110,8 @@ class Accounts:
 
     def _count_devices(self, node: int | None) -> tuple[Amounts, ...]:
         usable, absent, free = (d.counts(node) for d in (self._allocatable.devices, self._absent, self._free_devices))
-        physical = self._physical.count
         return tuple(
-            Amounts(
-                name,
-                total,
-                usable[name],
-                total - free[name],
-                free[name],
-                *physical(name, node, usable[name], free[name]),
-            )
+            Amounts(name, total, usable[name], total - free[name], free[name])
             for name, total in sorted((usable + absent).items())
         )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import filterfalse
 
 from podresources_agent.enrich.waits import Waits
-from podresources_agent.model.device_ids import base_id
+from podresources_agent.hardware.vendors import base_id
 from podresources_agent.model.devices import NO_DEVICES, DeviceGroup, DeviceKey, Devices
 from podresources_agent.model.facts import AllocatableReport
 

@@ -1,10 +1,10 @@
 """Which DRA devices are free. The scheduler allocates them, so the node learns late, and does not learn everything."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from operator import itemgetter
 
+from podresources_agent.enrich.claims import ClaimSources
 from podresources_agent.model.api_pod import ApiPod
 from podresources_agent.model.dra import (
     Accuracy,
@@ -22,6 +22,7 @@ from podresources_agent.model.dra import (
 
 # These caveats can only make fewer devices free. The others can also make more.
 _LOWERING = {Caveat.UNPREPARED_CLAIMS, Caveat.SHARED_COUNTERS}
+_NO_GROUP = frozenset([""])
 
 
 class _Stock:
@@ -49,10 +50,7 @@ class _Stock:
 
 
 class DraAccounts:
-    """`admin_claims` are patterns for the namespace/name of claims that see devices without taking them."""
-
-    def __init__(self, admin_claims: Sequence[str]) -> None:
-        self._admin_claims = admin_claims
+    def __init__(self) -> None:
         self._stock = _Stock(Pools(), {})
         self._inputs: object = None
         self._value = DraAvailability(Inventory(), {}, {}, {})
@@ -63,75 +61,108 @@ class DraAccounts:
         devices: Mapping[DraKey, OfferedDevice],
         held: frozenset[HeldByClaim],
         api_pods: Mapping[str, ApiPod] | None,
+        claims: ClaimSources,
+        in_use: Mapping[DraKey, DeviceState],
     ) -> DraAvailability:
-        """`api_pods` is None unless it is current. Returns the same object for as long as nothing changes."""
-        if (inputs := (inventory, devices, held, api_pods)) == self._inputs:
+        """`api_pods` is None unless it is current. Pods have the hardware of the devices `in_use` by other routes.
+
+        This returns the same object for as long as nothing changes.
+        """
+        if (inputs := (inventory, devices, held, api_pods, claims, in_use)) == self._inputs:
             return self._value
         self._inputs = inputs
         if self._stock.pools is not inventory.pools or self._stock.devices is not devices:
             self._stock = _Stock(inventory.pools, devices)
         stock, states = self._stock, dict(self._stock.states)
-        taken, doubtful = self._take(held)
+        uses, unnamed = _uses(held, claims)
+        taken, doubtful = _take(stock, uses, claims)
         contended = _block_partitions(stock, taken.keys(), states)
-        states.update(dict.fromkeys(doubtful, DeviceState.STATE_UNSPECIFIED) | taken)
+        unknown = doubtful.union(*(stock.groups.get((None, driver), ()) for driver in unnamed))
+        states = dict.fromkeys(unknown, DeviceState.STATE_UNSPECIFIED) | {**in_use, **states, **taken}
         has_unprepared = api_pods is None or _has_unprepared_claim(api_pods.values(), held)
-        awaited = {key.driver for _, key in held if not key.name}
+        all_held = taken.keys() | {key for key in in_use if states[key] is DeviceState.HELD}
 
         amounts: dict[int | None, list[DraAmounts]] = {}
         for (node, driver), keys in sorted(stock.groups.items(), key=lambda group: group[0][1]):
             free = keys.difference(states)
-            may_be_allocated = has_unprepared or driver in awaited or not free.isdisjoint(stock.late)
+            may_be_allocated = has_unprepared or not free.isdisjoint(stock.late)
             applies = {
                 Caveat.UNPREPARED_CLAIMS: bool(free) and may_be_allocated,
                 Caveat.SHARED_COUNTERS: not free.isdisjoint(contended),
                 Caveat.INCOMPLETE_POOL: bool(stock.lacking & {driver, ""} or keys & stock.unknown),
                 Caveat.ADMIN_ACCESS: not keys.isdisjoint(doubtful),
                 Caveat.STALE_INVENTORY: bool(inventory.problem),
+                Caveat.UNNAMED_DEVICES: driver in unnamed,
             }
             caveats = tuple(caveat for caveat in Caveat if applies[caveat])
-            count = None if keys <= stock.unknown else len(free)
-            figures = len(keys), len(keys.intersection(taken)), count, len(keys & stock.unhealthy)
+            count = None if keys <= stock.unknown or driver in unnamed else len(free)
+            figures = len(keys), len(keys & all_held), count, len(keys & stock.unhealthy)
             amounts.setdefault(node, []).append(DraAmounts(driver, *figures, _accuracy(caveats), caveats))
         value = DraAvailability(inventory, devices, states, {n: tuple(a) for n, a in amounts.items()})
         if value != self._value:
             self._value = value
         return self._value
 
-    def _take(self, held: Collection[HeldByClaim]) -> tuple[dict[DraKey, DeviceState], set[DraKey]]:
-        """The devices that are taken, and all devices of the claims that may have admin access."""
-        if self._admin_claims:
-            claims = {claim for claim, _ in held}
-            admins = {claim for claim in claims if any(fnmatchcase(claim, each) for each in self._admin_claims)}
-            held = [use for use in held if use[0] not in admins]
-        stock, counts = self._stock, Counter(map(itemgetter(1), held))
-        taken, doubtful = counts.keys() & stock.devices.keys(), set[DraKey]()
-        if len(counts) < len(held):
-            twice = {key for key in taken - stock.shareable if counts[key] > 1}
-            suspects = {claim for claim, key in held if key in twice}
-            doubtful = {key for claim, key in held if claim in suspects and key in taken}
-            taken -= {key for key in doubtful if counts[key] == 1}
-        shared = dict.fromkeys(taken & stock.shareable, DeviceState.SHARED)
-        return dict.fromkeys(taken, DeviceState.HELD) | shared, doubtful
+
+def _uses(held: Collection[HeldByClaim], claims: ClaimSources) -> tuple[Collection[HeldByClaim], set[str]]:
+    """The devices that claims take, and the drivers of which a claim has devices that nothing names."""
+    unnamed = {use for use in held if not use[1].name}
+    named = {
+        (claim, each.key) for claim, key in unnamed for each in claims.results(claim) if each.key.driver == key.driver
+    }
+    if unnamed:
+        held = {*held, *named} - unnamed
+    known = claims.resource_claims
+    if claims.admin_patterns or any(each.has_admin_access for results in known.values() for each in results or ()):
+        held = [use for use in held if not claims.has_admin_access(*use)]
+    return held, {key.driver for claim, key in unnamed if not known.get(claim)}
+
+
+def _take(
+    stock: _Stock, uses: Collection[HeldByClaim], claims: ClaimSources
+) -> tuple[dict[DraKey, DeviceState], set[DraKey]]:
+    """The devices that are taken, and all devices of the claims that may have admin access."""
+    counts = Counter(map(itemgetter(1), uses))
+    taken, doubtful = counts.keys() & stock.devices.keys(), set[DraKey]()
+    if len(counts) < len(uses):
+        twice = {key for key in taken - stock.shareable if counts[key] > 1}
+        suspects = {claim for claim, key in uses if key in twice and not claims.results(claim)}
+        doubtful = {key for claim, key in uses if claim in suspects and key in taken}
+        taken -= {key for key in doubtful if counts[key] == 1}
+    shared = dict.fromkeys(taken & stock.shareable, DeviceState.SHARED)
+    return dict.fromkeys(taken, DeviceState.HELD) | shared, doubtful
 
 
 def _block_partitions(stock: _Stock, taken: Collection[DraKey], states: dict[DraKey, DeviceState]) -> set[DraKey]:
-    """Marks the devices for which too little of a counter is left. Returns the free ones that cannot all be had."""
+    """Mark the devices that the scheduler cannot add to the taken ones. Return the free ones that cannot all be had."""
     if not stock.partitions:
         return set()
     left = Counter(stock.pools.counters)
+    # All devices that draw on one counter set must have a compatibility group in common, or all must have none.
+    common: dict[object, frozenset[str]] = {}
     for key, needs in stock.partitions.items():
         if key in taken:
             left.subtract(dict(needs))
+            common.update((name, groups & common.get(name, groups)) for name, groups in _groups(stock, key))
     free, wanted = {}, Counter[CounterKey]()
     for key, needs in stock.partitions.items():
         if key in taken or key in states:
             continue
-        if any(amount > left[counter] for counter, amount in needs):
+        is_incompatible = any(groups.isdisjoint(common.get(name, groups)) for name, groups in _groups(stock, key))
+        if is_incompatible or any(amount > left[counter] for counter, amount in needs):
             states[key] = DeviceState.BLOCKED
         else:
             free[key] = needs
             wanted.update(dict(needs))
-    return {key for key, needs in free.items() if any(wanted[counter] > left[counter] for counter, _ in needs)}
+    for name, groups in (pair for key in free for pair in _groups(stock, key)):
+        common[name] = groups & common.get(name, groups)
+    scarce = {key for key, needs in free.items() if any(wanted[counter] > left[counter] for counter, _ in needs)}
+    return scarce | {key for key in free if not all(common[name] for name, _ in _groups(stock, key))}
+
+
+def _groups(stock: _Stock, key: DraKey) -> Iterator[tuple[object, frozenset[str]]]:
+    """Each counter set of a device, with its compatibility groups there. The empty name stands for having none."""
+    return (((*key[:2], name), groups or _NO_GROUP) for name, groups in stock.pools.devices[key].compatibility)
 
 
 def _has_unprepared_claim(pods: Iterable[ApiPod], held: Iterable[HeldByClaim]) -> bool:

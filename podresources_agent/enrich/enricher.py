@@ -1,24 +1,30 @@
 """Describes the pods that a read touches, and the node if anything that it depends on has changed."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from podresources_agent.enrich.claims import remember_claims, unlisted_claims
+from podresources_agent.enrich.claims import ClaimSources, remember_claims, unlisted_claims
 from podresources_agent.enrich.classes import classes_in_use, with_counts
 from podresources_agent.enrich.device_health import DeviceHealth
 from podresources_agent.enrich.dra_devices import DraDevices
 from podresources_agent.enrich.dra_free import DraAccounts
 from podresources_agent.enrich.drift import SharedPool, check_containers, without_flicker
+from podresources_agent.enrich.hardware_use import HardwareInUse
+from podresources_agent.enrich.lingering import Lingering
 from podresources_agent.enrich.node import describe_node, possible_pools
 from podresources_agent.enrich.pod import PodSources, Surroundings, describe_pod
+from podresources_agent.enrich.rivals import with_rivals
 from podresources_agent.enrich.waits import Waits
+from podresources_agent.hardware.survey import Hardware
 from podresources_agent.model.details import PodEnforcement
+from podresources_agent.model.evidence import changed_keys
 from podresources_agent.model.facts import Facts, Tracking
 from podresources_agent.model.node_state import NodeState
 from podresources_agent.model.pods import NO_ITEMS, Pod, PodName, TrackedPod
 from podresources_agent.model.policies import Policies
+from podresources_agent.model.things import Lingerer, things_of
 
 
 class Description(NamedTuple):
@@ -37,7 +43,9 @@ class _Entry:
 
 
 class Enricher:
-    def __init__(self, overrides: Policies, drift_grace: float, admin_claims: Sequence[str] = ()) -> None:
+    def __init__(
+        self, overrides: Policies, drift_grace: float, linger_grace: float, admin_claims: Sequence[str] = ()
+    ) -> None:
         self._overrides = overrides
         self._grace = drift_grace
         self._pods: dict[PodName, _Entry] = {}
@@ -49,18 +57,31 @@ class Enricher:
         self._waits: dict[PodName, Waits] = {}
         self._class_counts = Counter[tuple[str, str | None]]()
         self._health, self._pool = DeviceHealth(), SharedPool(drift_grace)
-        self._dra, self._dra_accounts = DraDevices(), DraAccounts(admin_claims)
-        self._pending, self._around = frozenset[PodName](), Surroundings()
+        self._dra, self._dra_accounts = DraDevices(), DraAccounts()
+        self._use, self._lingering = HardwareInUse(), Lingering(linger_grace)
+        self._pending = frozenset[PodName]()
+        self._around = Surroundings(claims=ClaimSources({}, admin_claims, self._dra.health))
         self._dirty: set[PodName] = set()
         self._node_inputs: object = None
-        self._node, self._readable = NodeState(), (False, False)
+        # The node has first kubelet's accounts, then also the physical devices, and last all that is published.
+        self._node = self._counted = self._whole_node = NodeState()
+        self._readable = (False, False)
+        # This says what a pod had in an earlier run of the agent.
+        self.recall: Callable[[str], Lingerer | None] = lambda uid: None
+
+    @property
+    def hardware(self) -> Hardware:
+        return self._use.hardware
+
+    @property
+    def leaving_uids(self) -> Collection[str]:
+        return self._lingering.uids
 
     def step(self, now: float, tracking: Tracking, facts: Facts) -> Description:
-        holders_changed = False
+        holders_changed, ended = False, list[Lingerer]()
         for name, pod in tracking.changes.items():
-            holders_changed |= self._put(name, pod)
-            self._dra.put(name, pod, self._pods[name].sources.unlisted_claims if pod else ())
-        self._dirty.update(self._dra.update(facts.dra))
+            holders_changed |= self._put(name, pod, ended)
+        self._update_hardware(facts)
         self._dirty.update(tracking.changes, tracking.pending ^ self._pending)
         self._dirty.update(self._names[uid] for uid in facts.changed if uid in self._names)
         self._dirty.update(name for name, waits in self._waits.items() if _is_due(waits, now))
@@ -75,29 +96,25 @@ class Enricher:
         if dirty or node_changed or _is_due(self._pool.waits, now):
             pools = possible_pools(self._node, facts, tracking.held)
             dirty |= self._pool.judge(now, pools, self._cpu_holders, self._node.policies)
-        changes: dict[PodName, Pod | None] = dict.fromkeys(tracking.changes)
         for name in dirty & self._pods.keys():
-            own_waits = waits[name] if name in waits else self._update_sources(now, name, facts)
-            changes[name] = self._describe(name, own_waits, facts)
+            self._describe(name, waits[name] if name in waits else self._update_sources(now, name, facts), facts)
+        self._update_lingering(now, ended, tracking, facts)
 
-        classes = tuple([with_counts(each, self._class_counts) for each in facts.machine.class_resources])
-        if classes != self._node.class_resources:
-            self._node = replace(self._node, class_resources=classes)
-        if facts.dra.inventory:
-            api_pods = facts.api_pods if facts.dra.knows_pods else None
-            dra = self._dra_accounts.update(facts.dra.inventory, self._dra.offered, tracking.held.claims, api_pods)
-            if dra is not self._node.dra:
-                self._node = replace(self._node, dra=dra)
-        deadlines = [each.deadline for each in (self._health.waits, self._pool.waits, *self._waits.values())]
-        return Description(changes, self._node, min(filter(None, deadlines), default=None))
+        changes: dict[PodName, Pod | None] = dict.fromkeys(tracking.changes)
+        for name in dirty.union(who.pod for who in self._use.affected) & self._pods.keys():
+            described = self._pods[name].described
+            changes[name] = described and with_rivals(described, self._use.occupancy)
+        self._use.affected.clear()
+        timers = (self._health.waits, self._pool.waits, *self._waits.values())
+        deadlines = [self._lingering.deadline, *(each.deadline for each in timers)]
+        return Description(changes, self._finish_node(tracking, facts), min(filter(None, deadlines), default=None))
 
     def mark_all_dirty(self) -> None:
         self._dirty.update(self._pods)
         self._node_inputs = None
-        self._dra.mark_all_dirty()
 
-    def _put(self, name: PodName, pod: TrackedPod | None) -> bool:
-        """Returns whether the pod has, or had, CPUs or devices."""
+    def _put(self, name: PodName, pod: TrackedPod | None, ended: list[Lingerer]) -> bool:
+        """Return whether the pod has, or had, CPUs or devices. If it ends a pod, that one is added to `ended`."""
         entry, old_holder = self._pods.get(name), self._holders.pop(name, None)
         for cpu in _cpus_of(old_holder):
             # A pod that took this CPU in the same read may have been put first.
@@ -108,6 +125,10 @@ class Enricher:
                 del self._names[entry.tracked.uid]
             self._class_counts -= Counter(classes_in_use(entry.described))
             self._waits.pop(name, None)
+            self._dra.put(name, ())
+            self._use.remove(name, entry.tracked.uid)
+            if entry.described:
+                ended.append(Lingerer.of(name, entry.tracked.uid, things_of(entry.described)))
             del self._pods[name]
         if pod:
             self._pods.setdefault(name, _Entry(pod)).tracked = pod
@@ -118,24 +139,63 @@ class Enricher:
                 self._cpu_holders.update(dict.fromkeys(_cpus_of(pod), (name, pod.uid)))
         return old_holder is not None or name in self._holders
 
+    def _update_hardware(self, facts: Facts) -> None:
+        has_moved, claims = self._use.survey(facts, self._dra.holders), self._around.claims
+        if has_moved:
+            self._node_inputs = None
+            self._dirty.update(name for name, each in self._pods.items() if _has_devices(each.described))
+        self._dirty |= self._dra.update(facts.dra, self.hardware, has_moved=has_moved)
+        if changed := changed_keys(claims.resource_claims, facts.resource_claims):
+            pods = filter(None, (each.described for each in self._pods.values()))
+            self._dirty.update(pod.key for pod in pods if any(claim.key in changed for claim in pod.all_claims))
+            claims = claims._replace(resource_claims=facts.resource_claims)
+        self._around = self._around._replace(hardware=self.hardware, claims=claims)
+
+    def _update_lingering(self, now: float, ended: list[Lingerer], tracking: Tracking, facts: Facts) -> None:
+        def recall(uid: str) -> Lingerer | None:
+            if (known := self.recall(uid)) or not (had := facts.checkpoints.allocations.get(uid)):
+                return known
+            name = (facts.log_directories or {}).get(uid) or PodName("", uid)
+            sources = PodSources(unlisted_claims=had.claims, grants=had.grants)
+            pod = describe_pod(TrackedPod(*name, had.containers, had.cpu_ids, uid=uid), sources, {}, self._around)
+            return Lingerer.of(name, uid, things_of(pod))
+
+        def may_be_listed(name: PodName) -> bool:
+            unidentified = tracking.pending.union(key for key, each in self._pods.items() if not each.tracked.uid)
+            return not tracking.complete or (name in unidentified if name.namespace else bool(unidentified))
+
+        self._lingering.update(now, ended, self._names, facts, recall, may_be_listed)
+        self._use.set_lingering(self._lingering.lingerers)
+
+    def _finish_node(self, tracking: Tracking, facts: Facts) -> NodeState:
+        node, dra, before = self._use.add_to(self._node), None, self._whole_node
+        classes = tuple([with_counts(each, self._class_counts) for each in facts.machine.class_resources])
+        if inventory := facts.dra.inventory:
+            api_pods = facts.api_pods if facts.dra.knows_pods else None
+            sources = self._dra.offered, tracking.held.claims, api_pods, self._around.claims, self._use.dra_states
+            dra = self._dra_accounts.update(inventory, *sources)
+        if node is not self._counted or classes != before.class_resources or dra is not before.dra:
+            self._counted, self._whole_node = node, replace(node, class_resources=classes, dra=dra)
+        return self._whole_node
+
     def _update_node(self, now: float, tracking: Tracking, facts: Facts, holders_changed: bool) -> bool:
         health, checkpoints = self._health, replace(facts.checkpoints, allocations={}, admitted={}, allocated=None)
         # What was held before kubelet was asked matters only while a device is missing from its answer.
         report = facts.allocatable if health.withdrawn else replace(facts.allocatable, held_before=NO_ITEMS)
-        inputs = (tracking.held, tracking.complete, facts.machine, report, facts.pci_nodes, checkpoints)
+        inputs = (tracking.held, tracking.complete, facts.machine, report, checkpoints)
         if inputs == self._node_inputs and not holders_changed and not _is_due(health.waits, now):
             return False
         self._node_inputs, holders = inputs, self._holders.values()
-        self._node = describe_node(now, facts, self._overrides, tracking.held, holders, health, tracking.complete)
+        self._node = describe_node(
+            now, facts, self._overrides, tracking.held, holders, health, self.hardware, tracking.complete
+        )
 
         old, scope = self._around, self._node.policies.topology_manager_scope
         self._around = new = Surroundings(
-            facts.machine.topology, scope, facts.machine.class_resources, facts.pci_nodes, health.unallocatable
+            facts.machine.topology, scope, facts.machine.class_resources, health.unallocatable, old.hardware, old.claims
         )
         if (old.topology, old.scope, old.class_resources) != (new.topology, new.scope, new.class_resources):
             self._dirty.update(self._pods)
-        elif old.pci_nodes != new.pci_nodes:
-            self._dirty.update(self._holders)
         elif changed := old.unallocatable ^ new.unallocatable:
             self._dirty.update(pod.key for pod in holders if pod.conflict or not pod.items.isdisjoint(changed))
         return True
@@ -146,7 +206,7 @@ class Enricher:
         if (entry := self._pods.get(name)) is None:
             self._pool.put(name, None, PodEnforcement(), None)
             return waits
-        uid, (cgroup, api_pod, allocated, claims, shown) = entry.tracked.uid, entry.sources
+        uid, (cgroup, api_pod, allocated, claims, shown, grants) = entry.tracked.uid, entry.sources
         if uid in facts.cgroups:
             cgroup = without_flicker(cgroup, facts.cgroups[uid], waits, self._grace)
         elif name not in self._pending:
@@ -160,30 +220,36 @@ class Enricher:
             claims = remember_claims(claims, recorded.claims)
         before = shown if entry.described else None
         unlisted = unlisted_claims(entry.tracked, recorded.claims if recorded else (), before, waits)
-        if unlisted != shown:
-            self._dra.put(name, entry.tracked, unlisted)
+        grants = (recorded and recorded.grants) or grants
         # The API server also drops a static pod whenever its mirror pod is created again.
         api_pod = facts.api_pods.get(uid, api_pod if facts.has_metadata else None)
-        entry.sources = PodSources(cgroup, api_pod, allocated, claims, unlisted)
+        entry.sources = PodSources(cgroup, api_pod, allocated, claims, unlisted, grants)
         self._pool.put(name, entry.tracked, cgroup, recorded)
         return waits
 
-    def _describe(self, name: PodName, waits: Waits, facts: Facts) -> Pod:
+    def _describe(self, name: PodName, waits: Waits, facts: Facts) -> None:
         entry = self._pods[name]
         recorded = facts.checkpoints.allocations.get(entry.tracked.uid)
         checked = check_containers(entry.tracked, entry.sources.cgroup, recorded, self._pool, waits, self._grace)
         if waits:
             self._waits[name] = waits
-        pod = describe_pod(entry.tracked, entry.sources, checked, self._around, self._dra)
+        pod = describe_pod(entry.tracked, entry.sources, checked, self._around)
         if entry.described is None or pod != entry.described:
             self._class_counts.update(classes_in_use(pod))
             self._class_counts -= Counter(classes_in_use(entry.described))
             entry.described = pod
-        return entry.described
+        claims = pod.all_claims
+        self._dra.put(name, claims)
+        unread = [each.key for each in claims if facts.dra.inventory and each.key not in facts.resource_claims]
+        self._use.put(entry.described, unread)
 
 
 def _is_due(waits: Waits, now: float) -> bool:
     return waits.deadline is not None and now >= waits.deadline
+
+
+def _has_devices(pod: Pod | None) -> bool:
+    return bool(pod and (pod.has_claims or any(each.devices for each in (*pod.all_containers, *pod.withheld))))
 
 
 def _cpus_of(pod: TrackedPod | None) -> set[int]:

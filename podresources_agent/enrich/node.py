@@ -7,6 +7,7 @@ from podresources_agent.enrich.capacity import Accounts
 from podresources_agent.enrich.device_health import DeviceHealth
 from podresources_agent.enrich.locality import locate
 from podresources_agent.enrich.policies_in_force import policies_in_force
+from podresources_agent.hardware.survey import Hardware
 from podresources_agent.model.capacity import Held
 from podresources_agent.model.devices import NO_DEVICES, Devices
 from podresources_agent.model.facts import Facts
@@ -22,6 +23,7 @@ def describe_node(
     held: Held,
     holders: Iterable[TrackedPod],
     health: DeviceHealth,
+    hardware: Hardware,
     is_complete: bool,
 ) -> NodeState:
     """Brings `health` up to date too."""
@@ -30,7 +32,7 @@ def describe_node(
     node = NodeState(topology, policies, allocatable_is_stale=facts.allocatable.is_stale)
     if allocatable is None:
         return node
-    located, absent = locate(allocatable.devices, facts.pci_nodes), NO_DEVICES
+    located, absent = locate(allocatable.devices, hardware), NO_DEVICES
     free = located.without(held.items)
     if len(held.items) > len(held.cpu_ids) + len(located) - len(free):
         missing = held.items.difference(located.keys(), held.cpu_ids)
@@ -39,7 +41,7 @@ def describe_node(
         absent = Devices.merged(group for each in containers for group in each.devices.among(missing).groups)
     health.update(now, facts.allocatable, absent, is_complete)
     allocatable = replace(allocatable, devices=located)
-    accounts = Accounts(allocatable, held, free, locate(absent, facts.pci_nodes), topology, policies, checkpoints)
+    accounts = Accounts(allocatable, held, free, locate(absent, hardware), topology, policies, checkpoints)
     return replace(
         node,
         allocatable=allocatable,

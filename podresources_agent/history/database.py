@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from podresources_agent.history import rows
 from podresources_agent.history.backlog import Backlog
-from podresources_agent.history.records import Mark, PodRecord, Segment
+from podresources_agent.history.records import Holding, Mark, PodRecord, Segment
 from podresources_agent.history.states import Frame, changed_parts, rejection_message
 from podresources_agent.logs import log
 from podresources_agent.model.evidence import changed_keys
@@ -29,6 +29,7 @@ class Present(NamedTuple):
     mark: Mark
     pods: Mapping[PodName, PodRecord]
     segments: Sequence[Segment]
+    lingering: Mapping[str, tuple[Holding, ...]] = {}
 
 
 class Limits(NamedTuple):
@@ -60,6 +61,7 @@ class Database:
         self.limits, self.shift, self._boot_id = limits, shift, boot_id
         # These are what the rows that have not ended stand for.
         self.pods: Mapping[PodName, PodRecord] = {}
+        self.lingering: Mapping[str, tuple[Holding, ...]] = {}
         self.frame = Frame(0)
         self._segments: Sequence[Segment] = ()
         self.saved: Mark | None = None
@@ -92,14 +94,14 @@ class Database:
         self._insert("labels", ((pattern, known.get(pattern, self.stored(now))) for pattern in patterns))
 
     def has_all(self, backlog: Backlog, present: Present) -> bool:
-        return not backlog and (present.pods, present.segments) == (self.pods, self._segments)
+        return not backlog and present[2:] == (self.pods, self._segments, self.lingering)
 
     def save(self, backlog: Backlog, present: Present) -> None:
         """Each part of the backlog is emptied once it is safe. Holdings come first, so that they never wait."""
         with self.transaction():
             self._write_holdings(backlog, present)
         backlog.holdings, backlog.gaps = [], []
-        self.pods, self._segments, self.saved = present.pods, present.segments, present.mark
+        _, self.saved, self.pods, self._segments, self.lingering = present
         if backlog:
             with self.transaction():
                 frame = self._write_states(backlog)
@@ -162,11 +164,12 @@ class Database:
         names, stored = changed_keys(self.pods, present.pods), self.stored
         pods = [present.pods[name] for name in names if name in present.pods]
         self.connection.executemany("DELETE FROM pods WHERE namespace = ? AND name = ?", names)
-        self.connection.executemany(
-            "DELETE FROM holdings INDEXED BY live_holdings WHERE live AND namespace = ? AND name = ?", names
-        )
+        self.connection.executemany(f"DELETE {rows.LIVE} AND NOT lingering AND namespace = ? AND name = ?", names)
         self._insert("pods", map(rows.pod_row, pods))
         held = [*backlog.holdings, *(rows.holding_row(pod, each, live=True) for pod in pods for each in pod.holdings)]
+        if present.lingering != self.lingering:
+            self.execute(f"DELETE {rows.LIVE} AND lingering")
+            held += [rows.holding_row(None, h, live=True) for each in present.lingering.values() for h in each]
         self._insert("holdings", (h._replace(since=stored(h.since), until=h.until and stored(h.until)) for h in held))
         self._insert("gaps", ((stored(g.since), stored(g.until or g.since), g.cause.value) for g in backlog.gaps))
         if present.segments != self._segments:

@@ -18,7 +18,7 @@ from google.protobuf.message import DecodeError
 from podresources_agent.history import rows
 from podresources_agent.history.database import PAGE_BYTES, Database, Limits, complete_schema, connect
 from podresources_agent.history.errors import StorageError
-from podresources_agent.history.records import Mark, Segment
+from podresources_agent.history.records import Holding, Mark, Segment
 from podresources_agent.logs import cause_type_of, log, reason
 
 DATABASE, HEARTBEAT = "history.db", "heartbeat"
@@ -173,13 +173,17 @@ class Directory:
         db.execute("UPDATE progress SET states_until = NULL")
         pods = {}
         for pod in db.execute("SELECT * FROM pods").fetchall():
-            query = "SELECT * FROM holdings INDEXED BY live_holdings WHERE live AND namespace = ? AND name = ?"
+            query = f"SELECT * {rows.LIVE} AND NOT lingering AND namespace = ? AND name = ?"
             holdings = tuple(rows.holding_of(db.holding_row(each)) for each in db.execute(query, pod[:2]))
             record = rows.pod_of(pod, holdings)
             for each in (record.tenure.since, *(db.stored(at or 0) for h in holdings for at in (h.since, h.until))):
                 _time(each)
             pods[record.name] = record
-        db.pods = pods
+        lingering: dict[str, tuple[Holding, ...]] = {}
+        for holding in map(rows.holding_of, map(db.holding_row, db.execute(f"SELECT * {rows.LIVE} AND lingering"))):
+            _time(db.stored(holding.since))
+            lingering[holding.uid] = (*lingering.get(holding.uid, ()), holding)
+        db.pods, db.lingering = pods, lingering
 
 
 def _time(stored: float) -> float:

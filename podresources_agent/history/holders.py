@@ -1,33 +1,37 @@
 """Answers who holds or held a thing."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from itertools import chain
 from math import inf
 from typing import NamedTuple
 
+from podresources_agent.hardware.doubts import might_have, suspect_of
+from podresources_agent.hardware.names import ThingName
+from podresources_agent.hardware.occupancy import Occupant, contested
+from podresources_agent.hardware.survey import Hardware
 from podresources_agent.history.queries import Past
 from podresources_agent.history.records import Cause, Holding
 from podresources_agent.history.timeline import Time, WallGap
-from podresources_agent.model.device_ids import NOMINAL, is_nominal
 from podresources_agent.model.devices import Devices
 from podresources_agent.model.dra import DeviceState
-from podresources_agent.model.things import ThingName, Things, dra_things, pci_address
+from podresources_agent.model.hardware import Part
+from podresources_agent.model.things import Things, dra_things
 from podresources_agent.store.store import Snapshot
 
 _MOST_MATCHES = 10_000
 _TRUNCATED = f"only the latest {_MOST_MATCHES} holdings are given: ask about a shorter time"
 _DROPPED_CAVEAT = "other holders of that time may have been dropped from the history"
-_MIG_CAVEAT = "MIG devices were held, and their IDs do not say which GPU they are part of"
-_UUID_CAVEAT = "DRA devices were held whose UUIDs or PCI addresses are unknown; those come from --dra-inventory"
 _CLAIM_CAVEAT = "a pod that is still starting has claimed it"
 
 
-class Occupancy(Enum):
+class Verdict(Enum):
     HELD = auto()
     NOBODY = auto()
     NOT_OBSERVING = auto()
     OLDER_THAN_HISTORY = auto()
+    UNKNOWN_HARDWARE = auto()
 
 
 class Match(NamedTuple):
@@ -35,12 +39,12 @@ class Match(NamedTuple):
 
     holding: Holding
     id: str
-    # Kubelet listed it with another pod too.
+    # Another pod had it at the same time, and it was not meant to be shared.
     is_contested: bool
 
 
 class Recollection(NamedTuple):
-    # These are of the time in question. For one moment they are all, since some caveats rest on the others.
+    # These are of the time in question. They include others that may contest the thing, or be part of it.
     holdings: list[Holding]
     gaps: list[WallGap]
     history_since: float
@@ -52,7 +56,7 @@ class Recollection(NamedTuple):
 
 
 class HolderReport(NamedTuple):
-    occupancy: Occupancy
+    verdict: Verdict
     holdings: list[Match]
     last_holdings: list[Match]
     thing_is_known: bool
@@ -76,6 +80,7 @@ def recollect(past: Past, name: ThingName, since: Time, until: Time) -> Recollec
                 holding.things if is_moment or not holding.things.ids else holding.things._replace(ids=tuple(matched))
             )
             then.append(holding._replace(things=things))
+        then += () if is_moment or count else past.sample_holdings(since.uptime, until.uptime)
     last: list[Holding] = []
     for holding in () if count or since.uptime == -inf else past.earlier_holdings(since.uptime, name):
         if last and holding.until != last[0].until:
@@ -85,29 +90,27 @@ def recollect(past: Past, name: ThingName, since: Time, until: Time) -> Recollec
     return Recollection(then, gaps, history_since, tuple(last), was_ever_held, past.caveat)
 
 
-def report_holders(name: ThingName, found: Recollection, snapshot: Snapshot, *, is_now: bool) -> HolderReport:
+def report_holders(
+    name: ThingName, found: Recollection, snapshot: Snapshot, hardware: Hardware, *, is_now: bool
+) -> HolderReport:
     then, gaps, holdings = found.holdings, found.gaps, _matches(name, found.holdings)
     is_forgotten = any(gap.cause in (Cause.NO_HISTORY, Cause.NOT_SAVED) and gap.since > -inf for gap in gaps)
+    on_node = chain(_things_on(snapshot), _dra_things_on(snapshot))
+    is_known = bool(holdings) or found.was_ever_held or name.is_on_node or any(map(name.matches, on_node))
+    doubt = _doubt(name, then, hardware, is_known=is_known)
 
     caveat = found.caveat
     if holdings:
-        occupancy = Occupancy.HELD
-        caveat = caveat or (_DROPPED_CAVEAT if is_forgotten else "")
+        verdict, caveat = Verdict.HELD, caveat or (_DROPPED_CAVEAT if is_forgotten else doubt)
     elif gaps:
-        occupancy = Occupancy.OLDER_THAN_HISTORY if is_forgotten else Occupancy.NOT_OBSERVING
+        verdict = Verdict.OLDER_THAN_HISTORY if is_forgotten else Verdict.NOT_OBSERVING
+    elif doubt:
+        verdict, caveat = Verdict.UNKNOWN_HARDWARE, doubt
     else:
-        occupancy = Occupancy.NOBODY
-        if name.is_gpu_uuid and any(i.startswith("MIG-") for each in then for i in each.things.ids):
-            caveat = _MIG_CAVEAT
-        elif is_now and any(map(name.matches, _dra_things_on(snapshot, DeviceState.HELD, DeviceState.SHARED))):
+        verdict = Verdict.NOBODY
+        if is_now and any(map(name.matches, _dra_things_on(snapshot, DeviceState.HELD, DeviceState.SHARED))):
             caveat = _CLAIM_CAVEAT
-    if not caveat and _is_nominal(name, then):
-        caveat = NOMINAL
-    on_node = chain(_things_on(snapshot), _dra_things_on(snapshot))
-    is_known = bool(holdings) or found.was_ever_held or any(map(name.matches, on_node))
-    if not (caveat or is_known) and any(_may_be(name, each.things) for each in then):
-        caveat = _UUID_CAVEAT
-    return HolderReport(occupancy, holdings, [] if holdings else _matches(name, found.last), is_known, caveat)
+    return HolderReport(verdict, holdings, [] if holdings else _matches(name, found.last), is_known, caveat)
 
 
 def named_devices(name: ThingName, devices: Devices) -> Devices:
@@ -115,30 +118,53 @@ def named_devices(name: ThingName, devices: Devices) -> Devices:
     return Devices.of_groups(groups)
 
 
-def _matches(name: ThingName, holdings: Iterable[Holding]) -> list[Match]:
+def _matches(name: ThingName, holdings: Collection[Holding]) -> list[Match]:
     """Oldest first. Of the pods that kubelet lists with one thing, all but one at most have it withheld."""
     found = [(holding, each) for holding in holdings for each in name.matches(holding.things)]
     found.sort(key=lambda pair: (pair[0].since, pair[0].pod, pair[0].container, pair[1]))
 
     def items(holding: Holding, found_id: str) -> Iterable[object]:
-        return name.cpu_ids.intersection(holding.things.cpu_ids) or [(holding.things.resource_name, found_id)]
+        return name.cpu_ids.intersection(holding.things.cpu_ids) or [found_id]
 
-    contested = {item for pair in found if pair[0].is_withheld for item in items(*pair)}
-    return [Match(*pair, not contested.isdisjoint(items(*pair))) for pair in found]
+    withheld = {(h.things.resource_name, item) for h, each in found if h.is_withheld for item in items(h, each)}
+    clashes = _clashes({id(holding) for holding, _ in found}, holdings)
+    return [
+        Match(h, each, any((h.things.resource_name, it) in withheld or it in clashes[id(h)] for it in items(h, each)))
+        for h, each in found
+    ]
 
 
-def _is_nominal(name: ThingName, holdings: list[Holding]) -> bool:
-    """Whether a GPU was asked for while pods held replicas that need not be on the GPU that they are named after."""
-    return name.is_gpu_uuid and any(is_nominal(each.things.ids[0]) for each in holdings if each.things.ids)
+def _clashes(wanted: set[int], holdings: Iterable[Holding]) -> defaultdict[int, set[object]]:
+    """For each wanted holding, by its identity: the CPUs and IDs whose hardware another pod had at the same time."""
+    clashes = defaultdict[int, set[object]](set)
+    # These two lists have the holdings that had not ended when the next began: all of them, and the wanted ones.
+    lasting: tuple[list[Holding], list[Holding]] = [], []
+    for new in sorted((each for each in holdings if not each.is_withheld), key=lambda each: each.since):
+        others = lasting[id(new) not in wanted]
+        others[:] = [each for each in others if each.until is None or each.until > new.since]
+        for ours, theirs in (pair for old in others for pair in ((old, new), (new, old))):
+            us, them = (Occupant(each.pod, each.uid, each.is_lingering) for each in (ours, theirs))
+            clashes[id(ours)].update(contested(ours.things, us, theirs.things, them))
+        for each in lasting[: 1 + (id(new) in wanted)]:
+            each.append(new)
+    return clashes
 
 
-def _may_be(name: ThingName, things: Things) -> bool:
-    """Whether it is a DRA device that is not known by any name of the kind that was asked for."""
-    if not things.claim:
-        return False
-    if name.address:
-        return not any(map(pci_address, things.aliases))
-    return name.text.startswith(("GPU-", "MIG-")) and all(map(pci_address, things.aliases))
+def _doubt(name: ThingName, holdings: Iterable[Holding], hardware: Hardware, *, is_known: bool) -> str:
+    """Name a holding that might be part of what was asked for, and say how to learn more."""
+    # A name that the node does not know may be that of a device which its driver has not named.
+    parts = name.parts or ({Part()} if not (is_known or name.cpu_ids) else set())
+    suspects = {suspect_of(each.things, hardware): each for each in holdings if not name.has_hardware(each.things)}
+    for suspect, holding in suspects.items():
+        if suspect and any(might_have(suspect, part, hardware) for part in parts):
+            things, has_slices = holding.things, bool(hardware.slices)
+            if things.is_unnamed:
+                what = f"the claim {things.claim}, whose devices {things.resource_name} has not named"
+            else:
+                what = f"{things.resource_name} {things.ids[0]}, and nothing on the node says which hardware that is"
+            fix = "; run the agent with --dra-inventory" if things.claim and not has_slices else ""
+            return f"{holding.pod} may have a part of it: it was given {what}{fix}"
+    return ""
 
 
 def _dra_things_on(snapshot: Snapshot, *states: DeviceState) -> Iterable[Things]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from xxhash import xxh3_128_hexdigest
 
 from podresources_agent.history.records import Holding, PodRecord
-from podresources_agent.model.device_ids import physical_id
+from podresources_agent.model.hardware import Backing
 from podresources_agent.model.pods import Pod, PodName
 from podresources_agent.model.things import Things, things_of, withheld_things_of
 
@@ -16,7 +16,7 @@ def holdings_of(pod: Pod, since: float, since_earlier: bool) -> Iterator[Holding
     """A pod's own CPUs include its containers', and containers can share a claim. Only the first to have one counts."""
     earlier: list[Things] = []
     for container, things in things_of(pod):
-        holding = Holding(pod.key, pod.uid, container, things, since, since_earlier, is_shared=_is_share(things))
+        holding = Holding(pod.key, pod.uid, container, things, since, since_earlier)
         twins = [each for each in earlier if _resource(each) == _resource(things)]
         earlier.append(things)
         repeated, new = _split(things, *twins) if twins else (None, things)
@@ -28,14 +28,31 @@ def holdings_of(pod: Pod, since: float, since_earlier: bool) -> Iterator[Holding
         yield Holding(pod.key, pod.uid, *each, since, since_earlier, is_withheld=True, is_counted=False)
 
 
-def carry_over(new: Holding, earlier: list[Holding]) -> list[Holding]:
-    """What a living pod keeps through a change is one holding, not two. Takes what is kept out of `earlier`."""
+def carry_all_over(found: Iterable[Holding], earlier: list[Holding]) -> list[Holding]:
+    """What a living pod keeps through a change is one holding, not two. This takes what is kept out of `earlier`."""
+    holdings = []
+    stand_ins = {(each.things.resource_name, each.things.claim): each for each in earlier if each.things.is_unnamed}
+    for new in found:
+        # Devices that are named late were held from when their claim was, in the place of what stood in for them.
+        if not new.things.is_unnamed and (old := stand_ins.get((new.things.resource_name, new.things.claim))):
+            new = new._replace(since=old.since, since_earlier=old.since_earlier)
+            earlier[:] = [
+                each
+                for each in earlier
+                if not (each.things.is_unnamed and _resource(each.things) == _resource(old.things))
+            ]
+        holdings += _carry_over(new, earlier)
+    return holdings
+
+
+def _carry_over(new: Holding, earlier: list[Holding]) -> list[Holding]:
     parts = []
     for old in list(earlier):
         if _kind(old) == _kind(new):
             kept, lost = _split(old.things, new.things)
-            # A claim's UUIDs, and the container that has it, were the same all along, though we may learn them late.
-            things = kept._replace(aliases=new.things.aliases or kept.aliases)
+            # The hardware, and the container that has a claim, were the same all along, though we may learn them late.
+            backing = _best(kept.backing, new.things.backing)
+            things = kept._replace(aliases=new.things.aliases or kept.aliases, backing=backing)
             parts.append(
                 old._replace(uid=new.uid, container=new.container, things=things, until=None, until_later=False)
             )
@@ -67,20 +84,20 @@ class Claimants:
                 self._changed.remove(claim)
 
     def look_again(self, holding: Holding) -> None:
-        """Its claim counts as changed, so that the next `wrongly_shared` judges it anew."""
+        """Its claim counts as changed, so that the next `wrongly_joint` judges it anew."""
         self._changed.add((holding.pod.namespace, holding.things.claim))
 
-    def wrongly_shared(self, records: Mapping[PodName, PodRecord]) -> list[Holding]:
-        """The holdings whose `is_shared` is out of date, because pods have joined or left a claim since last time."""
+    def wrongly_joint(self, records: Mapping[PodName, PodRecord]) -> list[Holding]:
+        """The holdings whose `is_joint` is out of date, because pods have joined or left a claim since last time."""
         changed, self._changed = self._changed, set()
         claimed = [
             each
             for name in sorted({name for claim in changed for name in self._pods[claim]})
             for each in records[name].holdings
-            if (name.namespace, each.things.claim) in changed and each.is_counted and not each.things.shares
+            if (name.namespace, each.things.claim) in changed and each.is_counted
         ]
         pods = Counter((each.pod.namespace, _resource(each.things)) for each in claimed)
-        return [each for each in claimed if each.is_shared != (pods[each.pod.namespace, _resource(each.things)] > 1)]
+        return [each for each in claimed if each.is_joint != (pods[each.pod.namespace, _resource(each.things)] > 1)]
 
 
 def assignment_digest(pod: Pod) -> str:
@@ -89,11 +106,13 @@ def assignment_digest(pod: Pod) -> str:
     return xxh3_128_hexdigest(text.encode())
 
 
-def _is_share(things: Things) -> bool:
-    if things.claim or not things.ids:
-        return things.shares > 0
-    # A plugin gives all the IDs of a resource one form, and there can be very many.
-    return physical_id(things.ids[0]) != things.ids[0]
+def _best(old: Backing, new: Backing) -> Backing:
+    """What is no longer known stays as it was. So does a size, if the plugin is set to offer more replicas."""
+    if old.amount is not None and old.has_admin_access >= new.has_admin_access:
+        new = new._replace(amount=old.amount, is_share=old.is_share, has_admin_access=old.has_admin_access)
+    if old.physical_ids and not new.physical_ids:
+        new = new._replace(parts=old.parts, is_nominal=old.is_nominal)
+    return new._replace(is_share=new.is_share or (old.is_share and new.amount is None))
 
 
 def _resource(things: Things) -> object:

@@ -164,7 +164,8 @@ class Keeper:
                 return None
             new, gap, now = recorder.backlog, recorder.open_gap(), self._clock.ticked_at
             mark, recorder.backlog = Mark(recorder.observed_until(now), now), Backlog()
-            self._present = Present(recorder.started_at, mark, recorder.pods_to_save(), self._clock.segments)
+            lasting = recorder.pods_to_save(), self._clock.segments, recorder.lingering.holdings
+            self._present = Present(recorder.started_at, mark, *lasting)
         if has_news := bool(settings.state_dir and new):
             self._unsaved += new
         if may_try and self._directory:
@@ -199,7 +200,7 @@ class Keeper:
             with recorder.lock:
                 recorder.backlog, self._unsaved = self._unsaved + recorder.backlog, Backlog()
                 self._clock.resume(directory.segments, has_rebooted=directory.has_rebooted)
-                recorder.resume(dict(directory.database.pods), directory.observed_until)
+                recorder.resume(dict(directory.database.pods), directory.database.lingering, directory.observed_until)
         log.info("history is kept in %s", directory.path)
 
     def _write(self, directory: Directory, present: Present) -> None:

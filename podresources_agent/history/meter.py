@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from math import inf
+from operator import add
 from typing import NamedTuple
 
 from podresources_agent.history.records import Holding, Labels, PodRecord
@@ -24,6 +25,16 @@ class Account(NamedTuple):
     labels: Labels
 
 
+class Totals(NamedTuple):
+    held: float = 0.0
+    physical: float = 0.0
+    # These are the held seconds whose size is unknown, and so is missing from `physical`.
+    unsized: float = 0.0
+
+    def plus(self, other: "Totals") -> "Totals":
+        return Totals(*map(add, self, other))
+
+
 class Meter:
     def __init__(
         self, pods: Mapping[PodName, PodRecord], in_doubt: Mapping[PodName, float], *, collects_labels: bool
@@ -34,21 +45,21 @@ class Meter:
         # The totals count from this time. It is where an earlier run left off, so that the two runs add up.
         self.since = inf
         # For each account, this has the total of the holdings that have ended, and when the latest did.
-        self._ended: dict[Account, tuple[float, float]] = {}
+        self._ended: dict[Account, tuple[Totals, float]] = {}
         self._most_accounts = 2 * _MOST_IDLE
         # Up to these times, these pods have been counted under the labels that they had before.
         self._relabelled_at: dict[PodName, float] = {}
-        self._totals: dict[Account, float] = {}
+        self._totals: dict[Account, Totals] = {}
         self._read_at = -inf
 
     def add(self, pod: PodRecord, holdings: Iterable[Holding], until: float) -> None:
         for account, seconds in self._seconds(pod, holdings, until):
-            self._ended[account] = self._ended.pop(account, (0.0, 0.0))[0] + seconds, until
+            self._ended[account] = self._ended.pop(account, (Totals(), 0.0))[0].plus(seconds), until
         if len(self._ended) > self._most_accounts:
             self._forget_idle(until)
 
     def relabel(self, pod: PodRecord) -> None:
-        """The pod is about to get more labels. What a scrape has seen under the old ones has to stay there."""
+        """The pod is about to be counted in another way. What a scrape has seen of it has to stay as it was."""
         until = self._certain_until(pod, self._read_at)
         self.add(pod, [each for each in pod.holdings if max(each.since, self.since) < until], until)
         self._relabelled_at[pod.name] = until
@@ -56,27 +67,27 @@ class Meter:
     def forget(self, name: PodName) -> None:
         self._relabelled_at.pop(name, None)
 
-    def read(self, until: float) -> dict[Account, float]:
+    def read(self, until: float) -> dict[Account, Totals]:
         self._forget_idle(until)
         totals = {account: total for account, (total, _) in self._ended.items()}
         for pod in self._pods.values():
             for account, seconds in self._seconds(pod, pod.holdings, self._certain_until(pod, until)):
-                totals[account] = totals.get(account, 0.0) + seconds
+                totals[account] = totals.get(account, Totals()).plus(seconds)
         # Rounding alone could make a total fall, which Prometheus would take for a restart.
-        self._totals = {account: max(total, self._totals.get(account, 0.0)) for account, total in totals.items()}
+        self._totals = {key: Totals(*map(max, total, self._totals.get(key, total))) for key, total in totals.items()}
         self._read_at = until
         return self._totals
 
     def _certain_until(self, pod: PodRecord, until: float) -> float:
         return min(until, self._in_doubt.get(pod.name, inf))
 
-    def _seconds(self, pod: PodRecord, holdings: Iterable[Holding], until: float) -> list[tuple[Account, float]]:
+    def _seconds(self, pod: PodRecord, holdings: Iterable[Holding], until: float) -> list[tuple[Account, Totals]]:
         since = max(self.since, self._relabelled_at.get(pod.name, -inf))
         labels = self._undescribed if pod.labels is None else _metric_labels(pod.labels)
         return [
             (
                 Account(pod.name.namespace, each.things.resource_name, each.is_shared, labels),
-                each.amount * max(0.0, until - max(each.since, since)),
+                _totals(each, max(0.0, until - max(each.since, since))),
             )
             for each in holdings
             if each.amount
@@ -90,6 +101,11 @@ class Meter:
                 del self._ended[account]
                 self._totals.pop(account, None)
         self._most_accounts = len(self._ended) + _MOST_IDLE
+
+
+def _totals(holding: Holding, seconds: float) -> Totals:
+    held, size = holding.amount * seconds, holding.physical_amount
+    return Totals(held, unsized=held) if size is None else Totals(held, size * seconds)
 
 
 @lru_cache(256)

@@ -28,6 +28,9 @@ INSERT INTO pods
 ALTER TABLE holdings ADD COLUMN deployment TEXT NOT NULL DEFAULT '';
 ALTER TABLE holdings ADD COLUMN labels TEXT;
 ALTER TABLE holdings ADD COLUMN live INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE holdings ADD COLUMN physical REAL;
+ALTER TABLE holdings ADD COLUMN lingering INTEGER NOT NULL DEFAULT 0;
+UPDATE holdings SET physical = amount WHERE resource = 'cpu' AND amount;
 UPDATE holdings AS h SET labels = d.labels FROM described d
     WHERE (d.namespace, d.name, d.uid) = (h.namespace, h.name, h.uid) AND d.labels IS NOT NULL;
 UPDATE holdings AS h SET live = 1, until = max(since, last_seen), until_later = last_seen IS NOT NULL FROM old_pods p

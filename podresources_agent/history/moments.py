@@ -72,6 +72,7 @@ class Moment:
     def list_reply(self, wanted: Filter) -> bytes:
         pods = (pod for pod in self.pods if matches(pod, wanted))
         reply = pb.ListResponse(pods=pods, metadata_problem=self.use.metadata_problem, at=timestamp(self.time))
+        reply.lingering.extend(each for each in self.use.amounts.lingering if wanted.namespace in ("", each.namespace))
         return reply.SerializeToString()
 
     def topology_reply(self) -> bytes:
@@ -102,6 +103,7 @@ class Moment:
         )
         reply.ClearField("dra_devices")
         reply.MergeFrom(rest)
+        reply.physical_devices.sort(key=lambda each: each.id)
         return b"".join([reply.SerializeToString(), *encode_devices(node, node.allocatable, node.availability)])
 
     @cached_property
@@ -149,7 +151,7 @@ class Moment:
 
 
 def matches(pod: pb.Pod, wanted: Filter) -> bool:
-    return wanted.accepts(pod.namespace, _resource_names(pod), any(each.claims for each in pod.containers))
+    return wanted.accepts(pod.namespace, _resource_names(pod), bool(_claims(pod)))
 
 
 def _resource_names(pod: pb.Pod) -> Iterator[str]:
@@ -158,7 +160,12 @@ def _resource_names(pod: pb.Pod) -> Iterator[str]:
     yield from (block.type for each in holders for block in each.memory)
     for each in containers_of(pod):
         yield from (device.resource_name for device in each.devices)
-        yield from (device.driver for claim in each.claims for device in (*claim.devices, *claim.other_devices))
+    for claim in _claims(pod):
+        yield from (*claim.unnamed_drivers, *(device.driver for device in (*claim.devices, *claim.other_devices)))
+
+
+def _claims(pod: pb.Pod) -> list[pb.Claim]:
+    return [*(claim for each in pod.containers for claim in each.claims), *pod.unlisted_claims]
 
 
 def _optional(message: Message, field: str) -> Any:

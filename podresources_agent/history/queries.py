@@ -9,16 +9,17 @@ from itertools import chain
 from math import inf
 from typing import Any, NamedTuple
 
+from podresources_agent.hardware.names import ThingName
 from podresources_agent.history import rows
 from podresources_agent.history.database import PAGE_BYTES, Database
 from podresources_agent.history.errors import HistoryUnavailableError, TooManyRowsError
 from podresources_agent.history.records import Cause, Gap, Holding
 from podresources_agent.history.timeline import Time, Timeline, WallGap
 from podresources_agent.model.labels import LabelFilter, Requirement
-from podresources_agent.model.things import ThingName
 
 # A record's own end is not part of it, unless the record has no length.
 _OVERLAPS = "since <= :until AND until >= :since AND (until > :since OR since >= :since)"
+_LENGTH = "(min(ifnull(until, :seen), :until) - max(since, :since))"
 _MOST_ROWS, _MOST_ROW_BYTES = 100_000, 32 << 20
 _MOST_GAPS, _MOST_REJECTIONS = 10_000, 1000
 # For each grouping of usage: the last account column that it needs, and what tells its rows apart within a resource.
@@ -58,6 +59,7 @@ class UsageRow(NamedTuple):
     shared: bool
     owner: str
     seconds: float
+    physical_seconds: float | None
 
 
 class State(NamedTuple):
@@ -112,6 +114,18 @@ class Past:
         tests = ("until IS NULL AND since <= :until", "until IS NOT NULL AND since <= :until")
         return chain.from_iterable(self._holdings(test, time, time, name) for test in tests)
 
+    def sample_holdings(self, since: float, until: float) -> Iterator[Holding]:
+        """One holding of that time for each resource, and for each degree to which its hardware is known."""
+        known = ", ".join(f"instr(things, '\"{key}\"') > 0" for key in ("device", "address", "claim"))
+        query = (
+            f"SELECT resource, {known}, rowid FROM holdings INDEXED BY holdings_by_time WHERE resource != 'cpu' AND "
+        )
+        tests = ("until IS NULL AND since <= :until", _OVERLAPS)
+        samples = {row[:-1]: row[-1] for test in tests for row in self._run(query + test, since, until)}
+        for row_id in samples.values():
+            row = self._db.execute("SELECT * FROM holdings WHERE rowid = ?", [row_id]).fetchone()
+            yield rows.holding_of(self._db.holding_row(row))
+
     def usage(self, query: UsageQuery) -> Iterator[UsageRow]:
         """SQLite would sort all holdings to group them. So they are summed in the index's order, and then folded."""
         last_column, keys = _GROUPINGS[query.by]
@@ -121,7 +135,7 @@ class Past:
         columns, (tests, values) = ", ".join(rows.ACCOUNT_COLUMNS[: count + 1]), self._usage_tests(query)
         self._db.connection.create_function("selects", 1, lru_cache(1)(partial(_selects, query.selector)))
         self._db.execute(
-            "CREATE TEMP TABLE sums (namespace, name, detail, resource, shared, owner, seconds, "
+            "CREATE TEMP TABLE sums (namespace, name, detail, resource, shared, owner, seconds, physical, "
             "PRIMARY KEY (namespace, name, detail, resource, shared)) WITHOUT ROWID"
         )
         self._db.execute(f"PRAGMA temp.max_page_count = {_MOST_ROW_BYTES // PAGE_BYTES}")
@@ -129,11 +143,12 @@ class Past:
         try:
             self._run(
                 f"INSERT INTO sums SELECT {keys}, resource, shared, {'owner' if query.by == 'POD' else 'NULL'}, "
-                "total(amount * (min(ifnull(until, :seen), :until) - max(since, :since))) "
+                f"total(amount * {_LENGTH}), iif(count(physical) = count(*), total(physical * {_LENGTH}), NULL) "
                 f"FROM holdings INDEXED BY holdings_by_account WHERE {tests} GROUP BY {columns} "
                 f"HAVING {'selects(labels)' if query.selector else 'true'} "
                 "ON CONFLICT (namespace, name, detail, resource, shared) "
-                "DO UPDATE SET seconds = seconds + excluded.seconds, owner = max(owner, excluded.owner)",
+                "DO UPDATE SET seconds = seconds + excluded.seconds, physical = physical + excluded.physical, "
+                "owner = max(owner, excluded.owner)",
                 query.since,
                 query.until,
                 values | {"label": f'$."{query.label}"'},

@@ -8,17 +8,19 @@ and saved only up to the gap's start. No other pod waits for it, since a kubelet
 """
 
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from dataclasses import replace
 from math import inf
 
 from podresources_agent.history.backlog import Backlog
-from podresources_agent.history.holdings import Claimants, assignment_digest, carry_over, holdings_of
+from podresources_agent.history.holdings import Claimants, assignment_digest, carry_all_over, holdings_of
+from podresources_agent.history.lingering import LingeringHoldings
 from podresources_agent.history.meter import Meter
 from podresources_agent.history.records import Cause, Change, Gap, Holding, Labels, PodRecord
 from podresources_agent.history.rows import holding_row
 from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.pods import Pod, PodName
+from podresources_agent.model.things import Lingerer
 from podresources_agent.store.events import Action, Event, Reason, Tenure
 
 
@@ -32,7 +34,7 @@ class Recorder:
         # These pods were there when an earlier run last observed. Their holdings end there, unless they turn up again.
         self.awaited: dict[PodName, PodRecord] = {}
         self.gap: Gap | None = None
-        self.backlog = Backlog()
+        self.backlog, self.lingering = Backlog(), LingeringHoldings()
         # These pods have been in doubt ever since a gap that began at this time, so they may have ended in it.
         self._in_doubt: dict[PodName, float] = {}
         # This begins where the latest gap ended. It stands for the time in which those pods are undecided.
@@ -58,6 +60,7 @@ class Recorder:
             if (pod := event.pod) and event.reason is Reason.POD_ENDED:
                 self._changes.append(Change(ended := self.pods[pod.key], None))
                 self._replace(pod.key, None, ended.holdings, now)
+                self.lingering.note_release(pod.uid, now)
             elif pod and event.tenure and (event.action is Action.ADDED or self._is_news(pod, event.action)):
                 self._update(pod, event.tenure, now)
                 added.append(pod)
@@ -71,13 +74,19 @@ class Recorder:
         changes, self._changes = self._changes, []
         return sorted(changes, key=lambda change: change.after is not None)
 
+    def record_lingering(self, now: float, lingerers: Collection[Lingerer], undecided: Container[str] | None) -> None:
+        self.backlog.holdings += [holding_row(None, each) for each in self.lingering.update(now, lingerers, undecided)]
+
     def pause(self, since: float) -> None:
         """The daemon has not run since then, because it was frozen or the node was suspended."""
         self.gap = self.gap or Gap(since, None, Cause.AGENT_DOWN)
 
-    def resume(self, pods: dict[PodName, PodRecord], observed_until: float) -> None:
+    def resume(
+        self, pods: dict[PodName, PodRecord], lingering: Mapping[str, tuple[Holding, ...]], observed_until: float
+    ) -> None:
         """Carry on from an earlier run. That is before the first commit, unless the database was not open by then."""
         self.awaited = dict(pods)
+        self.lingering.resume(pods.values(), lingering)
         if self.started_at is None:
             self.gap, self.meter.since = Gap(observed_until, None, Cause.AGENT_DOWN), observed_until
             self._knows_before = True
@@ -133,19 +142,21 @@ class Recorder:
         return earlier if uid and (earlier := self.awaited.get(name)) and earlier.uid == uid else None
 
     def _is_news(self, pod: Pod, action: Action) -> bool:
-        """Claims' details, metadata and what is withheld are no part of the assignment, so a MODIFIED brings them."""
+        """A MODIFIED can bring claims' details, the hardware behind IDs, metadata and what is withheld."""
         if action is not Action.MODIFIED:
             return False
         known = self.pods[pod.key]
         has_other_metadata = (pod.owner, _labels(pod)) != (known.owner, self._new_labels.get(pod.key, known.labels))
         has_details = any(each.is_withheld or each.things.claim for each in known.holdings)
-        return has_other_metadata or has_details or pod.has_claims or pod.conflict is not None
+        backings = {group.backing for each in pod.all_containers for group in each.devices.groups}
+        has_other_hardware = not backings.issubset(each.things.backing for each in known.holdings)
+        return has_other_metadata or has_details or has_other_hardware or pod.has_claims or pod.conflict is not None
 
     def _update(self, pod: Pod, tenure: Tenure, now: float) -> None:
         living = self.pods.get(pod.key)
         before, lost = living or self._earlier(pod.key, pod.uid), list(living.holdings if living else ())
         found = holdings_of(pod, now, self.unobserved_since(pod.key) is not None)
-        holdings = [part for each in found for part in carry_over(each, lost)]
+        holdings = carry_all_over(found, lost)
         if not living:
             holdings = self._adopt(before, holdings)
         owner, labels, known = pod.owner or (before and before.owner), _labels(pod), before and before.labels
@@ -155,7 +166,7 @@ class Recorder:
         elif known and not set(known).issubset(labels):
             # A label that is added counts from the start, but one that changes divides the pod's usage.
             self._new_labels[pod.key], labels = labels, tuple(sorted(dict(labels + known).items()))
-        if living and labels != known:
+        if living and (labels != known or _terms(living.holdings) != _terms(holdings)):
             self.meter.relabel(living)
         digest = assignment_digest(pod)
         after = PodRecord(pod.key, pod.uid, digest, tenure, owner, labels, pod.pinned_memory, tuple(holdings))
@@ -170,7 +181,7 @@ class Recorder:
         if not earlier:
             return holdings
         lost = list(self.awaited.pop(earlier.name).holdings)
-        holdings = [part for each in holdings for part in carry_over(each, lost)]
+        holdings = carry_all_over(holdings, lost)
         self.backlog.holdings += [holding_row(earlier, each) for each in lost]
         return holdings
 
@@ -198,11 +209,11 @@ class Recorder:
             self._replace(pod.name, pod._replace(holdings=holdings), ended, now, goes_on=True)
 
         # The holdings of a pod in doubt are divided only once it is known to have lasted through the gap.
-        for each in self._claimants.wrongly_shared(self.pods):
+        for each in self._claimants.wrongly_joint(self.pods):
             if each.pod in self._in_doubt:
                 self._claimants.look_again(each)
             else:
-                divide(self.pods[each.pod], (each,), is_shared=not each.is_shared)
+                divide(self.pods[each.pod], (each,), is_joint=not each.is_joint)
         for name in sorted(self._new_labels.keys() - self._in_doubt.keys()):
             divide(self.pods[name]._replace(labels=self._new_labels.pop(name)), self.pods[name].holdings)
 
@@ -227,6 +238,11 @@ class Recorder:
 
 def _ended(holdings: Iterable[Holding], until: float, *, is_cut_short: bool) -> tuple[Holding, ...]:
     return tuple(each._replace(until=max(each.since, until), until_later=is_cut_short) for each in holdings)
+
+
+def _terms(holdings: Iterable[Holding]) -> set[object]:
+    """What decides how the holdings are counted."""
+    return {(h.things.resource_name, h.is_shared, h.things.backing.amount, h.amount > 0) for h in holdings}
 
 
 def _labels(pod: Pod) -> Labels | None:

@@ -22,14 +22,35 @@ class Holding(NamedTuple):
     until_later: bool = False
     # Kubelet lists it for this pod, but a conflict keeps it out of the pod's assignment.
     is_withheld: bool = False
-    # It is false for what is withheld, and for what another holding of the same pod has too.
+    # It is false for what is withheld or lingers, and for what another holding of the same pod has too.
     is_counted: bool = True
-    is_shared: bool = False
+    # Other pods have the same claim.
+    is_joint: bool = False
+    is_lingering: bool = False
+
+    @property
+    def is_shared(self) -> bool:
+        return self.is_joint or self.things.backing.is_share
 
     @property
     def amount(self) -> int:
         """The number of CPUs, devices or shares that usage counts."""
-        return self.things.shares or len(self.things.ids or self.things.cpu_ids) if self.is_counted else 0
+        things = self.things
+        return (
+            things.shares or len(things.ids or things.cpu_ids)
+            if self.is_counted and not things.backing.has_admin_access
+            else 0
+        )
+
+    @property
+    def physical_amount(self) -> float | None:
+        """The number of whole devices or CPUs. Nothing says how the pods of one claim divide it."""
+        things = self.things
+        return (
+            None
+            if self.is_joint or things.backing.amount is None
+            else things.backing.amount * len(things.ids or things.cpu_ids)
+        )
 
 
 class PodRecord(NamedTuple):

@@ -5,10 +5,12 @@ import zlib
 from dataclasses import astuple
 from typing import Any, NamedTuple
 
+from podresources_agent.hardware.names import ThingName
 from podresources_agent.history.records import Holding, PodRecord
 from podresources_agent.model.api_pod import Owner
+from podresources_agent.model.hardware import Backing, Part
 from podresources_agent.model.pods import Memory, PodName
-from podresources_agent.model.things import ThingName, Things
+from podresources_agent.model.things import Things
 from podresources_agent.store.events import Tenure
 
 VERSION = 2
@@ -30,7 +32,7 @@ TABLES = {
         resource TEXT NOT NULL, things TEXT NOT NULL, amount INTEGER NOT NULL, shared INTEGER NOT NULL,
         unconfirmed INTEGER NOT NULL, since REAL NOT NULL, since_earlier INTEGER NOT NULL, until REAL,
         until_later INTEGER NOT NULL, deployment TEXT NOT NULL DEFAULT '', labels TEXT,
-        live INTEGER NOT NULL DEFAULT 0)""",
+        live INTEGER NOT NULL DEFAULT 0, physical REAL, lingering INTEGER NOT NULL DEFAULT 0)""",
     "gaps": "(since REAL NOT NULL, until REAL NOT NULL, cause TEXT NOT NULL)",
     "states": "(kind TEXT NOT NULL, key TEXT NOT NULL, since REAL NOT NULL, until REAL, data BLOB NOT NULL)",
     "rejections": """(
@@ -40,7 +42,7 @@ TABLES = {
 ACCOUNT_COLUMNS = ("namespace", "resource", "shared", "labels", "deployment", "owner", "name", "uid")
 INDEXES = {
     "holdings_by_time": "holdings (until, since)",
-    "holdings_by_account": f"holdings ({', '.join(ACCOUNT_COLUMNS)}, until, since, amount)",
+    "holdings_by_account": f"holdings ({', '.join(ACCOUNT_COLUMNS)}, until, since, amount, physical)",
     "live_holdings": "holdings (namespace, name) WHERE live",
     "gaps_by_time": "gaps (until)",
     "states_by_end": "states (until, since)",
@@ -49,6 +51,7 @@ INDEXES = {
     "rejections_by_uid": "rejections (uid)",
     "rejections_by_time": "rejections (seen)",
 }
+LIVE = "FROM holdings INDEXED BY live_holdings WHERE live"
 # These tables lose their oldest rows, in this order. Each has the column that tells a row's age.
 DROPPED = {"states": "until", "rejections": "seen", "holdings": "until", "gaps": "until"}
 
@@ -74,9 +77,13 @@ class HoldingRow(NamedTuple):
     deployment: str
     labels: str | None
     live: bool
+    physical: float | None
+    lingering: bool
 
 
-def holding_row(pod: PodRecord, h: Holding, *, live: bool = False) -> HoldingRow:
+def holding_row(pod: PodRecord | None, h: Holding, *, live: bool = False) -> HoldingRow:
+    """A holding that lingers has no `pod`."""
+    backing = h.things.backing
     things = {
         "ids": h.things.ids,
         "cpus": list(map(str, h.things.cpu_ids)),
@@ -84,13 +91,20 @@ def holding_row(pod: PodRecord, h: Holding, *, live: bool = False) -> HoldingRow
         "shares": h.things.shares,
         "names": sorted(h.things.names),
         "aliases": h.things.aliases,
+        "parts": [{key: value for key, value in part._asdict().items() if value} for part in backing.parts],
+        "is_joint": h.is_joint,
+        # A flag is stored only where it differs from the default.
+        "is_no_device": not (backing.is_device or h.things.cpu_ids),
+        "has_admin_access": backing.has_admin_access,
+        "is_nominal": backing.is_nominal,
     }
     text = to_json({key: value for key, value in things.items() if value})
     packed = zlib.compress(text.encode(), 1) if len(text) > _LONGEST_TEXT else text
-    owner, deployment = (f"{pod.owner.kind}/{pod.owner.name}", pod.owner.deployment) if pod.owner else ("", "")
+    owner, deployment = (f"{pod.owner.kind}/{pod.owner.name}", pod.owner.deployment) if pod and pod.owner else ("", "")
     what = h.things.resource_name, packed, h.amount, h.is_shared, h.is_withheld
     when = h.since, h.since_earlier, h.until, h.until_later
-    return HoldingRow._make((*h.pod, h.uid, owner, h.container, *what, *when, deployment, _labels_text(pod), live))
+    more = deployment, pod and _labels_text(pod), live, h.physical_amount, h.is_lingering
+    return HoldingRow._make((*h.pod, h.uid, owner, h.container, *what, *when, *more))
 
 
 def things_text(row: HoldingRow) -> str:
@@ -99,23 +113,35 @@ def things_text(row: HoldingRow) -> str:
 
 def holding_of(row: HoldingRow) -> Holding:
     fields = json.loads(things_text(row))
+    # Format 1 has no parts. It calls a claim's device shared if it has shares, or else if other pods have the claim.
+    is_joint = "is_joint" in fields or bool(
+        row.shared and "claim" in fields and not fields.keys() & {"shares", "parts"}
+    )
+    ids, cpu_ids = tuple(fields.get("ids", ())), tuple(map(int, fields.get("cpus", ())))
+    backing = Backing(
+        parts=tuple(Part(**part) for part in fields.get("parts", ())),
+        amount=row.physical and row.physical / len(ids or cpu_ids),
+        is_share=bool(row.shared) and not (is_joint and not fields.get("shares")),
+        is_device=not (cpu_ids or "is_no_device" in fields),
+        has_admin_access="has_admin_access" in fields,
+        is_nominal="is_nominal" in fields,
+    )
     things = Things(
-        row.resource,
-        ids=tuple(fields.get("ids", ())),
-        cpu_ids=tuple(map(int, fields.get("cpus", ()))),
+        *(row.resource, ids, cpu_ids),
         names=frozenset(fields.get("names", ())),
         aliases=tuple(fields.get("aliases", ())),
         claim=fields.get("claim", ""),
         shares=fields.get("shares", 0),
+        backing=backing,
     )
     when = row.since, bool(row.since_earlier), row.until, bool(row.until_later)
-    how = bool(row.unconfirmed), row.amount > 0, bool(row.shared)
+    how = bool(row.unconfirmed), row.amount > 0 or backing.has_admin_access, is_joint, bool(row.lingering)
     return Holding(PodName(row.namespace, row.name), row.uid, row.container, things, *when, *how)
 
 
 def needles(name: ThingName) -> list[str]:
     """The `things` of every holding that the name matches contain one of these, once they are in lower case."""
-    found = [json.dumps(text)[:-1].lower() for text in (name.text, *name.aliases)]
+    found = [json.dumps(text)[:-1].lower() for text in (name.text, *name.aliases, *name.parents)]
     found += [name.address.partition(":")[2]] if name.address else []
     return found + (['"cpus"'] if len(name.cpu_ids) > _MOST_NEEDLES else [f'"{cpu}"' for cpu in name.cpu_ids])
 

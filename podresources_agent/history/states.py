@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from google.protobuf.message import Message
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.messages.node import amounts_message, topology_message
-from podresources_agent.messages.pods import dra_device_message, memory_message, pod_message, timestamp
+from podresources_agent.messages.node import amounts_message, offer_message, physical_device_messages, topology_message
+from podresources_agent.messages.pods import memory_message, pod_message, timestamp
 from podresources_agent.model.api_pod import ApiPod
 from podresources_agent.model.capacity import Allocatable, Availability, Held
 from podresources_agent.model.classes import ClassResource
@@ -24,7 +24,8 @@ from podresources_agent.model.devices import NO_DEVICES, DeviceGroup, Devices
 from podresources_agent.model.dra import DeviceState, DraAvailability, DraKey, OfferedDevice
 from podresources_agent.model.evidence import Checkpoints, changed_keys
 from podresources_agent.model.facts import Tracking
-from podresources_agent.model.node_state import NodeState
+from podresources_agent.model.hardware import PhysicalDevice
+from podresources_agent.model.node_state import HardwareUse, NodeState
 from podresources_agent.model.pods import Container, Pod, PodName
 from podresources_agent.model.policies import Policies
 from podresources_agent.model.topology import Topology
@@ -55,11 +56,14 @@ class _Offer(NamedTuple):
     allocatable: Allocatable
     unallocatable: Devices
     withdrawn: Devices
+    physical: tuple[PhysicalDevice, ...]
 
     def parts(self) -> _Parts:
         offered = self.allocatable
         amounts = _Reply(cpu_ids=offered.cpu_ids, memory=map(memory_message, offered.memory))
         yield "", pb.PastOffer(allocatable=amounts, on_no_node=sorted(offered.on_no_node))
+        for each in physical_device_messages(self.physical):
+            yield f"physical/{each.id}", pb.PastOffer(allocatable=_Reply(physical_devices=[each]))
         yield from _chunks(pb.PastOffer, "devices", offered.devices)
         yield from _chunks(pb.PastOffer, "unallocatable_devices", self.unallocatable)
         yield from _chunks(pb.PastOffer, "withdrawn_devices", self.withdrawn)
@@ -78,6 +82,7 @@ class _Use(NamedTuple):
     checkpoints: Checkpoints
     has_admitted: bool
     metadata_problem: str
+    hardware: HardwareUse
 
     def parts(self) -> _Parts:
         files = self.checkpoints
@@ -95,8 +100,14 @@ class _Use(NamedTuple):
         yield from ((f"pending/{name}", pb.PastUse(pending_pods=[str(name)])) for name in self.pending)
         if self.available:
             node = NodeState(class_resources=self.classes, allocatable_is_stale=self.is_stale, dra=self.dra)
-            amounts = amounts_message(Snapshot(0, stale=False, node=node), Allocatable(), self.available)
+            snapshot = Snapshot(0, stale=False, node=replace(node, use=self.hardware))
+            amounts = amounts_message(snapshot, Allocatable(), self.available)
             yield from ((f"numa/{n.id:04}", pb.PastUse(amounts=_Reply(numa_nodes=[n]))) for n in amounts.numa_nodes)
+            # These are apart, so that they are not stored again with each pod that comes or goes.
+            for name in ("physical_devices", "lingering", "occupied_devices"):
+                if values := getattr(amounts, name):
+                    yield name, pb.PastUse(amounts=_Reply(**{name: values}))
+                amounts.ClearField(name)
             amounts.ClearField("numa_nodes")
             groups = (pb.PastUse.Nodes(ids=nodes) for nodes in sorted(self.available.memory_groups))
             yield "total", pb.PastUse(amounts=amounts, memory_groups=groups)
@@ -133,7 +144,8 @@ class Framer:
             return None
         self._inputs, node, dra = inputs, snapshot.node, snapshot.node.dra
         new_devices = sum([self._count(event.action, event.pod) for event in events if event.pod])
-        offer = _Offer(node.allocatable or Allocatable(), node.unallocatable_devices, node.withdrawn_devices)
+        missing = node.unallocatable_devices, node.withdrawn_devices
+        offer = _Offer(node.allocatable or Allocatable(), *missing, node.physical_devices)
         use = _Use(
             node.availability and replace(node.availability, free_devices=NO_DEVICES),
             node.allocatable_is_stale,
@@ -144,6 +156,7 @@ class Framer:
             replace(files, allocations={}, admitted={}, allocated=None, shared_cpu_ids=None, reserved_memory={}),
             bool(files.admitted),
             snapshot.metadata_problem,
+            node.use,
         )
         dra_devices, dra_states = (dra.devices, dra.states) if dra and node.availability else ({}, {})
         new_devices += len(offer.allocatable.devices) * (offer != self._latest.offer) + len(use.unpublished)
@@ -182,8 +195,7 @@ def changed_parts(before: Frame, after: Frame) -> Iterator[tuple[str, str, bytes
     for key in changed_keys(before.dra_devices, after.dra_devices):
         offer = None
         if each := after.dra_devices.get(key):
-            device = dra_device_message(key, each.traits, each.health, state="FREE", taints=each.taints)
-            offer = pb.PastOffer(allocatable=_Reply(dra_devices=[device]))
+            offer = pb.PastOffer(allocatable=_Reply(dra_devices=[offer_message(key, each, DeviceState.FREE)]))
         yield OFFER, f"dra/{key.driver}/{key.id}", offer and offer.SerializeToString()
     for key in changed_keys(before.dra_states, after.dra_states):
         use = None
@@ -205,11 +217,12 @@ def _encoded(parts: _Parts) -> dict[str, bytes]:
 def _chunks(message: type[Message], field: str, devices: Devices) -> _Parts:
     for group in devices.groups:
         chunks, count = defaultdict(list), _CHUNKS if len(group.ids) > _CHUNKS else 1
+        kind = {name: value for name, value in group._asdict().items() if name not in ("ids", "backing")}
         for each in group.ids:
             chunks[hash(each) % count].append(each)
         for number, ids in chunks.items():
-            key = "/".join(map(str, (field, *group._replace(ids=()), number)))
-            yield key, message(**{field: [pb.PastOffer.Devices(**group._replace(ids=tuple(ids))._asdict())]})
+            key = "/".join(map(str, (field, *kind.values(), number)))
+            yield key, message(**{field: [pb.PastOffer.Devices(**kind, ids=ids)]})
 
 
 def _lasting(pod: Pod) -> Pod:

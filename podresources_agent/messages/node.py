@@ -1,6 +1,6 @@
 """What is known of the node itself, as messages of our API."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from podresources_agent.api import agent_pb2 as pb
@@ -10,11 +10,13 @@ from podresources_agent.messages.pods import (
     device_messages,
     dra_device_message,
     fields_of,
+    lingering_messages,
     memory_message,
 )
 from podresources_agent.model.capacity import Allocatable, Availability
 from podresources_agent.model.causes import CauseType
-from podresources_agent.model.dra import DeviceState, DraAvailability
+from podresources_agent.model.dra import DeviceState, DraAvailability, DraKey, OfferedDevice
+from podresources_agent.model.hardware import PhysicalDevice
 from podresources_agent.model.node_state import NodeState
 from podresources_agent.model.policies import Options
 from podresources_agent.model.text import printable
@@ -31,7 +33,8 @@ def encode_allocatable(snapshot: Snapshot, allocatable: Allocatable, available: 
 def amounts_message(
     snapshot: Snapshot, allocatable: Allocatable, available: Availability
 ) -> pb.GetAllocatableResourcesResponse:
-    """It has all but the lists of device-plugin devices."""
+    """It has all but the long lists of device-plugin devices."""
+    use = snapshot.node.use
     message = pb.GetAllocatableResourcesResponse(
         cpu_ids=allocatable.cpu_ids,
         memory=map(memory_message, allocatable.memory),
@@ -50,10 +53,19 @@ def amounts_message(
         ),
         free_is_upper_bound=available.free_is_upper_bound,
         class_resources=(pb.ClassResource(**fields_of(resource)) for resource in snapshot.node.class_resources),
+        physical_devices=physical_device_messages(sorted(snapshot.node.physical_devices + use.more_devices)),
+        lingering=lingering_messages(use.lingering),
+        occupied_cpu_ids=use.occupied_cpu_ids,
+        occupied_devices=device_messages(use.occupied_devices),
+        vacant_devices=device_messages(use.vacant_devices),
     )
     if snapshot.node.dra:
         _add_dra(message, snapshot.node.dra)
     return message
+
+
+def physical_device_messages(devices: Iterable[PhysicalDevice]) -> Iterator[pb.PhysicalDevice]:
+    return (pb.PhysicalDevice(**each._asdict()) for each in devices)
 
 
 def encode_devices(node: NodeState, allocatable: Allocatable, available: Availability) -> Iterator[bytes]:
@@ -69,11 +81,16 @@ def encode_devices(node: NodeState, allocatable: Allocatable, available: Availab
             yield pb.GetAllocatableResourcesResponse(**{field: batch}).SerializeToString()  # type: ignore[arg-type]
 
 
+def offer_message(key: DraKey, device: OfferedDevice, state: DeviceState) -> pb.ClaimDevice:
+    more = {"state": state.name, "taints": device.taints, "physical_ids": device.physical_ids}
+    return dra_device_message(key, device.traits, device.health, **more)
+
+
 def _add_dra(message: pb.GetAllocatableResourcesResponse, dra: DraAvailability) -> None:
     message.dra_inventory, message.dra_inventory_problem = True, dra.inventory.problem or ""
-    for key, (traits, health, taints) in sorted(dra.devices.items()):
+    for key, offered in sorted(dra.devices.items()):
         state = dra.states.get(key, DeviceState.FREE)
-        message.dra_devices.append(device := dra_device_message(key, traits, health, state=state.name, taints=taints))
+        message.dra_devices.append(device := offer_message(key, offered, state))
         if state is DeviceState.FREE:
             message.free_dra_devices.append(device)
     capacities: dict[int | None, pb.Capacity] = {None: message.total}

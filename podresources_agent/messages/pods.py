@@ -11,8 +11,9 @@ from podresources_agent.model.api_pod import Owner, ResizePolicy
 from podresources_agent.model.details import Alignment, Placement
 from podresources_agent.model.devices import Devices
 from podresources_agent.model.dra import DraKey, Health, Traits
-from podresources_agent.model.pods import Claim, ClaimDevice, Container, Memory, Pod, Rival
+from podresources_agent.model.pods import Claim, ClaimDevice, Container, Memory, Pod, PodName, Rival
 from podresources_agent.model.resources import Resources
+from podresources_agent.model.things import Lingerer, Things
 from podresources_agent.store.events import Event, Tenure
 
 _HEALTH = {None: pb.ClaimDevice.HEALTH_UNSPECIFIED, True: pb.ClaimDevice.HEALTHY, False: pb.ClaimDevice.UNHEALTHY}
@@ -90,11 +91,39 @@ def container_message(container: Container) -> pb.Container:
 
 
 def device_messages(devices: Devices) -> Iterator[pb.Device]:
-    for name, device_id, nodes, looked_up, unallocatable in devices:
+    physical_ids = {group.backing: group.backing.physical_ids for group in devices.groups if group.backing.parts}
+    for name, device_id, nodes, looked_up, unallocatable, backing in devices:
         source = pb.SYSFS if looked_up else pb.DEVICE_PLUGIN if nodes else pb.NUMA_SOURCE_UNKNOWN
-        yield pb.Device(
+        message = pb.Device(
             resource_name=name, id=device_id, numa_nodes=nodes, numa_source=source, unallocatable=unallocatable
         )
+        if backing.parts:
+            message.physical_ids.extend(physical_ids[backing])
+        if backing.amount is not None:
+            message.physical_amount = backing.amount
+        yield message
+
+
+def holding_message(pod: PodName, uid: str, container: str, things: Things, thing_id: str, **more: Any) -> pb.Holding:
+    backing = things.backing
+    return pb.Holding(
+        **pod._asdict(),
+        uid=uid,
+        container=container,
+        resource_name=things.resource_name,
+        id=thing_id,
+        claim=things.claim,
+        physical_ids=backing.physical_ids,
+        admin_access=backing.has_admin_access,
+        elsewhere=backing.is_nominal and bool(backing.parts),
+        **more,
+    )
+
+
+def lingering_messages(lingerers: Iterable[Lingerer], namespace: str = "") -> Iterator[pb.Holding]:
+    for pod, uid, held in (each for each in lingerers if namespace in ("", each.pod.namespace)):
+        for container, things in held:
+            yield from (holding_message(pod, uid, container, things, each, lingering=True) for each in things.shown_ids)
 
 
 def memory_message(memory: Memory) -> pb.Memory:
@@ -106,8 +135,15 @@ def _owner(owner: Owner) -> pb.Owner:
 
 
 def _rival(rival: Rival) -> pb.Rival:
-    devices = device_messages(rival.devices)
-    return pb.Rival(namespace=rival.namespace, name=rival.name, uid=rival.uid, cpu_ids=rival.cpu_ids, devices=devices)
+    return pb.Rival(
+        namespace=rival.namespace,
+        name=rival.name,
+        uid=rival.uid,
+        cpu_ids=rival.cpu_ids,
+        devices=device_messages(rival.devices),
+        claim_devices=map(_claim_device, rival.claim_devices),
+        route=pb.Rival.Route.Value(rival.route.name),
+    )
 
 
 def _claim(claim: Claim) -> pb.Claim:
@@ -119,11 +155,19 @@ def _claim(claim: Claim) -> pb.Claim:
         scope=pb.Claim.CONTAINER if claim.is_the_containers else pb.Claim.CLAIM,
         requests=claim.requests,
         other_devices=map(_claim_device, claim.other_devices),
+        unnamed_drivers=claim.unnamed_drivers,
     )
 
 
 def _claim_device(device: ClaimDevice) -> pb.ClaimDevice:
-    return dra_device_message(device.key, device.traits, device.health, share_id=device.share_id)
+    backing = device.backing
+    return dra_device_message(
+        *(device.key, device.traits, device.health),
+        share_id=device.share_id,
+        physical_ids=backing.physical_ids,
+        physical_amount=backing.amount,
+        admin_access=backing.has_admin_access,
+    )
 
 
 def dra_device_message(key: DraKey, traits: Traits, health: Health, **more: Any) -> pb.ClaimDevice:

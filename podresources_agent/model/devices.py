@@ -6,21 +6,27 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, compress, groupby, repeat
-from operator import attrgetter, not_
+from operator import attrgetter, itemgetter, not_
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+from podresources_agent.model.hardware import UNKNOWN_BACKING, Backing
+
 # A resource name and a device ID.
 DeviceKey = tuple[str, str]
+# Groups are in the order of all their fields but the backing.
+_ORDER = itemgetter(slice(-1))
 
 
 class Device(NamedTuple):
     resource_name: str
     id: str
     numa_nodes: tuple[int, ...] = ()
-    # Kubelet does not know the device's NUMA node, so `numa_nodes` comes from sysfs.
+    # Kubelet does not know the device's NUMA node, so `numa_nodes` is that of the hardware behind it.
     looked_up: bool = False
     unallocatable: bool = False
+    # It is known only for the devices of a published pod.
+    backing: Backing = UNKNOWN_BACKING
 
     @property
     def key(self) -> DeviceKey:
@@ -35,6 +41,7 @@ class DeviceGroup(NamedTuple):
     numa_nodes: tuple[int, ...] = ()
     looked_up: bool = False
     unallocatable: bool = False
+    backing: Backing = UNKNOWN_BACKING
 
     def devices(self) -> Iterator[Device]:
         resource_name, ids, *rest = self
@@ -61,7 +68,7 @@ class Devices:
         for group in groups:
             if group.ids:
                 ids.setdefault(group._replace(ids=()), []).extend(group.ids)
-        return cls(tuple(kind._replace(ids=tuple(sorted(ids[kind]))) for kind in sorted(ids)))
+        return cls(tuple(kind._replace(ids=tuple(sorted(ids[kind]))) for kind in sorted(ids, key=_ORDER)))
 
     @classmethod
     def merged(cls, entries: Iterable[DeviceGroup]) -> "Devices":

@@ -17,9 +17,14 @@ class DraKey(NamedTuple):
     def id(self) -> str:
         return f"{self.pool}/{self.name}"
 
+    @property
+    def spellings(self) -> tuple[str, str, str]:
+        """The ways in which people name it. Only the last is unique."""
+        return self.name, self.id, f"{self.driver}/{self.id}"
+
 
 # This pairs a claim's namespace/name with one of its devices. A key with only a driver stands for the
-# devices that this driver has yet to prepare.
+# devices that this driver has not named to kubelet.
 HeldByClaim = tuple[str, DraKey]
 
 
@@ -44,11 +49,6 @@ class Health(NamedTuple):
 NO_TRAITS, UNKNOWN_HEALTH = Traits(), Health()
 
 
-class PciPlace(NamedTuple):
-    numa_nodes: tuple[int, ...] = ()
-    pcie_root: str = ""
-
-
 class CounterKey(NamedTuple):
     driver: str
     pool: str
@@ -66,6 +66,14 @@ class SliceDevice(NamedTuple):
     # A claim on it is allocated well before its pod is bound to the node.
     binds_late: bool = False
     consumes: tuple[tuple[CounterKey, int], ...] = ()
+    # For each of those counters whose total is known, this has its name and the fraction that the device consumes.
+    fractions: tuple[tuple[str, float], ...] = ()
+    # Each counter set that it draws on has the device's compatibility groups there.
+    compatibility: tuple[tuple[str, frozenset[str]], ...] = ()
+    # Only a device that allows sharing has these. They are in thousandths, by their names without a domain.
+    capacity: tuple[tuple[str, int], ...] = ()
+    # This is its `type` attribute.
+    kind: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,8 +104,6 @@ class DraFacts:
     # It is None unless the inventory is turned on.
     inventory: Inventory | None = None
     health: Mapping[DraKey, Health] = field(default_factory=dict)
-    # Sysfs says this of PCI addresses.
-    places: Mapping[str, PciPlace] = field(default_factory=dict)
     # `Facts.api_pods` has all of the node's pods as they are now.
     knows_pods: bool = False
 
@@ -109,6 +115,7 @@ class DeviceState(Enum):
     SHARED = auto()
     TAINTED = auto()
     BLOCKED = auto()
+    PARTLY_HELD = auto()
 
 
 class Accuracy(Enum):
@@ -123,6 +130,7 @@ class Caveat(Enum):
     INCOMPLETE_POOL = auto()
     ADMIN_ACCESS = auto()
     STALE_INVENTORY = auto()
+    UNNAMED_DEVICES = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,6 +148,7 @@ class OfferedDevice(NamedTuple):
     traits: Traits
     health: Health
     taints: tuple[str, ...]
+    physical_ids: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,9 +9,11 @@ from podresources_agent.model.capacity import Allocatable, Held
 from podresources_agent.model.classes import ClassResource
 from podresources_agent.model.details import PodEnforcement
 from podresources_agent.model.dra import DraFacts
-from podresources_agent.model.evidence import Checkpoints
+from podresources_agent.model.evidence import Checkpoints, PodCgroup
+from podresources_agent.model.hardware import HardwareFiles
 from podresources_agent.model.pods import NO_ITEMS, Item, PodName, TrackedPod
 from podresources_agent.model.policies import Policies
+from podresources_agent.model.resource_claims import ResourceClaims
 from podresources_agent.model.topology import Topology
 
 
@@ -58,8 +60,11 @@ class Facts:
     machine: Machine = field(default_factory=Machine)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     allocatable: AllocatableReport = field(default_factory=AllocatableReport)
-    # Sysfs gives these NUMA nodes, by device ID, for PCI devices whose plugin gives none.
-    pci_nodes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    hardware: HardwareFiles = field(default_factory=HardwareFiles)
+    resource_claims: ResourceClaims = field(default_factory=dict)
+    # Both are as in Evidence.
+    pod_cgroups: Mapping[str, PodCgroup] | None = None
+    log_directories: Mapping[str, PodName] | None = None
     cgroups: Mapping[str, PodEnforcement] = field(default_factory=dict)
     dra: DraFacts = field(default_factory=DraFacts)
     # Unlike in Evidence, the last known pods stay here while their source is stale.

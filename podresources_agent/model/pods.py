@@ -9,7 +9,8 @@ Tuples are sorted, so that equal contents compare equal however kubelet shuffled
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from podresources_agent.model.classes import ResourceClass
 from podresources_agent.model.details import Alignment, Drift, Enforced
 from podresources_agent.model.devices import NO_DEVICES, DeviceKey, Devices
 from podresources_agent.model.dra import NO_TRAITS, UNKNOWN_HEALTH, DraKey, Health, Traits
+from podresources_agent.model.hardware import UNKNOWN_BACKING, Backing, Grant
 from podresources_agent.model.resources import Resources
 
 # Something that only one pod can hold: a CPU, by its number, or a device-plugin device.
@@ -51,9 +53,10 @@ class ClaimDevice:
     share_id: str = ""
     # Only kubelet's checkpoint says which of the claim's requests the device is for.
     requests: tuple[str, ...] = ()
-    # These two are set only in a published pod.
+    # These three are set only in a published pod.
     traits: Traits = NO_TRAITS
     health: Health = UNKNOWN_HEALTH
+    backing: Backing = UNKNOWN_BACKING
 
     @property
     def key(self) -> DraKey:
@@ -70,14 +73,18 @@ class Claim:
     name: str
     devices: tuple[ClaimDevice, ...] = ()
     cdi_devices: tuple[str, ...] = ()
-    # Only kubelet's checkpoint has these: the drivers that devices were allocated from, and that have named none yet.
-    awaited_drivers: tuple[str, ...] = ()
+    # Kubelet's checkpoint has these: the drivers that devices were allocated from, and that have named none.
+    unnamed_drivers: tuple[str, ...] = ()
     # The rest is set only in a published pod, where `devices` are narrowed to the requests that the container names.
     requests: tuple[str, ...] = ()
     other_devices: tuple[ClaimDevice, ...] = ()
     is_the_containers: bool = False
     # There is reason to think that the container has only some of `devices`, and it is unknown which.
     may_be_split: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
     @property
     def all_devices(self) -> tuple[ClaimDevice, ...]:
@@ -98,6 +105,8 @@ class Assignment:
     devices: Devices = NO_DEVICES
     memory: tuple[Memory, ...] = ()
     claims: tuple[Claim, ...] = ()
+    # Only kubelet's checkpoint has the plugins' replies.
+    grants: tuple[Grant, ...] = field(default=(), kw_only=True)
 
     @cached_property
     def items(self) -> frozenset[Item]:
@@ -160,6 +169,10 @@ class Allocation(Holder):
     # The DRA checkpoint names no containers.
     claims: tuple[Claim, ...] = ()
 
+    @property
+    def grants(self) -> tuple[Grant, ...]:
+        return tuple([grant for container in self.containers for grant in container.grants])
+
     def shared_with(self, pod: Holder) -> frozenset[Item]:
         """The CPUs and devices that this and the pod give to a container of the same name."""
         ours = self.items_by_container()
@@ -189,15 +202,23 @@ class Conflict:
     containers: tuple[Assignment, ...] = ()
 
 
+class Route(Enum):
+    KUBELET = auto()
+    HARDWARE = auto()
+    LINGERING = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Rival:
-    """Another pod that kubelet lists with these CPUs and devices of this one."""
+    """Another pod that has these CPUs and devices of this one."""
 
     namespace: str
     name: str
     uid: str
     cpu_ids: tuple[int, ...]
     devices: Devices
+    claim_devices: tuple[ClaimDevice, ...] = ()
+    route: Route = Route.KUBELET
 
 
 @dataclass(frozen=True)
@@ -249,6 +270,10 @@ class Pod(TrackedPod):
     @property
     def has_claims(self) -> bool:
         return bool(self.unlisted_claims) or super().has_claims
+
+    @property
+    def all_claims(self) -> list[Claim]:
+        return [*(claim for container in self.containers for claim in container.claims), *self.unlisted_claims]
 
     @property
     def spare_claims(self) -> tuple[Claim, ...]:

@@ -3,7 +3,7 @@
 from functools import lru_cache, partial
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.messages.pods import event_message, pod_message
+from podresources_agent.messages.pods import event_message, lingering_messages, pod_message
 from podresources_agent.model.pods import Pod, PodName
 from podresources_agent.store.events import Event
 from podresources_agent.store.filters import Filter
@@ -48,7 +48,10 @@ class ListEncoder:
             # Protobuf messages merge when their bytes are joined.
             parts = [await self._pod(snapshot, name) for name in select(snapshot, pod_filter)]
             rest = pb.ListResponse(
-                resource_version=snapshot.version, stale=snapshot.stale, metadata_problem=snapshot.metadata_problem
+                resource_version=snapshot.version,
+                stale=snapshot.stale,
+                metadata_problem=snapshot.metadata_problem,
+                lingering=lingering_messages(snapshot.node.use.lingering, pod_filter.namespace),
             )
             if len(replies) >= _FILTERS_KEPT:
                 replies.clear()

@@ -10,18 +10,19 @@ from google.protobuf.message import Message
 from grpc import StatusCode
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.hardware.names import ThingName
+from podresources_agent.hardware.survey import Hardware
 from podresources_agent.history.errors import BadQuestionError, HistoryUnavailableError, UnknownPastError
 from podresources_agent.history.holders import Match, Recollection, named_devices, recollect, report_holders
 from podresources_agent.history.keeper import Keeper
 from podresources_agent.history.queries import Past, UsageQuery
 from podresources_agent.history.records import Cause
 from podresources_agent.history.timeline import Time, Timeline, WallGap
-from podresources_agent.messages.pods import device_messages, timestamp
+from podresources_agent.messages.pods import device_messages, holding_message, timestamp
 from podresources_agent.model.labels import LabelFilter, label_name, parse_selector
-from podresources_agent.model.things import ThingName
 from podresources_agent.server.handlers import Context, RefusalError, stale_header
 from podresources_agent.settings.schema import Settings
-from podresources_agent.sources.nvidia import GpuLookupError, GpuReader
+from podresources_agent.sources.sysfs.device_nodes import addresses_named
 from podresources_agent.sync.feed import Feed
 from podresources_agent.sync.offload import offload
 
@@ -46,7 +47,6 @@ class HistoryCalls:
 
     def __init__(self, settings: Settings, feed: Feed, keeper: Keeper, fitting: asyncio.Lock) -> None:
         self._settings, self._feed, self._keeper, self._fitting = settings, feed, keeper, fitting
-        self._gpus = GpuReader(settings.procfs)
 
     async def at(self, request: Message, answer: "Callable[[Moment], T]") -> T:
         from podresources_agent.history.moments import Moment
@@ -92,31 +92,28 @@ class HistoryCalls:
                 obstacle = str(error)
         return why.Reply(rejection=rejection, finding=why.Reply.CANNOT_TELL, explanation=obstacle).SerializeToString()
 
-    async def holders(self, request: pb.GetHoldersRequest) -> bytes:
+    async def holders(self, request: pb.GetHoldersRequest, hardware: Hardware) -> bytes:
         try:
             name = ThingName(request.thing)
         except ValueError as error:
             raise BadQuestionError(str(error)) from None
-        is_now, unresolved = is_about_now(request), ""
+        is_now = is_about_now(request)
         if request.HasField("at") and (request.HasField("since") or request.HasField("until")):
             raise BadQuestionError("give either at, or since and until")
         since, until = (self._moment(request),) * 2 if request.HasField("at") else self._period(request)
-        try:
-            name.aliases = await self._gpus.ids_at(name.address) if name.address else ()
-        except GpuLookupError as error:
-            unresolved = f"if this is an NVIDIA GPU, ask by its UUID, which could not be looked up ({error})"
+        name.resolve(hardware, addresses_named(str(self._settings.sysfs), name.text, name.address))
         snapshot, timeline = self._feed.snapshot, self._timeline()
 
         def encode(found: Recollection) -> bytes:
-            report = report_holders(name, found, snapshot, is_now=is_now)
+            report = report_holders(name, found, snapshot, hardware, is_now=is_now)
             unallocatable = named_devices(name, snapshot.node.unallocatable_devices)
             return pb.GetHoldersResponse(
-                answer=pb.GetHoldersResponse.Answer.Value(report.occupancy.name),
+                answer=pb.GetHoldersResponse.Answer.Value(report.verdict.name),
                 holdings=_holdings(report.holdings, timeline),
                 last_holdings=_holdings(report.last_holdings, timeline),
                 gaps=_gaps(found.gaps, _EARLIEST, _LATEST),
                 thing_is_known=report.thing_is_known,
-                caveat="; ".join(filter(None, (report.caveat, "" if report.thing_is_known else unresolved))),
+                caveat=report.caveat,
                 history_since=timestamp(timeline.span(found.history_since, timeline.now)[0]),
                 stale=snapshot.stale,
                 unallocatable_devices=device_messages(unallocatable) if is_now else (),
@@ -148,6 +145,7 @@ class HistoryCalls:
         recorder, now = self._feed.recorder, timeline.time(timeline.now)
         with recorder.lock:
             holdings = [each for pod in recorder.pods.values() for each in pod.holdings]
+            holdings += recorder.lingering.lasting()
             gaps, started_at = timeline.gaps([recorder.gap] if recorder.gap else [], now, now), recorder.started_at
         try:
             async with asyncio.timeout(_PRESENT_SECONDS):
@@ -198,8 +196,9 @@ def _usage_reply(past: Past, query: UsageQuery, since: Time, until: Time, select
         label_selector=selector,
     )
     field = {"POD": "name", "OWNER": "owner", "WORKLOAD": "workload", "LABEL": "label_value"}.get(query.by)
-    for namespace, name, detail, resource, shared, owner, seconds in past.usage(query):
-        row = reply.rows.add(namespace=namespace, resource_name=resource, held_seconds=round(seconds, 6), shared=shared)
+    for namespace, name, detail, resource, shared, owner, seconds, physical in past.usage(query):
+        amounts = {"held_seconds": round(seconds, 6), "physical_seconds": physical and round(physical, 6)}
+        row = reply.rows.add(namespace=namespace, resource_name=resource, shared=shared, **amounts)
         if query.by == "POD":
             row.name, row.uid, row.owner = name, detail, owner
         elif field and not detail:
@@ -217,18 +216,13 @@ def _gaps(gaps: Iterable[WallGap], since: float, until: float) -> Iterator[pb.Ga
 def _holdings(matches: Iterable[Match], timeline: Timeline) -> Iterator[pb.Holding]:
     for holding, thing_id, is_contested in matches:
         since, until = timeline.span(holding.since, timeline.now if holding.until is None else holding.until)
-        yield pb.Holding(
-            namespace=holding.pod.namespace,
-            name=holding.pod.name,
-            uid=holding.uid,
-            container=holding.container,
-            resource_name=holding.things.resource_name,
-            id=thing_id,
-            claim=holding.things.claim,
+        yield holding_message(
+            *(holding.pod, holding.uid, holding.container, holding.things, thing_id),
             since=timestamp(since),
             since_earlier=holding.since_earlier,
             until=None if holding.until is None else timestamp(until),
             until_later=holding.until_later,
             contested=is_contested,
             unconfirmed=holding.is_withheld,
+            lingering=holding.is_lingering,
         )

@@ -133,7 +133,7 @@ class AgentService:
         request = decode(pb.GetHoldersRequest, data)
         if is_about_now(request) and not self._snapshot().stale:
             await self._catch_up(lambda name: True)  # Or a pod under admission would make it "nobody".
-        return await self._history.holders(request)
+        return await self._history.holders(request, self._loop.hardware)
 
     async def _get_usage(self, data: bytes, context: Context) -> bytes:
         request = decode(pb.GetUsageRequest, data)

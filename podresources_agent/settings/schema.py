@@ -103,7 +103,9 @@ class Settings:
         values.patterns, "NAME,...", None, "Pod labels to serve. A * matches any text. Default: none."
     )
 
-    dra_inventory: bool = _setting(values.boolean, "BOOL", "false", "Watch this node's DRA ResourceSlices.")
+    dra_inventory: bool = _setting(
+        values.boolean, "BOOL", "false", "Read this node's ResourceSlices and ResourceClaims."
+    )
     dra_attributes: tuple[tuple[str, str], ...] | None = _setting(
         values.attributes, "FIELD=DOMAIN/NAME,...", None, "More attributes that give a DRA device's locality or UUID."
     )
@@ -144,6 +146,7 @@ class Settings:
     admission_timeout: float = _duration("5s", "How long to wait for a pod's UID before publishing it without one.")
     restart_grace: float = _duration("20s", "How long a restarted kubelet may take to list all pods after its first.")
     drift_grace: float = _duration("30s", "How long a cpuset may differ from the assignments before drift is reported.")
+    linger_grace: float = _duration("5s", "How long the processes of a pod that kubelet has released may take to end.")
 
     history_size: int = _setting(values.positive_integer, "N", "10000", "How many events a watcher may fall behind.")
     history_bytes: int = _setting(values.size, "SIZE", "16Mi", "Approximate memory limit for the event history.")

@@ -15,9 +15,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.any_pb2 import Any as KeyAndValue
-from google.protobuf.wrappers_pb2 import BytesValue
-
+from podresources_agent.api.kubelet_device_plugin_pb2 import ContainerAllocateResponse
 from podresources_agent.model.capacity import Allocatable
 from podresources_agent.model.cpulist import format_cpu_list
 from podresources_agent.model.devices import Device
@@ -27,6 +25,8 @@ from podresources_agent.model.resources import Resources
 from podresources_agent.simulator.files import put
 
 _NOTHING = Allocatable()
+# These are the plugins' replies, by pod UID and resource. Any other reply only sets a variable to the IDs.
+Replies = Mapping[tuple[str, str], bytes]
 
 
 def write_checkpoints(
@@ -35,20 +35,26 @@ def write_checkpoints(
     pods: Collection[Pod],
     pool: Collection[int],
     allocatable: Allocatable = _NOTHING,
+    replies: Replies | None = None,
 ) -> None:
-    for path, text in admission_checkpoints(kubelet_root, device_plugins, pods, pool, allocatable).items():
+    for path, text in admission_checkpoints(kubelet_root, device_plugins, pods, pool, allocatable, replies).items():
         put(path, text)
     put(kubelet_root / "dra_manager_state", dra_checkpoint(pods))
 
 
 def admission_checkpoints(
-    kubelet_root: Path, device_plugins: Path, pods: Collection[Pod], pool: Collection[int], allocatable: Allocatable
+    kubelet_root: Path,
+    device_plugins: Path,
+    pods: Collection[Pod],
+    pool: Collection[int],
+    allocatable: Allocatable,
+    replies: Replies | None = None,
 ) -> dict[Path, str]:
     """The files that kubelet rewrites when it admits a pinned pod, in the order in which it does."""
     pods = sorted(pods, key=lambda pod: pod.uid)
     pooled = list(map(with_shared_pool, pods))
     return {
-        device_plugins / "kubelet_internal_checkpoint": device_checkpoint(pods, allocatable.devices),
+        device_plugins / "kubelet_internal_checkpoint": device_checkpoint(pods, allocatable.devices, replies),
         kubelet_root / "cpu_manager_state": _cpu_checkpoint(pooled, pool),
         kubelet_root / "memory_manager_state": _memory_checkpoint(pooled, allocatable.memory),
         kubelet_root / "allocated_pods_state": _allocated_checkpoint(pods),
@@ -68,8 +74,8 @@ def with_shared_pool(pod: Pod) -> Pod:
     return replace(pod, containers=tuple(containers))
 
 
-def device_checkpoint(pods: Iterable[Pod], healthy: Iterable[Device]) -> str:
-    entries = [entry for pod in pods for entry in _device_entries(pod)]
+def device_checkpoint(pods: Iterable[Pod], healthy: Iterable[Device], replies: Replies | None = None) -> str:
+    entries = [entry for pod in pods for entry in _device_entries(pod, replies or {})]
     registered = {resource: [device.id for device in devices] for resource, devices in _by_resource(healthy).items()}
     random.shuffle(entries)
     for ids in registered.values():
@@ -77,7 +83,7 @@ def device_checkpoint(pods: Iterable[Pod], healthy: Iterable[Device]) -> str:
     return _file({"Data": {"PodDeviceEntries": entries or None, "RegisteredDevices": registered}}, "Checksum")
 
 
-def _device_entries(pod: Pod) -> Iterator[dict[str, object]]:
+def _device_entries(pod: Pod, replies: Replies) -> Iterator[dict[str, object]]:
     for container in pod.all_containers:
         for resource, devices in _by_resource(container.devices).items():
             # Kubelet keeps a container's devices in the arbitrary order in which it allocated them.
@@ -86,15 +92,15 @@ def _device_entries(pod: Pod) -> Iterator[dict[str, object]]:
             for device in devices:
                 for node in device.numa_nodes or (-1,):
                     by_node.setdefault(str(node), []).append(device.id)
-            # The plugin's reply sets one environment variable. These two messages have the same wire format.
-            variable = KeyAndValue(type_url="DEVICES", value=",".join(device.id for device in devices).encode())
-            reply = BytesValue(value=variable.SerializeToString())
+            plain = ContainerAllocateResponse()
+            plain.envs.add(key="DEVICES", value=",".join(device.id for device in devices).encode())
+            reply = replies.get((pod.uid, resource), plain.SerializeToString())
             yield {
                 "PodUID": pod.uid,
                 "ContainerName": container.name,
                 "ResourceName": resource,
                 "DeviceIDs": _sorted(by_node),
-                "AllocResp": base64.b64encode(reply.SerializeToString()).decode(),
+                "AllocResp": base64.b64encode(reply).decode(),
             }
 
 
@@ -175,7 +181,7 @@ def _bytes(size: int) -> str:
 def dra_checkpoint(pods: Collection[Pod]) -> str:
     entries: dict[tuple[str, str], dict[str, Any]] = {}
     for pod in pods:
-        for claim in (claim for container in pod.all_containers for claim in container.claims):
+        for claim in (*(claim for each in pod.all_containers for claim in each.claims), *pod.unlisted_claims):
             entry = {
                 "ClaimName": claim.name,
                 "Namespace": claim.namespace,
@@ -189,7 +195,7 @@ def dra_checkpoint(pods: Collection[Pod]) -> str:
 
 
 def _drivers(claim: Claim) -> dict[str, Any]:
-    drivers: dict[str, Any] = {driver: {"Devices": None} for driver in claim.awaited_drivers}
+    drivers: dict[str, Any] = {driver: {"Devices": None} for driver in claim.unnamed_drivers}
     for device in claim.devices:
         entry = {"PoolName": device.pool, "DeviceName": device.name, "ShareID": device.share_id or None}
         more = {"RequestNames": device.requests or None, "CDIDeviceIDs": claim.cdi_devices or None}

@@ -1,4 +1,4 @@
-"""The demo's workload: pods come and go on a node with two sockets, eight GPUs, and four NICs that use DRA."""
+"""The demo's workload: pods come and go on a node with two sockets, nine GPUs, and four NICs that use DRA."""
 
 import itertools
 import random
@@ -18,6 +18,8 @@ _GIB = 1 << 30
 _NUMA_NODES = (0, 1)
 _CPUS_PER_NODE = 32
 _GPUS = tuple(Device("nvidia.com/gpu", f"GPU-{index}", (index // 4,)) for index in range(8))
+# The ninth GPU is shared by time slicing.
+_SLICES = tuple(Device("nvidia.com/gpu.shared", f"GPU-8::{index}", (1,)) for index in range(4))
 # These are PCI addresses with their NUMA nodes.
 _NIC_PLACES = {"0000:1a:00.0": 0, "0000:1b:00.0": 0, "0000:9a:00.0": 1, "0000:9b:00.0": 1}
 _NIC_DRIVER, _NIC_POOL = "nic.example.com", "demo"
@@ -41,13 +43,27 @@ class Churn:
         self._node = node
         self._numbers = itertools.count()
         self._jobs: list[Pod] = []
-        node.install(two_socket_machine(cores_per_socket=_CPUS_PER_NODE // 2, memory_bytes=128 * _GIB), _GPUS)
+        node.install(two_socket_machine(cores_per_socket=_CPUS_PER_NODE // 2, memory_bytes=128 * _GIB), _GPUS + _SLICES)
         write_sysfs(node.root, node.topology, _NIC_PLACES)
         node.report_dra_health({nic.key: Health(nic.name != "nic-3") for nic in _NICS.values()})
         self._start(_pod("kube-system", "kube-proxy-x7k2p", Container("kube-proxy")))
         self._database = _pod("shop", "db-0", Container("postgres", (2, 3), memory=(Memory("memory", 8 * _GIB, (0,)),)))
         self._start(self._database)
+        for user, gpu in zip(("ada", "lin"), _SLICES, strict=False):
+            self._start(_pod("lab", f"notebook-{user}", Container("jupyter", devices=Devices.of([gpu]))))
         node.kubelet.start()
+
+    def resource_claim(self, namespace: str, name: str) -> object:
+        """The claim as the API server has it, or None."""
+        for pod, claim in ((pod, claim) for pod in self._jobs for claim in pod.all_claims):
+            if (claim.namespace, claim.name) == (namespace, name):
+                results = [
+                    {"request": "nic", "driver": d.driver, "pool": d.pool, "device": d.name} for d in claim.devices
+                ]
+                users = [{"resource": "pods", "name": pod.name, "uid": pod.uid}]
+                status = {"allocation": {"devices": {"results": results}}, "reservedFor": users}
+                return {"kind": "ResourceClaim", "metadata": {"namespace": namespace, "name": name}, "status": status}
+        return None
 
     def steps(self) -> Iterator[tuple[str, Callable[[], None]]]:
         """What happens next, in words, and the function that makes it happen."""

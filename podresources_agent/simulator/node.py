@@ -37,6 +37,7 @@ class SimulatedNode:
         self.cgroups = SimulatedCgroups(root / "sys/fs/cgroup", layout or Layout())
         # Kubelet 1.37 lists pod-level CPUs and memory, and 1.36 only records them.
         self.lists_pod_level = True
+        self.replies: dict[tuple[str, str], bytes] = {}
         self._checkpointed: dict[str, Pod] = {}
         self.pod_logs.mkdir(parents=True, exist_ok=True)
         self.container_logs.mkdir(exist_ok=True)
@@ -127,7 +128,8 @@ class SimulatedNode:
 
     def _write_checkpoints(self) -> None:
         pods = self._checkpointed.values()
-        write_checkpoints(self.kubelet_root, self.device_plugins, pods, self.shared_pool, self.kubelet.allocatable)
+        contents = pods, self.shared_pool, self.kubelet.allocatable, self.replies
+        write_checkpoints(self.kubelet_root, self.device_plugins, *contents)
 
     def report_dra_health(self, reports: Mapping[DraKey, Health], timeout_seconds: float = 0) -> None:
         """Replaces all reports, and registers their drivers. Kubelet writes this file only when a report changes."""

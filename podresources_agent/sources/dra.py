@@ -1,29 +1,27 @@
-"""What the node's files say of DRA devices. Nothing is read on a node that has none."""
+"""Which claims the node's pods have, and the health of DRA devices. Nothing is read on a node that has none."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from podresources_agent.logs import Problems
-from podresources_agent.model.dra import DraFacts, Inventory, Pools
+from podresources_agent.model.dra import DraFacts, Inventory
 from podresources_agent.model.facts import Facts
-from podresources_agent.model.pods import Claim, PodName, TrackedPod
-from podresources_agent.model.things import address_in_name, addresses_of
+from podresources_agent.model.pods import PodName, TrackedPod
 from podresources_agent.sources.dra_health import DRA_HEALTH, DraHealthReader
-from podresources_agent.sources.sysfs.pci_places import PciPlaceReader
 
 
 class DraReader:
-    def __init__(self, sys_root: Path, problems: Problems) -> None:
+    def __init__(self, problems: Problems) -> None:
         self._problems = problems
-        self._health = DraHealthReader(problems)
-        self._pci = PciPlaceReader(sys_root, problems)
-        # Kubelet lists the pods that are named here with claims, and its checkpoint has claims for the UIDs.
-        self._claimants: set[PodName | str] = set()
+        self._health: DraHealthReader | None = None
         self._uids: dict[PodName, str] = {}
+        # These have the claims, as namespace/name, that kubelet lists for each pod and records for each UID.
+        self._listed: dict[PodName, set[str]] = {}
+        self._recorded: dict[str, set[str]] = {}
         # The checkpoint has let go of these UIDs, whose pods may still be published with their claims.
         self._leaving: set[str] = set()
-        self._pools = Pools()
-        self._is_reading = False
+        # This has the UIDs of each claim's pods. A map that has been handed out never changes.
+        self.claims: Mapping[str, frozenset[str]] = {}
 
     def read(
         self,
@@ -35,52 +33,43 @@ class DraReader:
         knows_pods: bool,
         is_poll: bool,
     ) -> DraFacts:
+        if self._follow_pods(changes) | self._follow_checkpoint(facts):
+            uids: dict[str, set[str]] = {}
+            for uid, claims in (*self._recorded.items(), *((self._uids[name], c) for name, c in self._listed.items())):
+                for claim in claims:
+                    uids.setdefault(claim, set()).add(uid)
+            self.claims = {claim: frozenset(each) for claim, each in uids.items()}
+        if not self.claims and not (inventory and inventory.pools.devices):
+            self._problems.clear(DRA_HEALTH)
+            self._health = None
+            return DraFacts(inventory, knows_pods=knows_pods)
+        self._health = self._health or DraHealthReader(self._problems)
+        return DraFacts(inventory, self._health.read(kubelet_root, is_poll=is_poll), knows_pods)
+
+    def _follow_pods(self, changes: Mapping[PodName, TrackedPod | None]) -> bool:
+        """Return whether any of the pods has or had claims."""
+        has_claims = False
         for name, pod in changes.items():
+            has_claims |= self._listed.pop(name, None) is not None
+            self._uids.pop(name, None)
             if pod:
                 self._uids[name] = pod.uid
-            else:
-                self._uids.pop(name, None)
             if pod and pod.has_claims:
-                self._claimants.add(name)
-                self._pci.follow(name, set(_addresses(pod)))
-            elif name in self._claimants:
-                self._claimants.remove(name)
-                self._pci.follow(name, set())
-        self._follow_checkpoint(facts)
-        if inventory and inventory.pools is not self._pools:
-            self._pools = inventory.pools
-            addresses = (d.traits.pci_address or address_in_name(key.name) for key, d in self._pools.devices.items())
-            self._pci.follow("inventory", set(filter(None, addresses)))
-        if is_poll:
-            self._pci.retry()
-        if not self._claimants and not self._pools.devices:
-            if self._is_reading:
-                self._problems.clear(DRA_HEALTH)
-                self._health, self._is_reading = DraHealthReader(self._problems), False
-            return DraFacts(inventory, knows_pods=knows_pods)
-        self._is_reading = True
-        return DraFacts(inventory, self._health.read(kubelet_root, is_poll=is_poll), self._pci.places, knows_pods)
+                self._listed[name], has_claims = {each.key for c in pod.containers for each in c.claims}, True
+        return has_claims
 
-    def _follow_checkpoint(self, facts: Facts) -> None:
+    def _follow_checkpoint(self, facts: Facts) -> bool:
+        has_claims = False
         for uid in facts.changed:
             if (allocation := facts.checkpoints.allocations.get(uid)) and allocation.claims:
-                self._claimants.add(uid)
+                claims = {claim.key for claim in allocation.claims}
+                has_claims |= claims != self._recorded.get(uid)
+                self._recorded[uid] = claims
                 self._leaving.discard(uid)
-                self._pci.follow(uid, set(_named_addresses(allocation.claims)))
-            elif uid in self._claimants:
+            elif uid in self._recorded:
                 self._leaving.add(uid)
         for uid in self._leaving.difference(self._uids.values()) if self._leaving else ():
             self._leaving.remove(uid)
-            self._claimants.remove(uid)
-            self._pci.follow(uid, set())
-
-
-def _named_addresses(claims: Iterable[Claim]) -> Iterator[str]:
-    return filter(None, (address_in_name(device.name) for claim in claims for device in claim.devices))
-
-
-def _addresses(pod: TrackedPod) -> Iterator[str]:
-    """A device plugin's devices are here too, because one of them may share a PCIe root with a DRA device."""
-    for container in pod.containers:
-        yield from addresses_of(container.devices).values()
-        yield from _named_addresses(container.claims)
+            del self._recorded[uid]
+            has_claims = True
+        return has_claims

@@ -17,7 +17,6 @@ from podresources_agent.sources.cgroups.pods import CgroupReader
 from podresources_agent.sources.container_logs import ContainerLogReader
 from podresources_agent.sources.file_events import FileEvents
 from podresources_agent.sources.machine import MachineReader
-from podresources_agent.sources.sysfs.pci import PciReader
 
 
 class FactsReader:
@@ -26,7 +25,6 @@ class FactsReader:
         self._links = ContainerLogReader(settings.container_logs, events, problems)
         self._containers = ContainerCgroupReader(pod_cgroups, self._links, self._rdt_class, events, problems)
         self._configz: Policies | None = None
-        self.pci = PciReader(settings.sysfs, problems)
 
     def read(
         self,
@@ -43,15 +41,13 @@ class FactsReader:
         is_reconfigured, self._configz = has_restarted or configz is not self._configz, configz
         if is_poll or is_reconfigured:
             self._machine.poll(kubelet_root, has_restarted=is_reconfigured, configz=configz)
-            self.pci.retry()
-        for name, pod in changes.items():
-            self.pci.follow(name, [each.devices for each in pod.all_containers] if pod else [])
         changed = self._containers.read(changes, evidence.changed, view, is_poll=is_poll)
         return Facts(
             changed=changed | evidence.changed,
             machine=self._machine.value,
             checkpoints=evidence.checkpoints,
-            pci_nodes=self.pci.nodes,
+            pod_cgroups=evidence.cgroups,
+            log_directories=evidence.log_directories,
             cgroups=self._containers.enforcements,
         )
 

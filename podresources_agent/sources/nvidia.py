@@ -1,45 +1,67 @@
-"""The IDs of the GPU at a PCI address. NVIDIA's driver logs errors by address, but device plugins go by other IDs."""
+"""The UUID and the device node of each GPU that NVIDIA's driver has, by PCI address."""
 
-import asyncio
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
+import threading
+import time
+from collections.abc import Mapping
 from pathlib import Path
 
-from podresources_agent.logs import reason
+from podresources_agent.logs import Problems, Source, reason
+from podresources_agent.model.pci import pci_address
+from podresources_agent.sources.faults import report_faults
 from podresources_agent.sources.files import read_text
+
+NVIDIA = Source("nvidia-driver", "the PCI addresses of these GPUs are not matched with their UUIDs")
 
 _UUID = re.compile(r"^GPU UUID:\s*(GPU-[0-9a-f-]{36})$", re.MULTILINE)
 _MINOR = re.compile(r"^Device Minor:\s*([0-9]+)$", re.MULTILINE)
-_TIMEOUT_SECONDS = 2
-
-
-class GpuLookupError(Exception):
-    """The driver does not say which GPU is at the address."""
+# The loop waits this long for a GPU that has just appeared. A slower answer is picked up by a later read.
+_WAIT_SECONDS = 0.1
+_RETRY_SECONDS = 60.0
 
 
 class GpuReader:
-    """Reading wakes a GPU, and can hang on a faulty one. So it is done only on request, and on a thread of its own."""
+    """Reading a GPU's file wakes it, and can hang on a faulty one. So each is read once, on a thread of its own."""
 
-    def __init__(self, proc_root: Path) -> None:
+    def __init__(self, proc_root: Path, problems: Problems) -> None:
         self._directory = f"{proc_root}/driver/nvidia/gpus"
-        self._thread = ThreadPoolExecutor(1)
+        self._problems = problems
+        self._reads: dict[str, _Read] = {}
+        # A map that has been handed out never changes.
+        self._gpus: Mapping[str, tuple[str, ...]] = {}
 
-    async def ids_at(self, address: str) -> tuple[str, ...]:
-        """The GPU's UUID, and the name that GKE has for it. Without a function, the address stands for all."""
+    def read(self) -> Mapping[str, tuple[str, ...]]:
         try:
-            async with asyncio.timeout(_TIMEOUT_SECONDS):
-                return await asyncio.get_running_loop().run_in_executor(self._thread, self._read, address)
-        except TimeoutError:
-            raise GpuLookupError(f"{self._directory}: timeout") from None
-        except (OSError, ValueError) as error:
-            raise GpuLookupError(f"{self._directory}: {reason(error)}") from None
+            addresses = set(filter(pci_address, os.listdir(self._directory)))
+        except OSError:
+            addresses = set()  # Most nodes have no such driver.
+        if not addresses and not self._reads:
+            return self._gpus
+        now = time.monotonic()
+        kept = {address: read for address, read in self._reads.items() if address in addresses and now < read.retry_at}
+        new = {address: _Read(f"{self._directory}/{address}/information") for address in addresses - kept.keys()}
+        for read in new.values():
+            read.join(now + _WAIT_SECONDS - time.monotonic())
+        self._reads = dict(sorted((kept | new).items()))
+        report_faults(self._problems, NVIDIA, {read.path: read.fault for read in self._reads.values() if read.fault})
+        if (gpus := {address: read.names for address, read in self._reads.items() if read.names}) != self._gpus:
+            self._gpus = gpus
+        return self._gpus
 
-    def _read(self, address: str) -> tuple[str, ...]:
-        ids = []
-        for name in (name for name in os.listdir(self._directory) if name.startswith(address)):
-            text = read_text(f"{self._directory}/{name}/information")
+
+class _Read(threading.Thread):
+    def __init__(self, path: str) -> None:
+        super().__init__(name="nvidia", daemon=True)
+        self.path, self.fault, self.retry_at = path, "", float("inf")
+        self.names: tuple[str, ...] = ()
+        self.start()
+
+    def run(self) -> None:
+        try:
+            text = read_text(self.path)
             if not (uuid := _UUID.search(text)):
-                raise ValueError(f"the driver has no UUID for {name}")
-            ids += [uuid[1], *(f"nvidia{minor}" for minor in _MINOR.findall(text))]
-        return tuple(ids)
+                raise ValueError("the driver gives no UUID")
+            self.names = uuid[1], *(f"/dev/nvidia{minor}" for minor in _MINOR.findall(text))
+        except (OSError, ValueError) as error:
+            self.fault, self.retry_at = reason(error), time.monotonic() + _RETRY_SECONDS

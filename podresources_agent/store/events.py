@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from podresources_agent.model.pods import Pod, PodName
-from podresources_agent.store.filters import Filter
+from podresources_agent.store.filters import Filter, drivers_of
 
 
 class Action(Enum):
@@ -37,7 +37,8 @@ class Event:
     action: Action
     pod: Pod | None = None
     reason: Reason | None = None
-    # Where a living pod is DELETED and then ADDED: the pod as the other of the two events has it.
+    # Where a living pod is DELETED and then ADDED: the pod as the other of the two events has it. A MODIFIED that
+    # may take the pod across a filter has the pod as it was.
     counterpart: Pod | None = None
     allocatable_changed: bool = False
     only_use_changed: bool = False
@@ -61,11 +62,13 @@ class Subscription:
         """The event as this watcher gets it, if at all."""
         if event.pod is None:
             return event if self.allow_bookmarks else None
-        if (event.action is Action.MODIFIED and not self.allow_modified) or not self.filter.matches(event.pod):
-            return None
-        if event.counterpart and not self.filter.matches(event.counterpart):
-            return replace(event, reason=Reason.FILTER_CHANGED)
-        return event
+        matches = self.filter.matches(event.pod)
+        if event.counterpart and matches != self.filter.matches(event.counterpart):
+            if event.action is Action.MODIFIED:
+                action, pod = (Action.ADDED, event.pod) if matches else (Action.DELETED, event.counterpart)
+                return replace(event, action=action, pod=pod, reason=Reason.FILTER_CHANGED)
+            return replace(event, reason=Reason.FILTER_CHANGED) if matches else None
+        return event if matches and (self.allow_modified or event.action is not Action.MODIFIED) else None
 
 
 def diff(before: Mapping[PodName, Pod], changes: Mapping[PodName, Pod | None]) -> list[Event]:
@@ -81,7 +84,8 @@ def diff(before: Mapping[PodName, Pod], changes: Mapping[PodName, Pod | None]) -
                 releases.append(Event(Action.DELETED, old, reason, counterpart=new))
                 others.append(Event(Action.ADDED, new, reason, counterpart=old))
             elif old != new:
-                others.append(Event(Action.MODIFIED, new))
+                may_cross = drivers_of(old) != drivers_of(new)
+                others.append(Event(Action.MODIFIED, new, counterpart=old if may_cross else None))
             continue
         if old:
             releases.append(Event(Action.DELETED, old, Reason.POD_ENDED))

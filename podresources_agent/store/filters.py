@@ -1,4 +1,4 @@
-"""Which pods a client asked for. Filters look at names and assignments only, so MODIFIED never crosses one."""
+"""Which pods a client asked for. Filters look at a pod's namespace, its assignment and its unlisted claims."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,7 +12,7 @@ class Filter(NamedTuple):
     exclusive_only: bool = False
 
     def matches(self, pod: Pod) -> bool:
-        has_claims = self.exclusive_only and any(each.claims for each in pod.containers)
+        has_claims = self.exclusive_only and pod.has_claims
         return self.accepts(pod.namespace, _resource_names(pod), has_claims)
 
     def accepts(self, namespace: str, resource_names: Iterator[str], has_claims: bool) -> bool:
@@ -30,4 +30,9 @@ def _resource_names(pod: Pod) -> Iterator[str]:
         yield from (memory.type for memory in holder.memory)
     for container in pod.all_containers:
         yield from (group.resource_name for group in container.devices.groups)
-        yield from (device.driver for claim in container.claims for device in claim.all_devices)
+    yield from drivers_of(pod)
+
+
+def drivers_of(pod: Pod) -> set[str]:
+    claims = pod.all_claims
+    return {each for c in claims for each in (*c.unnamed_drivers, *(device.driver for device in c.all_devices))}

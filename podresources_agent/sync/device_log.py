@@ -1,10 +1,12 @@
-"""Logs the devices that leave kubelet's allocatable list or return to it, in one line for each resource."""
+"""Logs the devices that leave kubelet's allocatable list or return to it, and the pods that linger on theirs."""
 
+from collections.abc import Collection
 from heapq import nsmallest
 
 from podresources_agent.logs import log
 from podresources_agent.model.devices import Devices
 from podresources_agent.model.node_state import NodeState
+from podresources_agent.model.things import Lingerer
 
 _MOST_IDS = 8
 
@@ -20,6 +22,21 @@ def log_device_changes(before: NodeState, after: NodeState) -> None:
         # A device can also have been forgotten to make room.
         if back := (gone := were - are) and gone & _ids(after.allocatable.devices, resource):
             log.info("%s %s became allocatable again", resource, _abridged(back))
+
+
+def log_lingering(before: Collection[Lingerer], after: Collection[Lingerer], node: str) -> None:
+    for each in (each for each in (*before, *after) if (each in before) != (each in after)):
+        ids: dict[str, set[str]] = {}
+        for _, things in each.things:
+            ids.setdefault(things.resource_name, set()).update(things.shown_ids)
+        held = "; ".join(f"{resource} {_abridged(of_resource)}" for resource, of_resource in sorted(ids.items()))
+        fields = {"node": node, "namespace": each.pod.namespace, "pod": each.pod.name, "uid": each.uid}
+        if each in after:
+            text = "%s (uid %s) lingers: kubelet has released %s, but the pod's processes still run"
+            log.warning(text, each.pod, each.uid, held, extra={"fields": {"event": "lingering", **fields}})
+        else:
+            text = "%s (uid %s) no longer lingers on %s"
+            log.info(text, each.pod, each.uid, held, extra={"fields": {"event": "lingering-ended", **fields}})
 
 
 def _ids(devices: Devices, resource: str) -> set[str]:

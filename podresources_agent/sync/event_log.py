@@ -5,7 +5,9 @@ from typing import NamedTuple
 from podresources_agent.history.records import Change, PodRecord
 from podresources_agent.logs import log
 from podresources_agent.model.cpulist import format_cpu_list
+from podresources_agent.model.pods import Route
 from podresources_agent.store.events import Action, Event
+from podresources_agent.store.store import Snapshot
 
 # A pod can have thousands of IDs, and log pipelines split or drop long lines.
 _MOST_IDS_IN_TEXT, _MOST_IDS_IN_FIELDS = 8, 64
@@ -16,7 +18,7 @@ class _Held(NamedTuple):
     fields: dict[str, object]
 
 
-def log_event(event: Event) -> None:
+def log_event(event: Event, before: Snapshot) -> None:
     if (pod := event.pod) is None:
         return
     reason = f" ({event.reason.name})" if event.reason else ""
@@ -25,6 +27,10 @@ def log_event(event: Event) -> None:
         log.warning("%s is published without a UID: nothing on the node proves one", pod.key)
     if event.action is Action.ADDED and pod.conflict:
         log.warning("kubelet lists %s with CPUs or devices that it also lists for another pod", pod.key)
+    if pod.rivals and event.action is not Action.DELETED:
+        known = {rival.uid for rival in before.pods[pod.key].rivals} if pod.key in before.pods else set()
+        for rival in (each for each in pod.rivals if each.route is not Route.KUBELET and each.uid not in known):
+            log.warning("%s was given CPUs or hardware that %s/%s has too", pod.key, rival.namespace, rival.name)
 
 
 def log_change(change: Change, node: str) -> None:

@@ -4,12 +4,12 @@ import asyncio
 import secrets
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import NamedTuple
 
 from podresources_agent.history.backlog import SeenRejection
 from podresources_agent.history.clock import Clock, uptime
-from podresources_agent.history.meter import Account
+from podresources_agent.history.meter import Account, Totals
 from podresources_agent.history.recorder import Recorder
 from podresources_agent.history.states import Framer
 from podresources_agent.logs import log
@@ -22,7 +22,7 @@ from podresources_agent.model.pods import Pod, PodName
 from podresources_agent.settings.schema import Settings
 from podresources_agent.store.events import Event
 from podresources_agent.store.store import Snapshot, Store
-from podresources_agent.sync.device_log import log_device_changes
+from podresources_agent.sync.device_log import log_device_changes, log_lingering
 from podresources_agent.sync.event_log import log_change, log_event
 
 # The keeper ticks every 0.7 s. A longer time than this without a tick means that the daemon did not run.
@@ -38,6 +38,8 @@ class Sources(NamedTuple):
     checkpoints: Checkpoints
     # There is a source of labels and owners, even if it is stale.
     has_metadata: bool
+    # These pods have processes and are not published, so they may turn out to linger.
+    leaving_uids: Collection[str] = ()
 
 
 class Feed:
@@ -71,6 +73,7 @@ class Feed:
         metadata_problem: str,
     ) -> None:
         log_device_changes(self.snapshot.node, node)
+        log_lingering(self.snapshot.node.use.lingering, node.use.lingering, self._node)
         now, recorder, before = self.tick(), self.recorder, self.snapshot
         with recorder.lock:
             if sources.has_metadata:
@@ -85,13 +88,14 @@ class Feed:
             )
             is_fresh = sources.read_at >= self._thawed_at
             changes = recorder.record(now, events, sources.tracking.in_doubt, stale=stale, is_fresh=is_fresh)
+            recorder.record_lingering(now, node.use.lingering, None if stale else sources.leaving_uids)
             if frame := self._framer.frame(now, self.snapshot, events, sources.tracking, sources.checkpoints):
                 recorder.backlog.frames.append(frame)
         self._published_at.extend([time.monotonic()] * len(events))
         for callback in self.on_commit:
             callback(before, events)
         for event in events:
-            log_event(event)
+            log_event(event, before)
         for change in changes:
             log_change(change, self._node)
         if events or not self.ready:
@@ -106,7 +110,7 @@ class Feed:
         with self.recorder.lock:
             self.recorder.backlog.rejections.append(seen)
 
-    def held_seconds(self) -> tuple[dict[Account, float], float | None]:
+    def held_seconds(self) -> tuple[dict[Account, Totals], float | None]:
         """Return the totals, and the time from which they count. Any thread may ask."""
         recorder, clock = self.recorder, self.clock
         with recorder.lock:

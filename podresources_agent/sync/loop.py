@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from podresources_agent.hardware.survey import Hardware
 from podresources_agent.logs import Problems, Source
 from podresources_agent.model.evidence import Checkpoints, Listing
 from podresources_agent.model.facts import Tracking
@@ -20,6 +21,7 @@ from podresources_agent.sources.kubelet.client import KubeletClient, KubeletErro
 from podresources_agent.sources.kubelet.replies import ListParser
 from podresources_agent.sync.allocatable import AllocatableReader
 from podresources_agent.sync.api_source import ApiSource
+from podresources_agent.sync.claim_source import ClaimSource
 from podresources_agent.sync.configz_source import ConfigzSource
 from podresources_agent.sync.feed import Feed, Sources
 from podresources_agent.sync.offload import BYTES_PER_DEVICE, give_way, offload
@@ -58,6 +60,7 @@ class SyncLoop:
         self._schedule = Schedule(settings.poll_interval)
         self._events = FileEvents(problems)
         self._pipeline = Pipeline(settings, self._events, problems)
+        self._pipeline.enricher.recall = feed.recorder.lingering.recall
         self._parser = ListParser()
         self._roots = settings.kubelet_roots
         self._socket = next(iter(self._roots))
@@ -65,6 +68,7 @@ class SyncLoop:
         self.rejections = Rejections(feed.note_rejection)
         self.api_server = ApiSource(settings, problems, self.rejections, self._schedule.now)
         self._slices = SliceSource(settings, problems, self._schedule.now)
+        self._claims = ClaimSource(settings, problems, self._schedule.now)
         self.pods_api = PodsApiSource(settings, problems, self.rejections, self._schedule.now)
         self.configz = ConfigzSource(settings, problems, self._schedule.now)
         self._has_device_events = False
@@ -94,6 +98,11 @@ class SyncLoop:
         return self._pipeline.tracking
 
     @property
+    def hardware(self) -> Hardware:
+        """So does this."""
+        return self._pipeline.enricher.hardware
+
+    @property
     def has_metadata(self) -> bool:
         """Whether there is a source of labels and owners, even if it is stale."""
         return bool(self.api_server.view or self.pods_api.view)
@@ -121,6 +130,7 @@ class SyncLoop:
                 tasks.create_task(self.allocatable.run())
                 tasks.create_task(self.api_server.run())
                 tasks.create_task(self._slices.run())
+                tasks.create_task(self._claims.run())
                 tasks.create_task(self.pods_api.run())
                 tasks.create_task(self.configz.run())
                 while True:
@@ -158,8 +168,7 @@ class SyncLoop:
         self.pods_api.follow(root, None if outcome else connection, is_poll=is_poll)
         if not self._has_answered:
             await self.pods_api.has_tried.wait()  # The first snapshot must have every source in it.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.api_server.has_tried.wait(), self._api_server_due_at - time.monotonic())
+            await self._wait_for_api_server(self.api_server.has_tried)
         self._pipeline.read_files(root, connection, self.api_server.view, self.pods_api.view, is_poll=is_poll)
 
         listing = None
@@ -178,12 +187,14 @@ class SyncLoop:
         tracking = self._pipeline.track(
             tracked_at := time.monotonic(), listing, self._slices.inventory, self.configz.policies
         )
+        self._claims.want(self._pipeline.claims_of_pods)
         self._read_at = began_at
         self._schedule.due_at(tracking.deadline)
         if listing:
             self.allocatable.follow(listing.connection, tracking)
             if not self._has_answered:
                 await self.allocatable.caught_up.wait()  # The first snapshot must have every source in it.
+                await self._wait_for_api_server(self._claims.has_tried)
                 self._has_answered = True
             elif is_poll:
                 self.allocatable.ask()
@@ -199,13 +210,18 @@ class SyncLoop:
         self.observe_duration(self.last_read_at - began_at)
         waiting.set_result(self.last_read)
 
+    async def _wait_for_api_server(self, has_tried: asyncio.Event) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(has_tried.wait(), self._api_server_due_at - time.monotonic())
+
     def _publish(self) -> None:
         if not self._has_answered:
             return
         pipeline = self._pipeline
-        changes, node, deadline = pipeline.describe(time.monotonic(), self.allocatable.report)
+        changes, node, deadline = pipeline.describe(time.monotonic(), self.allocatable.report, self._claims.claims)
         stale = not (pipeline.tracking.complete and self.allocatable.caught_up.is_set())
-        sources = Sources(self._read_at, pipeline.tracking, self.checkpoints, pipeline.facts.has_metadata)
+        leaving, has_metadata = pipeline.enricher.leaving_uids, pipeline.facts.has_metadata
+        sources = Sources(self._read_at, pipeline.tracking, self.checkpoints, has_metadata, leaving)
         self._feed.publish(changes, node, sources, stale=stale, metadata_problem=pipeline.metadata_problem)
         self._schedule.due_at(deadline)
 

@@ -1,5 +1,6 @@
 """The steps of one read, apart from the calls to kubelet: read the files, track, read the facts, enrich."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,11 +11,13 @@ from podresources_agent.model.dra import Inventory
 from podresources_agent.model.evidence import Evidence, Listing
 from podresources_agent.model.facts import AllocatableReport, Facts, Tracking
 from podresources_agent.model.policies import Policies
+from podresources_agent.model.resource_claims import ResourceClaims
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.dra import DraReader
 from podresources_agent.sources.evidence import EvidenceReader
 from podresources_agent.sources.facts import FactsReader
 from podresources_agent.sources.file_events import FileEvents
+from podresources_agent.sources.hardware import HardwareReader
 from podresources_agent.sync.metadata import Metadata, current_pods
 from podresources_agent.tracking.tracker import Tracker
 
@@ -28,13 +31,18 @@ class Pipeline:
             admission_timeout=settings.admission_timeout, restart_grace=settings.restart_grace, node_name=settings.node
         )
         self._facts_reader = FactsReader(settings, self.files.cgroups, events, problems)
-        self._dra_reader = DraReader(settings.sysfs, problems)
-        self.enricher = Enricher(settings.policy_overrides, settings.drift_grace, settings.dra_admin_claims or ())
+        self._dra_reader = DraReader(problems)
+        self._hardware_reader = HardwareReader(settings, problems)
+        graces = settings.drift_grace, settings.linger_grace
+        self.enricher = Enricher(settings.policy_overrides, *graces, settings.dra_admin_claims or ())
         self._root, self._is_poll, self._has_restarted = Path(), True, True
         self._connection: int | None = None
         self._evidence, self._metadata = Evidence(), Metadata()
-        self._located: object = None
         self.tracking, self.facts, self.metadata_problem = Tracking(), Facts(), ""
+
+    @property
+    def claims_of_pods(self) -> Mapping[str, frozenset[str]]:
+        return self._dra_reader.claims
 
     def read_files(
         self, root: Path, connection: int, api_server: ApiView | None, pods_api: ApiView | None, *, is_poll: bool
@@ -42,9 +50,8 @@ class Pipeline:
         """This comes before the List that goes with it."""
         self._has_restarted, self._connection = connection != self._connection, connection
         self._root, self._is_poll, api_changes = root, is_poll, self._metadata.merge(api_server, pods_api)
-        evidence = self.files.read(
-            root, None if self._has_restarted else self.tracker.uids_in_question(), is_poll=is_poll
-        )
+        in_question = None if self._has_restarted else self.tracker.uids_in_question().union(self.enricher.leaving_uids)
+        evidence = self.files.read(root, in_question, is_poll=is_poll)
         # A stale view may describe a pod, but not identify one.
         api_pods = current_pods(self._metadata.view)
         self._evidence = replace(evidence, api_pods=api_pods, changed=api_changes.union(evidence.changed))
@@ -77,12 +84,9 @@ class Pipeline:
         self.metadata_problem = (view and view.problem) or ""
         return self.tracking
 
-    def describe(self, now: float, allocatable: AllocatableReport) -> Description:
+    def describe(self, now: float, allocatable: AllocatableReport, resource_claims: ResourceClaims) -> Description:
         """This can also be called between reads, when only the allocatable resources have changed."""
-        pci = self._facts_reader.pci
-        if allocatable.value and allocatable.value is not self._located:
-            self._located = allocatable.value
-            pci.follow("allocatable", [allocatable.value.devices])
-        tracking, facts = self.tracking, replace(self.facts, allocatable=allocatable, pci_nodes=pci.nodes)
+        tracking, facts = self.tracking, replace(self.facts, allocatable=allocatable, resource_claims=resource_claims)
+        facts = replace(facts, hardware=self._hardware_reader.read(tracking.changes, facts, is_poll=self._is_poll))
         self.tracking, self.facts = replace(tracking, changes={}), replace(facts, changed=frozenset())
         return self.enricher.step(now, tracking, facts)

@@ -88,9 +88,9 @@ def _unlisted_memory(allocation: Allocation, listed: Iterable[ListedPod]) -> tup
 
 def _by_claim(claims: Iterable[Claim]) -> frozenset[HeldByClaim]:
     return frozenset(
-        (f"{claim.namespace}/{claim.name}", key)
+        (claim.key, key)
         for claim in claims
-        for key in (*(each.key for each in claim.devices), *(DraKey(each, "", "") for each in claim.awaited_drivers))
+        for key in (*(each.key for each in claim.devices), *(DraKey(each, "", "") for each in claim.unnamed_drivers))
     )
 
 

@@ -193,7 +193,7 @@ def test_free_is_exact_only_while_no_pod_waits_for_its_claim(node, api, connect)
 def test_free_is_not_exact_while_one_driver_of_a_claim_has_not_prepared_it(node, api, connect):
     api.put(slice_json("gpus", *GPUS))
     api.put(slice_json("nics", device_json("nic"), driver="nic.example.com"))
-    node.run(both := pod("both", claims=[replace(claim("own", "gpu-0"), awaited_drivers=("nic.example.com",))]))
+    node.run(both := pod("both", claims=[replace(claim("own", "gpu-0"), unnamed_drivers=("nic.example.com",))]))
     api.put(spec_of(both, "own", main=""))
     amounts = connect(pod_metadata=True).allocatable().total.dra_devices
     assert [(each.free, each.accuracy) for each in amounts] == [(3, Amounts.EXACT), (1, Amounts.UPPER_BOUND)]

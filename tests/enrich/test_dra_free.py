@@ -1,17 +1,20 @@
 """Which DRA devices are free, and how far that can be trusted."""
 
+from podresources_agent.enrich.claims import ClaimSources
 from podresources_agent.enrich.dra_devices import DraDevices
 from podresources_agent.enrich.dra_free import DraAccounts
+from podresources_agent.hardware.survey import Hardware
 from podresources_agent.model.dra import DeviceState, DraFacts, Inventory
+from podresources_agent.model.hardware import HardwareFiles
 from tests.support.dra import device, gpu_json, pools_of, slice_json
 
 
 def judge(*slices, **claims):
     """The states that are not FREE, and the whole machine's free count, accuracy and caveats. No pod is waiting."""
     inventory, devices = Inventory(pools_of(*slices), None), DraDevices()
-    devices.update(DraFacts(inventory))
+    devices.update(DraFacts(inventory), Hardware(HardwareFiles(), {}, inventory.pools.devices), has_moved=True)
     held = frozenset((f"default/{name}", device(f"gpu-{n}").key) for name, numbers in claims.items() for n in numbers)
-    available = DraAccounts(()).update(inventory, devices.offered, held, {})
+    available = DraAccounts().update(inventory, devices.offered, held, {}, ClaimSources(), {})
     [total] = available.amounts[None]
     states = {int(key.name[4:]): state.name for key, state in available.states.items()}
     return states, total.free, total.accuracy.name, *(caveat.name for caveat in total.caveats)

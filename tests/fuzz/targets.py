@@ -15,14 +15,15 @@ from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.manifests.reader import find_workloads
 from podresources_agent.client.calls import fit_request
 from podresources_agent.enrich.pod import PodSources, Surroundings, describe_pod
+from podresources_agent.hardware.names import ThingName
 from podresources_agent.logs import Problems
 from podresources_agent.messages.node import topology_message
 from podresources_agent.messages.pods import container_message, fields_of, pod_message
 from podresources_agent.model.cpulist import parse_cpu_list
 from podresources_agent.model.labels import LabelFilter
+from podresources_agent.model.pci import pci_address
 from podresources_agent.model.pods import Claim, ClaimDevice, Container, Memory, Pod, TrackedPod
 from podresources_agent.model.quantity import parse_bytes, parse_millis
-from podresources_agent.model.things import ThingName, pci_address
 from podresources_agent.settings.load import SPECS, SettingsError, load_settings
 from podresources_agent.settings.schema import Settings
 from podresources_agent.simulator.kubelet import list_reply

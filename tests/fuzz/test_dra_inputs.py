@@ -9,11 +9,14 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
+from podresources_agent.enrich.claims import ClaimSources
 from podresources_agent.enrich.dra_devices import DraDevices
 from podresources_agent.enrich.dra_free import DraAccounts
+from podresources_agent.hardware.survey import Hardware
 from podresources_agent.logs import Problems
-from podresources_agent.messages.pods import dra_device_message
-from podresources_agent.model.dra import DraFacts, Health, Inventory
+from podresources_agent.messages.node import offer_message
+from podresources_agent.model.dra import DeviceState, DraFacts, Health, Inventory
+from podresources_agent.model.hardware import HardwareFiles
 from podresources_agent.simulator.checkpoints import dra_health_state
 from podresources_agent.sources.dra_health import DraHealthReader
 from tests.fuzz.quick import quick
@@ -24,8 +27,10 @@ KEY = device("gpu-0").key
 COUNTERS = {"memory": {"value": "1Gi"}}
 SLICE = slice_json(
     "gpus",
-    gpu_json(0, taints=[{"key": "a", "value": "b", "effect": "NoSchedule"}], allowMultipleAllocations=True),
-    gpu_json(1, consumesCounters=[{"counterSet": "gpu", "counters": COUNTERS}]),
+    gpu_json(
+        0, taints=[{"key": "a", "value": "b", "effect": "NoSchedule"}], allowMultipleAllocations=True, capacity=COUNTERS
+    ),
+    gpu_json(1, consumesCounters=[{"counterSet": "gpu", "counters": COUNTERS, "compatibilityGroups": ["mig"]}]),
     sharedCounters=[{"name": "gpu", "counters": COUNTERS}],
 )
 
@@ -34,11 +39,11 @@ SLICE = slice_json(
 @given(data=st.data())
 def test_a_damaged_slice(data):
     inventory, devices = Inventory(pools_of(mutate_json(copy.deepcopy(SLICE), data)), None), DraDevices()
-    devices.update(DraFacts(inventory))
-    available = DraAccounts(()).update(inventory, devices.offered, frozenset({("a/b", KEY)}), None)
+    devices.update(DraFacts(inventory), Hardware(HardwareFiles(), {}, inventory.pools.devices), has_moved=True)
+    available = DraAccounts().update(inventory, devices.offered, frozenset({("a/b", KEY)}), None, ClaimSources(), {})
     assert not (inventory.pools.malformed and available.devices)
-    for key, (traits, health, taints) in available.devices.items():
-        assert dra_device_message(key, traits, health, taints=taints).SerializeToString()
+    for key, offered in available.devices.items():
+        assert offer_message(key, offered, DeviceState.FREE).SerializeToString()
 
 
 @quick

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from podresources_agent.logs import Problems
-from podresources_agent.model.devices import Device, Devices
-from podresources_agent.sources.sysfs.pci import PciReader
+from podresources_agent.sources.hardware import NameReader
 from podresources_agent.sources.sysfs.topology import TOPOLOGY, TopologyReader
 
 CAPTURES = Path(__file__).parents[3] / "shared/sysfs"
@@ -53,9 +52,9 @@ def test_only_flawed_files_are_reported(machine):
 
 def test_pci_devices_are_where_the_kernel_says(machine):
     problems = Problems()
-    reader = PciReader(machine / "sys", problems)
+    reader = NameReader(f"{machine}/sys", problems)
     for device in (machine / "sys/bus/pci/devices").glob("*"):
         node = int((device / "numa_node").read_text()) if (device / "numa_node").exists() else -1
-        reader.follow("a pod", [Devices.of([Device("example.com/nic", device.name)])])
-        assert reader.nodes.get(device.name, ()) == ((node,) if node >= 0 else ())
+        reader.follow("a pod", [device.name])
+        assert reader.files.places[device.name].numa_nodes == ((node,) if node >= 0 else ())
     assert not problems.current

@@ -41,7 +41,9 @@ class Stepper:
     def pods(self):
         return self.store.snapshot.pods
 
-    def step(self, now, reply, connection, allocatable=None, api_server=None, pods_api=None, inventory=None):
+    def step(
+        self, now, reply, connection, allocatable=None, api_server=None, pods_api=None, inventory=None, claims=None
+    ):
         """One read, and its events. `reply` and `allocatable` are kubelet's bytes, or None if it gave none."""
         if is_poll := now >= self._poll_at:
             self._poll_at = now + self.settings.poll_interval
@@ -54,7 +56,7 @@ class Stepper:
         if allocatable is not None and tracking.complete:
             value = self._allocatable_parser.parse(allocatable)
             self._allocatable = AllocatableReport(value, False, connection, tracking.held.items)
-        changes, node, deadline = self.pipeline.describe(now, self._allocatable)
+        changes, node, deadline = self.pipeline.describe(now, self._allocatable, claims or {})
         self.deadline = min(filter(None, (deadline, tracking.deadline)), default=None)
         return self.store.commit(changes, node, stale=not tracking.complete)
 

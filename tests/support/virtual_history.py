@@ -3,6 +3,8 @@
 from contextlib import contextmanager
 from math import inf
 
+from podresources_agent.hardware.names import ThingName
+from podresources_agent.hardware.survey import NO_HARDWARE
 from podresources_agent.history.backlog import Backlog
 from podresources_agent.history.database import Database, Limits, Present
 from podresources_agent.history.holders import recollect, report_holders
@@ -15,7 +17,6 @@ from podresources_agent.model.evidence import Checkpoints
 from podresources_agent.model.facts import Tracking
 from podresources_agent.model.labels import LabelFilter, parse_selector
 from podresources_agent.model.node_state import NodeState
-from podresources_agent.model.things import ThingName
 from podresources_agent.store.store import Store
 
 SEGMENTS = (Segment(0, 0),)
@@ -42,7 +43,7 @@ class VirtualHistory:
     def present(self):
         recorder = self.recorder
         mark = Mark(recorder.observed_until(self.now), self.now)
-        return Present(recorder.started_at, mark, recorder.pods_to_save(), SEGMENTS)
+        return Present(recorder.started_at, mark, recorder.pods_to_save(), SEGMENTS, recorder.lingering.holdings)
 
     def save(self):
         self.database.save(self.recorder.backlog, self.present())
@@ -58,7 +59,7 @@ class VirtualHistory:
             )
             for name, pod in self.recorder.pods_to_save().items()
         }
-        successor.recorder.resume(pods, last_seen)
+        successor.recorder.resume(pods, {}, last_seen)
         return successor
 
     @contextmanager
@@ -70,11 +71,11 @@ class VirtualHistory:
     def report(self, thing, since, until):
         with self.past() as past:
             found = recollect(past, ThingName(thing), Time(since, since), Time(until, until))
-        return report_holders(ThingName(thing), found, self.store.snapshot, is_now=False)
+        return report_holders(ThingName(thing), found, self.store.snapshot, NO_HARDWARE, is_now=False)
 
     def ask(self, thing, since, until=None):
         found = self.report(thing, since, until or since)
-        return [(h.pod.name, h.since, h.since_earlier, h.until) for h, *_ in found.holdings] or found.occupancy
+        return [(h.pod.name, h.since, h.since_earlier, h.until) for h, *_ in found.holdings] or found.verdict
 
     def rows(self, now, since=0, by="POD", label="", selector=""):
         with self.past() as past:
@@ -84,7 +85,7 @@ class VirtualHistory:
         """Seconds by pod and resource. The counter must agree with them."""
         counted = {}
         for account, seconds in self.recorder.meter.read(self.recorder.observed_until(now)).items():
-            counted[account[:3]] = counted.get(account[:3], 0) + seconds
+            counted[account[:3]] = counted.get(account[:3], 0) + seconds.held
         by_namespace = self.rows(now, counted_since, "NAMESPACE")
         assert counted == {(r.namespace, r.resource, r.shared): r.seconds for r in by_namespace}, (
             "the counter disagrees"

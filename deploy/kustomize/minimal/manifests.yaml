@@ -80,7 +80,7 @@ spec:
             - name: PODRESOURCES_AGENT_NODE_NAME
               value: "$(NODE_NAME)"
             - name: PODRESOURCES_AGENT_OPTIONAL_SOURCES
-              value: "*_state,*pci,pod-logs"
+              value: "*_state,pci,pod-logs"
             - name: PODRESOURCES_AGENT_POD_LOGS_DIR
               value: "/host/var/log/pods"
             - name: PODRESOURCES_AGENT_PODS_API

@@ -75,8 +75,15 @@ def value_of(row: pb.UsageRow, name: str) -> str | None:
 
 
 def _added_up(rows: Iterable[pb.UsageRow], by: str) -> Iterator[pb.UsageRow]:
-    names, totals = [*FIELDS[by], "resource_name", "shared"], defaultdict[tuple[str | None, ...], float](float)
+    names, alike = (
+        [*FIELDS[by], "resource_name", "shared"],
+        defaultdict[tuple[str | None, ...], list[pb.UsageRow]](list),
+    )
     for row in rows:
-        totals[tuple(value_of(row, name) for name in names)] += row.held_seconds
-    for key in sorted(totals, key=lambda key: [(value is None, value) for value in key]):
-        yield pb.UsageRow(held_seconds=round(totals[key], 6), **dict(zip(names, key, strict=True)))  # type: ignore[arg-type]
+        alike[tuple(value_of(row, name) for name in names)].append(row)
+    for key in sorted(alike, key=lambda key: [(value is None, value) for value in key]):
+        total = pb.UsageRow(**dict(zip(names, key, strict=True)))  # type: ignore[arg-type]
+        total.held_seconds = round(sum(row.held_seconds for row in alike[key]), 6)
+        if all(row.HasField("physical_seconds") for row in alike[key]):
+            total.physical_seconds = round(sum(row.physical_seconds for row in alike[key]), 6)
+        yield total

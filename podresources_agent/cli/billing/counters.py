@@ -17,9 +17,10 @@ from podresources_agent.cli.billing.bill import Question
 from podresources_agent.cli.billing.coverage import SHORT_OUTAGE, TOLERATED_SHARE, gap, timestamp
 from podresources_agent.model.labels import UNKNOWN_LABELS, LabelFilter, metric_label, parse_selector
 
-# These are the labels of a counter that the agent gave it, as sorted pairs.
+# These are the name of a counter and the labels that the agent gave it, as sorted pairs.
 Series = tuple[tuple[str, str], ...]
 
+HELD, PHYSICAL, UNSIZED = (f"podresources_{each}_seconds_total" for each in ("held", "physical", "unsized"))
 TOO_OLD = "the agent was too old to say when its counters began, so its usage before the upgrade is left out"
 _UNDESCRIBED = "the labels of some pods were not known for a time, so they count as lacking them"
 # The agent removes a series that has been idle for this long, so a longer pause in the scrapes can lose usage.
@@ -180,20 +181,23 @@ class Meter:
         run.read_at, node.counted_until = time, max(node.counted_until, time)
 
     def _rows(self, totals: Mapping[Series, float]) -> Iterator[pb.UsageRow]:
-        question, sums = self._question, defaultdict[tuple[str, str | None, str, bool], float](float)
+        question, sums = self._question, defaultdict[tuple[str, str | None, str, bool], dict[str, float]](dict)
         for series, total in sorted(totals.items()):
             labels = dict(series)
             namespace, resource = labels.get("namespace", ""), labels.get("resource", "")
             if self._selects(labels):
                 group = ("", labels.get(metric_label(question.label))) if question.label else (namespace, None)
-                sums[*group, resource, labels.get("shared") == "true"] += total
-        for (namespace, value, resource, shared), total in sums.items():
+                row, name = sums[*group, resource, labels.get("shared") == "true"], labels.get("__name__", HELD)
+                row[name] = row.get(name, 0) + total
+        for (namespace, value, resource, shared), row in sums.items():
+            is_sized = PHYSICAL in row and _is_tolerated(row.get(UNSIZED, 0), row.get(HELD, 0))
             yield pb.UsageRow(
                 namespace=namespace,
                 label_value=value,
                 resource_name=resource,
                 shared=shared,
-                held_seconds=round(total, 6),
+                held_seconds=round(row.get(HELD, 0), 6),
+                physical_seconds=round(row[PHYSICAL], 6) if is_sized else None,
             )
 
     def _is_asked_for(self, labels: Mapping[str, str]) -> bool:
@@ -218,9 +222,15 @@ def _collects(run: _Run, label: str) -> bool:
 
 
 def _has_unknown_labels(totals: Mapping[Series, float]) -> bool:
-    """A scrape can fall into the moment before a new pod is described, and that little is tolerated."""
-    unknown = sum(total for series, total in totals.items() if UNKNOWN_LABELS in series)
-    return unknown > min(SHORT_OUTAGE, TOLERATED_SHARE * sum(totals.values()))
+    held = {series: total for series, total in totals.items() if dict(series).get("__name__", HELD) == HELD}
+    return not _is_tolerated(
+        sum(total for series, total in held.items() if UNKNOWN_LABELS in series), sum(held.values())
+    )
+
+
+def _is_tolerated(unknown: float, total: float) -> bool:
+    """A scrape can fall into the moment before a new pod, or its claim, is described."""
+    return unknown <= min(SHORT_OUTAGE, TOLERATED_SHARE * total)
 
 
 def _merged(holes: Iterable[Hole]) -> list[Hole]:

@@ -17,7 +17,7 @@ from yarl import URL
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.billing.bill import Bill, Question
-from podresources_agent.cli.billing.counters import Hole, Meter, Scrape, Series
+from podresources_agent.cli.billing.counters import HELD, PHYSICAL, UNSIZED, Hole, Meter, Scrape, Series
 from podresources_agent.cli.billing.coverage import SHORT_OUTAGE, Age, coverage
 from podresources_agent.cli.billing.prometheus_api import PrometheusApi, Samples, connect
 from podresources_agent.cli.progress import progress
@@ -25,10 +25,9 @@ from podresources_agent.client import InvalidArgumentError, UnavailableError
 from podresources_agent.client.calls import RelativeTime
 from podresources_agent.model.labels import UNKNOWN_LABELS
 
-_HELD = "podresources_held_seconds_total"
 _START = "podresources_held_seconds_start_timestamp_seconds"
 _COLLECTED = "podresources_agent_collected_label_info"
-_NAMES = f'__name__=~"{_HELD}|{_START}|{_COLLECTED}"'
+_NAMES = f'__name__=~"{HELD}|{PHYSICAL}|{UNSIZED}|{_START}|{_COLLECTED}"'
 # The agent sets these labels and those that begin with label_. All others tell the targets of Prometheus apart.
 _OWN_LABELS = ("namespace", "resource", "shared", "pattern", UNKNOWN_LABELS[0])
 
@@ -50,10 +49,10 @@ _EVENTFUL = f"""count by (node) (
     or ({_SCRAPES} unless {_EARLIER_SCRAPES} >= 0.9 * {_SCRAPES})
     or ({_EARLIER_SCRAPES} unless {_SCRAPES} >= 0.9 * {_EARLIER_SCRAPES})
     or ((
-        resets({_HELD}[{2 * _WINDOW}s]) > 0
+        resets({HELD}[{2 * _WINDOW}s]) > 0
         or (
-            count_over_time({_HELD}[{_WINDOW}s] offset {_WINDOW}s)
-            unless count_over_time({_HELD}[{_WINDOW}s]) >= {_TARGET_SCRAPES}
+            count_over_time({HELD}[{_WINDOW}s] offset {_WINDOW}s)
+            unless count_over_time({HELD}[{_WINDOW}s]) >= {_TARGET_SCRAPES}
         )
     ) and on (node) {_SCRAPES})
 )"""
@@ -98,7 +97,7 @@ async def _read_counters(api: PrometheusApi, meter: Meter, since: float, until: 
     """Each window is named by the whole second at which it ends."""
     if not await api.label_values("node", f"{{{_NAMES}}}"):
         raise UnavailableError(
-            f"Prometheus at {api.name} has no metric {_HELD}. "
+            f"Prometheus at {api.name} has no metric {HELD}. "
             "Fix: have it scrape the agents, for example with podMonitor.enabled=true in the chart"
         )
     windows = await _from_first_sample(api, range(int(since), ceil(until) + 2 * _WINDOW, _WINDOW))
@@ -157,7 +156,7 @@ async def _read_outages(api: PrometheusApi, meter: Meter, jobs: Iterable[str], f
     queries = (
         (pb.Gap.AGENT_DOWN, SHORT_OUTAGE + 1, throughout(f'up{{job=~{_any_of(jobs)},node!=""}}', "max", 0)),
         (pb.Gap.KUBELET_DOWN, SHORT_OUTAGE + 1, throughout("podresources_agent_stale", "min", 1)),
-        (pb.Gap.NO_HISTORY, _OUTAGE_STEP, f"count by (node) ({_HELD} unless on (node) {_START})"),
+        (pb.Gap.NO_HISTORY, _OUTAGE_STEP, f"count by (node) ({HELD} unless on (node) {_START})"),
     )
     for cause, length, query in queries:
         for labels, points in await api.steps(query, first, last, _OUTAGE_STEP):
@@ -178,8 +177,8 @@ def _scrapes(found: Iterable[Samples]) -> list[Scrape]:
         own = tuple(sorted(pair for pair in labels.items() if pair[0] in _OWN_LABELS or pair[0].startswith("label_")))
         target = tuple(sorted(labels.items() - own))
         for time, value in (point for point in points if isfinite(point[1])):
-            if name == _HELD:
-                counters[time, node, target][own] = value
+            if name in (HELD, PHYSICAL, UNSIZED):
+                counters[time, node, target][(("__name__", name), *own)] = value
             elif name == _START:
                 starts[time, node, target] = value
             else:

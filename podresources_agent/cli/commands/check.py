@@ -9,7 +9,7 @@ from podresources_agent.cli import terminal
 from podresources_agent.cli.commands.completion import pod_names
 from podresources_agent.cli.commands.connection import client_command, utf8
 from podresources_agent.cli.commands.lookup import WantedPod, namespace_options, wanted_pod
-from podresources_agent.cli.render.check import NodeCheck, check_node, check_pod, check_report
+from podresources_agent.cli.render.check import NodeCheck, check_lingering, check_node, check_pod, check_report
 from podresources_agent.cli.targets.answers import NO_ANSWER, Answer
 from podresources_agent.cli.targets.target import Target
 from podresources_agent.client import Client, UnavailableError
@@ -25,7 +25,8 @@ def check(target: Target, pod: str | None, namespace: str) -> None:
     """Check that pods are aligned on NUMA nodes, and that their cgroups enforce what kubelet assigned.
 
     The exit code is 0 if all pods are fine, 2 for a usage error, and 3 if the result is unknown. It is 1 if a pod is
-    misaligned, has drifted, holds an unhealthy device, or has a CPU or device that kubelet lists for another pod too.
+    misaligned, has drifted, holds an unhealthy device, has a CPU or device that another pod has too, or still runs
+    although kubelet has released it.
 
     \b
     Examples:
@@ -57,8 +58,11 @@ def _fetch(target: Target, wanted: WantedPod, client: Client) -> Answer[NodeChec
         listed = client.list(namespace=wanted.namespace, consistent=True)  # This includes pods that were just admitted.
     except UnavailableError:
         listed = client.list(namespace=wanted.namespace)
-    pods = wanted.among(listed, target) if wanted.name else listed.pods
+    lingering = [each for each in check_lingering(listed.lingering) if wanted.name in ("", each.name, each.uid)]
+    is_gone = lingering and not any(wanted.name in (each.name, each.uid) for each in listed.pods)
+    pods = listed.pods if not wanted.name else () if is_gone else wanted.among(listed, target)
     reports = [check_pod(each, sees_cgroups=sees_cgroups, every_id=target.wants_document) for each in pods]
+    reports += lingering
     checked = check_node(reports, stale=listed.stale, show_all=bool(wanted.name or target.is_wide))
     if not target.wants_document:
         return Answer(checked, stale=listed.stale)

@@ -54,11 +54,12 @@ def demo(duration: float | None, socket: Path | None) -> None:
     parent = None if len(tempfile.gettempdir()) < 40 else "/tmp"
     with tempfile.TemporaryDirectory(prefix="podresources-", dir=parent) as root:
         node = SimulatedNode(Path(root))
-        steps = Churn(node).steps()
+        churn = Churn(node)
         socket = socket or node.root / "kubelet.sock"
         try:
-            with serve_slices([RESOURCE_SLICE], node.root / _KUBECONFIG), _daemon(node.root, socket, stop) as daemon:
-                _play(steps, socket, duration, stop)
+            api_server = serve_slices([RESOURCE_SLICE], node.root / _KUBECONFIG, churn.resource_claim)
+            with api_server, _daemon(node.root, socket, stop) as daemon:
+                _play(churn.steps(), socket, duration, stop)
                 if not stop.is_set() and daemon.poll() is not None:
                     raise click.ClickException(f"the daemon stopped with status {daemon.returncode}")
         finally:
@@ -96,7 +97,9 @@ def _play(
 ) -> None:
     if stop.is_set():
         return
-    click.echo(f"The daemon serves a simulated node with 64 CPUs, 8 GPUs and 4 DRA NICs on\n\n    {socket}\n")
+    click.echo(
+        f"The daemon serves a simulated node with 64 CPUs, 8 whole GPUs, a shared one and 4 DRA NICs on\n\n    {socket}\n"
+    )
     click.echo(f"In another terminal, try\n\n    podresources-agent topology --watch --socket {socket}")
     click.echo(f"    grpcurl -plaintext unix://{socket} podresources.agent.v1.PodResources/List\n")
     click.echo("Lines with # say what happens on the node; the others are Watch events. Ctrl-C stops.\n")

@@ -13,6 +13,7 @@ from podresources_agent.cli.commands.free_filter import Wanted, blind_spots, nar
 from podresources_agent.cli.commands.times import at_option
 from podresources_agent.cli.render import words
 from podresources_agent.cli.render.free import amounts_of, capacities_of, doubts, free_report, free_rows, notes
+from podresources_agent.cli.render.hardware import count_as_the_hardware_is
 from podresources_agent.cli.render.text import Line
 from podresources_agent.cli.targets.answers import Answer
 from podresources_agent.cli.targets.target import Target
@@ -109,7 +110,7 @@ def _wanted(
 
 
 def _fetch(target: Target, wanted: Wanted, at: datetime | None, client: Client) -> Answer[_Free]:
-    reply = client.allocatable(at=at)
+    reply = count_as_the_hardware_is(client.allocatable(at=at))
     numbers, offered = [each.id for each in reply.numa_nodes], list(amounts_of(reply.total))
     if wanted.is_by_numa_node and not numbers:
         raise UnavailableError("the NUMA nodes are unknown; run doctor for the cause")

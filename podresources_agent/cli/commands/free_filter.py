@@ -12,9 +12,10 @@ Reply = pb.GetAllocatableResourcesResponse
 
 _KEPT_FIELDS = {
     *("dra_inventory", "dra_inventory_problem", "cpu_management", "memory_management"),
-    *("free_is_upper_bound", "resource_version", "stale", "at"),
+    *("free_is_upper_bound", "resource_version", "stale", "at", "lingering", "occupied_cpu_ids"),
 }
-_PLACED_FIELDS = ("free_devices", "unallocatable_devices", "dra_devices", "free_dra_devices")
+_PLUGIN_FIELDS = ("free_devices", "unallocatable_devices", "occupied_devices", "vacant_devices")
+_PLACED_FIELDS = (*_PLUGIN_FIELDS, "dra_devices", "free_dra_devices", "physical_devices")
 
 
 class Wanted(NamedTuple):
@@ -102,10 +103,10 @@ def _keep_resources(reply: Reply, resources: Sequence[str]) -> None:
         for field in fields if "cpu" not in resources else ():
             owner.ClearField(field)
 
-    keep(reply, "resource_name", "devices", "free_devices", "unallocatable_devices", "class_resources")
+    keep(reply, "resource_name", "devices", *_PLUGIN_FIELDS, "class_resources", "lingering")
     keep(reply, "driver", "dra_devices", "free_dra_devices")
     keep(reply, "type", "memory")
-    clear_cpus(reply, "cpu_ids", "free_cpu_ids", "shared_cpu_ids")
+    clear_cpus(reply, "cpu_ids", "free_cpu_ids", "shared_cpu_ids", "occupied_cpu_ids")
     for capacity in (*reply.numa_nodes, *([reply.total] if reply.HasField("total") else [])):
         keep(capacity, "resource_name", "memory", "devices")
         keep(capacity, "driver", "dra_devices")

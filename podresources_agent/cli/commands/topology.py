@@ -13,6 +13,7 @@ import click
 from podresources_agent.cli import terminal
 from podresources_agent.cli.commands.connection import client_command
 from podresources_agent.cli.commands.times import at_option
+from podresources_agent.cli.render.hardware import count_as_the_hardware_is
 from podresources_agent.cli.render.marks import Marks
 from podresources_agent.cli.render.picture import NodeView, draw
 from podresources_agent.cli.render.text import Line, Span, paragraph, separated
@@ -86,7 +87,7 @@ def _look(client: Client, at: datetime | None = None) -> NodeView:
     for _ in range(_ATTEMPTS):
         layout, available = client.topology(at=at), None
         with suppress(UnavailableError):  # The holders are worth showing even if what is free is unknown.
-            available = client.allocatable(at=at)
+            available = count_as_the_hardware_is(client.allocatable(at=at))
         listed = client.list(at=at)
         if listed.resource_version == layout.resource_version:
             break

@@ -27,9 +27,9 @@ Reply = pb.GetHoldersResponse
 def who(target: Target, thing: str, at: datetime | None, since: datetime | None, until: datetime | None) -> None:
     """Show who holds a device or a CPU, or who held it, with the start and end times.
 
-    THING is a device's ID, the base ID of a shared GPU, a PCI address, an Xid message from the kernel's log, the name
-    of a DRA device or claim, or CPUs.
-    The exit code is 3 if the agent was not observing at that time, or if its history does not go back that far.
+    THING is any name of a device: its ID, UUID, PCI address or device node, or an Xid message from the kernel's log.
+    It can also be the name of a DRA device or claim, or CPUs. The exit code is 3 if the answer is unknown, because the
+    agent has no record of that time, or because a pod has hardware that might be part of the device.
 
     \b
     Examples:
@@ -72,6 +72,9 @@ def _fetch(target: Target, thing: str, when: When, client: Client) -> Answer[Hol
     gaps = reply.gaps if when.since or when.until else ()
     warnings = list(gap_warnings(gaps, briefly=target.is_many and not target.is_wide))
     warnings += [reply.caveat] if reply.caveat else []
-    if not (reply.thing_is_known or target.is_many) and (target.wants_document or reply.answer != reply.NOBODY):
+    is_doubtful = reply.answer == reply.UNKNOWN_HARDWARE
+    if not (reply.thing_is_known or target.is_many or is_doubtful) and (
+        target.wants_document or reply.answer != reply.NOBODY
+    ):
         warnings.append(f"the agent knows of no device or CPU {thing!r} on this node: check the spelling")
     return Answer(Holders(reply, unhealthy_holdings(reply, pods)), reply, reply.stale and not any(when), warnings)

@@ -9,7 +9,7 @@ from podresources_agent.cli.render.words import abridged, count
 from podresources_agent.logs import Problems
 from podresources_agent.model.causes import CauseType
 from podresources_agent.model.dra import Pools
-from podresources_agent.model.things import address_in_name
+from podresources_agent.model.pci import address_in_name
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.apiserver.claims import ClaimReader
 from podresources_agent.sources.apiserver.connection import Connection

@@ -1,13 +1,13 @@
 """What `check` says about each pod, and its report."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import starmap
 from typing import NamedTuple
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.cli.render import dra, placement, troubles, words
+from podresources_agent.cli.render import dra, hardware, placement, troubles, words
 from podresources_agent.cli.render.text import Line, Span, paragraph, table
 from podresources_agent.client.assignments import all_containers
 
@@ -24,7 +24,7 @@ class PodCheck:
     drift: str
     faults: list[str]
     doubts: list[str]
-    # This has "contested" and "unhealthy" if they apply to something that the pod holds.
+    # This has "contested", "unhealthy" and "lingering" if they apply to something that the pod holds.
     problems: list[str]
     # These two have no part in the result. The first is "shared", "split", unknown, or empty if it does not apply.
     pcie_root: str
@@ -69,6 +69,12 @@ def check_pod(pod: pb.Pod, *, sees_cgroups: bool, every_id: bool) -> PodCheck:
         pcie_root=pcie_root,
         notes=list(dra.pcie_roots(pod.alignment)) if pcie_root == "split" else [],
     )
+
+
+def check_lingering(holdings: Iterable[pb.Holding]) -> Iterator[PodCheck]:
+    for pod, held in hardware.lingering_pods(holdings).items():
+        faults = [f"it lingers: kubelet has released {held}, but its processes still run. {hardware.LINGERING_FIX}"]
+        yield PodCheck(*pod, "", "", faults, doubts=[], problems=["lingering"], pcie_root="", notes=[])
 
 
 def _styled(word: str) -> Span:

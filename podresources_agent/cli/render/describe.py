@@ -117,6 +117,14 @@ def _devices(devices: Sequence[pb.Device]) -> Iterator[Piece]:
             which = f"({words.count(number, 'device')})" if is_counted else device_id
             text = f"{resource} {which} on {words.on_numa(nodes)}{' (from sysfs)' if numa_source == pb.SYSFS else ''}"
             yield Span(f"{text}, unhealthy or without its plugin", "yellow") if is_unhealthy else text
+        # Many IDs can add up to one share of a device.
+        amounts: dict[tuple[str, ...], float] = {}
+        for device in devices[indexes.start : indexes.stop]:
+            key = tuple(device.physical_ids)
+            amounts[key] = amounts.get(key, 0) + device.physical_amount / (len(key) or 1)
+        ids = {device_id for device_id, *_ in alike}
+        shares = (pb.Device(physical_ids=key, physical_amount=round(amount, 6)) for key, amount in amounts.items())
+        yield from (f"- {text}" for each in shares if (text := words.hardware(each, known_as=ids)))
 
 
 def _class(each: pb.ResourceClass) -> str:

@@ -15,13 +15,15 @@ _CAVEATS = {
     pb.DraAmounts.UNPREPARED_CLAIMS: "a claim may be allocated that kubelet has not prepared yet",
     pb.DraAmounts.SHARED_COUNTERS: "some share counters, so taking one can block others",
     pb.DraAmounts.INCOMPLETE_POOL: "a ResourceSlice is missing or malformed",
-    pb.DraAmounts.ADMIN_ACCESS: "a claim has admin access, which takes nothing, and the node cannot tell which",
+    pb.DraAmounts.ADMIN_ACCESS: "two claims have one device, and whether one has admin access is unknown",
     pb.DraAmounts.STALE_INVENTORY: "the ResourceSlices are the last known",
+    pb.DraAmounts.UNNAMED_DEVICES: "the driver has not named the devices of a claim, whose ResourceClaim is unknown",
 }
 _STATES = {
     pb.ClaimDevice.SHARED: "Held, but open to more claims",
     pb.ClaimDevice.TAINTED: "Tainted",
-    pb.ClaimDevice.BLOCKED: "Blocked by held devices that share their counters",
+    pb.ClaimDevice.BLOCKED: "Blocked by held devices that they overlap or are not compatible with",
+    pb.ClaimDevice.PARTLY_HELD: "Held in part, although the scheduler may still allocate them",
     pb.ClaimDevice.STATE_UNSPECIFIED: "Not known to be free",
 }
 _NAMES_WIDTH = 120
@@ -76,6 +78,7 @@ def describe_claim(claim: pb.Claim) -> Iterator[Piece]:
         # A container that has a claim with one device can only have that device.
         yield f"{name}, the claim's devices: the container may use only some" if len(claim.devices) > 1 else name
     yield from _described(claim.devices)
+    yield from (f"- devices that {driver} has not named" for driver in claim.unnamed_drivers)
     if claim.other_devices:
         yield f"- for other requests: {_listed(claim.other_devices, every_id=False)}"
     if len(claim.cdi_devices) > words.MOST_IDS:
@@ -92,10 +95,12 @@ def _described(devices: Sequence[pb.ClaimDevice]) -> Iterator[Piece]:
             yield Span(text, "red" if state == pb.ClaimDevice.UNHEALTHY else "")
         return
     for device in devices:
-        share = f", share {device.share_id}" if device.share_id else ""
+        share = (f", share {device.share_id}" if device.share_id else "") + ", admin access" * device.admin_access
         text = f"- device {words.dra_name(device)}{share}, {_health(device)}"
         yield Span(text, "red" if device.health == pb.ClaimDevice.UNHEALTHY else "")
         yield f"  on {_location(device)}"
+        if text := words.hardware(device, known_as=(device.uuid, device.pci_address)):
+            yield f"  {text}"
         for field, label in _ATTRIBUTES.items():
             if value := getattr(device, field):
                 yield f"  {label} {value}{_source(device, field)}"

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.cli.render import dra, troubles, words
+from podresources_agent.cli.render import dra, hardware, troubles, words
 from podresources_agent.cli.render.text import UNKNOWN, Line, paragraph, table
 from podresources_agent.model.cpulist import format_cpu_list
-from podresources_agent.model.device_ids import NOMINAL, is_nominal
 from podresources_agent.model.units import format_size_down
 
 Reply = pb.GetAllocatableResourcesResponse
@@ -64,7 +63,7 @@ def _rows(capacity: pb.Capacity, reply: Reply, wide: bool) -> Iterator[list[str]
             yield row(amounts, format_size_down, reply.memory_management)
     of_resource = dict(words.by_resource(reply.free_devices))
     for amounts in capacity.devices:
-        is_divided = amounts.free and amounts.HasField("physical") and amounts.physical != amounts.allocatable
+        is_divided = amounts.free and amounts.HasField("free_physical") and amounts.physical != amounts.allocatable
         whole = f" ({words.count(amounts.free_physical, 'whole device')})" if is_divided else ""
         if amounts.free > words.MOST_IDS:
             yield row(amounts, str, pb.MANAGED, f"({amounts.free} devices){whole}")
@@ -93,13 +92,7 @@ def doubts(reply: Reply) -> Iterator[str]:
     """Yield those of the notes that say why a free device may be of no use."""
     yield from dra.doubts(reply)
     yield from (f"{sentence}." for sentence in dra.unhealthy(reply.free_dra_devices))
-    yield from _nominal(reply)
-
-
-def _nominal(reply: Reply) -> Iterator[str]:
-    devices = reply.devices or reply.free_devices  # A reply that is cut down to some NUMA nodes has only the latter.
-    if nominal := [name for name, at in words.by_resource(devices) if is_nominal(devices[at.start].id)]:
-        yield f"Whole devices of {', '.join(nominal)} may not be free: {NOMINAL}."
+    yield from hardware.occupied(reply)
 
 
 def notes(reply: Reply) -> Iterator[str]:
@@ -116,7 +109,7 @@ def notes(reply: Reply) -> Iterator[str]:
     yield from dra.special_states(reply.dra_devices)
     yield from (f"{sentence}." for sentence in dra.unhealthy(reply.dra_devices))
     yield from troubles.unallocatable(reply.unallocatable_devices)
-    yield from _nominal(reply)
+    yield from hardware.occupied(reply)
     for holder in reply.unlisted_holders:
         cpus = [f"cpu {format_cpu_list(holder.container.cpu_ids)}"] if holder.container.cpu_ids else []
         held = ", ".join([*cpus, *words.device_ids(holder.container.devices)])

@@ -2,22 +2,24 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.render import dra, words
 from podresources_agent.client.assignments import all_containers
-from podresources_agent.model.device_ids import base_id
+from podresources_agent.hardware.vendors import base_id
 
 
-@dataclass
+@dataclass(eq=False)
 class DeviceState:
     resource_name: str
     id: str
     numa_nodes: Sequence[int]
     is_free: bool = False
     is_unhealthy: bool = False
+    # Kubelet or the scheduler takes it to be free, but a pod has its hardware.
+    is_occupied: bool = False
     # Only a DRA device has these two. Its state is None unless a ResourceSlice lists it.
     dra_state: int | None = None
     pcie_root: str = ""
@@ -45,32 +47,56 @@ _NOWHERE = (None,)
 def take_inventory(available: Allocatable, pods: list[pb.Pod]) -> tuple[list[DeviceState], Pools]:
     containers = [(words.name(pod), container) for pod in pods for container in all_containers(pod)]
     pools = _pools(available, containers)
-    counted = {resource for _, resource in pools}
-    states: dict[tuple[str, str], DeviceState] = {}
+    held: list[tuple[str, Sequence[pb.Device]]] = [(holder, container.devices) for holder, container in containers]
+    held += ((words.name(pod), pod.conflict.devices) for pod in pods)
+    unnamed: dict[tuple[str, str], DeviceState] = {}
+    for holder, claim in ((words.name(pod), claim) for pod in pods for claim in words.claims(pod)):
+        for driver in claim.unnamed_drivers or (() if claim.devices or claim.other_devices else ["claim"]):
+            unnamed.setdefault((driver, claim.name), DeviceState(driver, claim.name, ())).holders[holder] = None
+    dra_states, dra_pools = _take_dra_inventory(available, pods)
+    everything = [*_plugin_devices(available, held, {name for _, name in pools}), *unnamed.values(), *dra_states]
+    everything.sort(key=lambda d: (d.resource_name, _natural(base_id(d.id)), _natural(d.id)))
+    return everything, pools | dra_pools
 
-    def state(resource: str, name: str, nodes: Sequence[int] = ()) -> DeviceState:
-        return states.setdefault((resource, name), DeviceState(resource, name, nodes))
+
+def _plugin_devices(
+    available: Allocatable, held: list[tuple[str, Sequence[pb.Device]]], counted: set[str]
+) -> Iterable[DeviceState]:
+    """The resources that are `counted` have too many devices to draw."""
+    states: dict[tuple[str, str], DeviceState] = {}
 
     def drawn(devices: Sequence[pb.Device]) -> Iterator[tuple[pb.Device, DeviceState]]:
         for resource, indexes in words.by_resource(devices):
-            for device in () if resource in counted else devices[indexes.start : indexes.stop]:
-                yield device, state(resource, device.id, device.numa_nodes)
+            for each in () if resource in counted else devices[indexes.start : indexes.stop]:
+                yield each, states.setdefault((resource, each.id), DeviceState(resource, each.id, each.numa_nodes))
 
     for devices, is_free in ((available.devices, False), (available.free_devices, True)):
         for _, each in drawn(devices):
             each.is_free = is_free
-    contested = [(words.name(pod), pod.conflict.devices) for pod in pods]
-    for holder, devices in (*((holder, container.devices) for holder, container in containers), *contested):
+    for _, each in drawn(available.occupied_devices):
+        each.is_occupied = True
+    # These are the IDs of each resource on each physical device.
+    units = defaultdict[tuple[str, str], list[DeviceState]](list)
+    physical_ids = {name: each.id for each in available.physical_devices for name in each.names}
+    for each in states.values():
+        units[each.resource_name, physical_ids.get(base_id(each.id), "")].append(each)
+    for holder, devices in held:
         for device, each in drawn(devices):
-            each.is_unhealthy, each.holders[holder] = device.unallocatable, None
-    for holder, container in containers:
-        for claim in container.claims:
-            if not claim.devices and not claim.other_devices:
-                state("claim", claim.name).holders[holder] = None
-    dra_states, dra_pools = _take_dra_inventory(available, pods)
-    everything = [*states.values(), *dra_states]
-    everything.sort(key=lambda d: (d.resource_name, _natural(base_id(d.id)), _natural(d.id)))
-    return everything, pools | dra_pools
+            each.is_unhealthy = device.unallocatable
+            for real in _really_held(device, each, units):
+                real.holders[holder], real.is_free = None, False
+    return states.values()
+
+
+def _really_held(
+    device: pb.Device, listed: DeviceState, units: Mapping[tuple[str, str], list[DeviceState]]
+) -> list[DeviceState]:
+    """If a plugin gave the pod another device than the ID names, the pod is drawn on that one."""
+    real = [units.get((device.resource_name, each), []) for each in device.physical_ids]
+    if not (real and all(real)) or any(listed in replicas for replicas in real):
+        return [listed]
+    listed.is_free = not listed.holders
+    return [next((each for each in replicas if not each.holders), replicas[0]) for replicas in real]
 
 
 def _take_dra_inventory(available: Allocatable, pods: list[pb.Pod]) -> tuple[list[DeviceState], Pools]:
@@ -91,6 +117,11 @@ def _take_dra_inventory(available: Allocatable, pods: list[pb.Pod]) -> tuple[lis
     }
     for holder, device in held:
         states[words.dra_key(device)].holders[holder] = None
+    in_use = {each for pod in pods for c in all_containers(pod) for d in c.devices for each in d.physical_ids}
+    in_use.update(name for each in available.lingering for name in (*each.physical_ids, each.id))
+    for key, device in devices.items():
+        names_of = {*device.physical_ids, f"{device.pool}/{device.name}"}
+        states[key].is_occupied = device.state == pb.ClaimDevice.HELD and not in_use.isdisjoint(names_of)
 
     by_place = defaultdict(list)
     for each in states.values():

@@ -7,14 +7,14 @@ from typing import NamedTuple, TypeVar
 from rich.cells import set_cell_size
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.cli.render import dra, words
+from podresources_agent.cli.render import dra, hardware, words
 from podresources_agent.cli.render.inventory import DeviceState, device_count, take_inventory
 from podresources_agent.cli.render.marks import Marks
 from podresources_agent.cli.render.policies import headline_origins
 from podresources_agent.cli.render.text import UNKNOWN, Line, Piece, Span, padded, paragraph, table, width_of
 from podresources_agent.client.assignments import exclusive_cpus
+from podresources_agent.hardware.vendors import base_id
 from podresources_agent.model.cpulist import format_cpu_list
-from podresources_agent.model.device_ids import base_id
 from podresources_agent.model.units import format_size_down
 
 T = TypeVar("T")
@@ -22,6 +22,7 @@ T = TypeVar("T")
 _FREE, _RESERVED, _SHARED = Span(".", "green"), Span("#", "dim"), Span("-", "dim")
 _PENDING, _UNSURE = Span("+", "yellow"), Span("?", "yellow")
 _BARRED, _CONTESTED = Span("~", "yellow"), Span("*", "red")
+_OCCUPIED = Span("@", "red")
 _MEANINGS = {
     _FREE: "free",
     _RESERVED: "reserved",
@@ -29,11 +30,13 @@ _MEANINGS = {
     _PENDING: "being admitted",
     _BARRED: "tainted or blocked",
     _CONTESTED: "contested",
+    _OCCUPIED: "in use, see who",
     _UNSURE: "unknown",
 }
 _DRA_SYMBOLS: dict[int | None, Span] = {
     pb.ClaimDevice.TAINTED: _BARRED,
     pb.ClaimDevice.BLOCKED: _BARRED,
+    pb.ClaimDevice.PARTLY_HELD: _OCCUPIED,
     pb.ClaimDevice.STATE_UNSPECIFIED: _UNSURE,
 }
 
@@ -105,7 +108,7 @@ class _Picture:
             yield from paragraph([Span("Origins:", "dim"), "  "], origins, self._width)
         if self._available.free_is_upper_bound:
             yield from paragraph([Span("Note:", "yellow"), " "], words.UPPER_BOUND, self._width)
-        for doubt in dra.doubts(self._available):
+        for doubt in (*dra.doubts(self._available), *hardware.lingering(self._view.listed.lingering)):
             yield from paragraph([Span("Note:", "yellow"), " "], doubt, self._width)
 
     def _rule(self, title: str, subtitle: str, summary: str) -> Iterator[Line]:
@@ -158,6 +161,8 @@ class _Picture:
             return self._marks[self._cpu_holders[cpu]]
         if cpu in available.free_cpu_ids:
             return self._symbol(_FREE)
+        if cpu in available.occupied_cpu_ids:
+            return self._symbol(_OCCUPIED)
         if any(cpu in pod.conflict.cpu_ids for pod in self._holders):
             return self._symbol(_CONTESTED)
         if cpu in available.cpu_ids:
@@ -212,9 +217,8 @@ class _Picture:
         marks = []
         for device in replicas:
             holders = [self._marks[holder] for holder in device.holders]
-            marks += holders or [
-                self._symbol(_FREE if device.is_free else _DRA_SYMBOLS.get(device.dra_state, _PENDING))
-            ]
+            unheld = _OCCUPIED if device.is_occupied else _DRA_SYMBOLS.get(device.dra_state, _PENDING)
+            marks += holders or [self._symbol(_FREE if device.is_free else unheld)]
         return marks
 
     def _labelled(self, label: str, rows: Iterable[Line]) -> Iterator[Line]:

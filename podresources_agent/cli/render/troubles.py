@@ -10,11 +10,17 @@ from podresources_agent.model.cpulist import format_cpu_list
 IDS_WIDTH = 170
 _BRIEF_WIDTH = 24
 _UNALLOCATABLE = "unallocatable: unhealthy, or withdrawn by the device plugin"
+_RIVALRIES = {
+    pb.Rival.KUBELET: "kubelet also lists {pod} with {things}",
+    pb.Rival.HARDWARE: "{pod} was also given the hardware behind {things}, and it was not meant to be shared",
+    pb.Rival.LINGERING: "{pod} lingers on {things}: kubelet has released that pod, but its processes still run",
+}
 
 
 def sentences(pod: pb.Pod, *, every_id: bool = False) -> Iterator[str]:
     for rival in pod.rivals:
-        yield f"kubelet also lists {words.name(rival)} with {named(rival.cpu_ids, rival.devices, every_id=every_id)}"
+        things = [named(rival.cpu_ids, rival.devices, every_id=every_id), *words.dra_names(rival.claim_devices)]
+        yield _RIVALRIES[rival.route].format(pod=words.name(rival), things=", ".join(filter(None, things)))
     yield from unallocatable(words.unhealthy_devices(pod), every_id=every_id, end="")
     yield from dra.unhealthy(words.dra_devices(pod), every_id=every_id)
 
@@ -32,8 +38,9 @@ def brief(pod: pb.Pod) -> dict[str, str]:
     sides: list[pb.Conflict | pb.Rival] = [pod.conflict, *pod.rivals]
     cpus = format_cpu_list({cpu for side in sides for cpu in side.cpu_ids})
     claimed = words.dra_names(words.unhealthy_dra_devices(words.dra_devices(pod)), lambda device: device.name)
+    twice = sorted({device.name for rival in pod.rivals for device in rival.claim_devices})
     things = {
-        "contested": [*([f"cpu{cpus}"] if cpus else []), *words.device_ids(*(side.devices for side in sides))],
+        "contested": [*([f"cpu{cpus}"] if cpus else []), *words.device_ids(*(side.devices for side in sides)), *twice],
         "unhealthy": [*words.device_ids(words.unhealthy_devices(pod)), *claimed],
     }
     return {trouble: words.abridged(ids, _BRIEF_WIDTH) for trouble, ids in things.items() if ids}

@@ -10,7 +10,7 @@ from podresources_agent.cli.billing.bill import FIELDS, Bill, value_of
 from podresources_agent.cli.billing.coverage import Coverage
 from podresources_agent.cli.render import nodes
 from podresources_agent.cli.render.gaps import CAUSES, full_time, gap_warnings
-from podresources_agent.cli.render.text import Line, Span, paragraph, table
+from podresources_agent.cli.render.text import UNKNOWN, Line, Span, paragraph, table
 from podresources_agent.model.labels import metric_label
 from podresources_agent.model.text import printable
 
@@ -45,9 +45,9 @@ def usage_report(bill: Bill, width: int, *, wide: bool) -> Iterator[Line]:
     # A label may be called "node" too, so the table must not choose the columns by their names.
     first = 0 if bill.has_node_column else 1
     titles = map(str.upper, [bill.question.label] if bill.question.label else fields)
-    rows = [("NODE", *titles, "RESOURCE", "UNIT", "SECONDS", "HOURS")[first:]]
+    rows = [("NODE", *titles, "RESOURCE", "UNIT", "SECONDS", "HOURS", "PHYSICAL-HOURS")[first:]]
     for node, row in bill.rows:
-        amounts = f"{row.held_seconds:.1f}", f"{row.held_seconds / 3600:.2f}"
+        amounts = f"{row.held_seconds:.1f}", f"{row.held_seconds / 3600:.2f}", _physical(row, 3600, 2) or UNKNOWN
         rows.append((node, *_cells(row, fields), row.resource_name, _unit(row), *amounts)[first:])
     yield from table(rows, optional=())
 
@@ -94,13 +94,13 @@ def usage_csv(bill: Bill) -> str:
     writer, fields = csv.writer(text, lineterminator="\n"), FIELDS[question.by]
     first, partial = 0 if bill.has_node_column else 1, str(bill.is_partial).lower()
     titles = ["node", *([metric_label(question.label)] if question.label else fields), "resource_name", "unit"][first:]
-    writer.writerow([*titles, "held_seconds", "partial"])
+    writer.writerow([*titles, "held_seconds", "partial", "physical_seconds"])
     for node, row in bill.rows:
         cells = [node, *_cells(row, fields), row.resource_name][first:]
-        writer.writerow([*map(_text, cells), _unit(row), f"{row.held_seconds:.3f}", partial])
+        writer.writerow([*map(_text, cells), _unit(row), f"{row.held_seconds:.3f}", partial, _physical(row, 1, 3)])
     if bill.is_partial and not bill.rows:
         # Otherwise nothing in the file would tell a lost record from an idle cluster.
-        writer.writerow([*[""] * len(titles), "0.000", partial])
+        writer.writerow([*[""] * len(titles), "0.000", partial, ""])
     return text.getvalue()
 
 
@@ -110,6 +110,10 @@ def _has_only_short_outages(coverage: Coverage) -> bool:
 
 def _cells(row: pb.UsageRow, fields: list[str]) -> list[str]:
     return [_NO_VALUE if (value := value_of(row, name)) is None else value for name in fields]
+
+
+def _physical(row: pb.UsageRow, unit_seconds: int, digits: int) -> str:
+    return f"{row.physical_seconds / unit_seconds:.{digits}f}" if row.HasField("physical_seconds") else ""
 
 
 def _unit(row: pb.UsageRow) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.cli.render import dra, nodes, troubles, words
+from podresources_agent.cli.render import dra, hardware, nodes, troubles, words
 from podresources_agent.cli.render.gaps import CAUSES, clock, local
 from podresources_agent.cli.render.text import UNKNOWN, Line, Span, paragraph, table
 
@@ -49,8 +49,9 @@ def who_report(found: Mapping[str, Holders], thing: str, when: When, width: int,
     if last := {node: reply.last_holdings for node, reply in replies.items() if reply.last_holdings}:
         yield from ([], ["Last held by:"], *_holder_table(last, stale, wide=wide))
     for node, (reply, unhealthy) in found.items():
-        contests = _contests(reply, "was" if any(when) else "is")
-        for sentence in (*contests, *troubles.unallocatable(reply.unallocatable_devices), *unhealthy):
+        remarks = [*_contests(reply, "was" if any(when) else "is"), *_elsewhere(reply)]
+        remarks += (f"{sentence} {hardware.LINGERING_FIX}." for sentence in hardware.lingering(reply.holdings))
+        for sentence in (*remarks, *troubles.unallocatable(reply.unallocatable_devices), *unhealthy):
             yield from paragraph([Span("!", "red"), " "], f"On node {node}: {sentence}" if node else sentence, width)
 
 
@@ -64,12 +65,12 @@ def _without_holder(replies: Mapping[str, Reply], thing: str, when: When, wide: 
     if "" in replies:
         yield _no_holder(replies[""], thing, when)
         return
-    if replies and not any(reply.thing_is_known for reply in replies.values()):
+    if replies and not any(each.thing_is_known or each.answer == Reply.UNKNOWN_HARDWARE for each in replies.values()):
         yield f"Unknown name: no agent that answered has seen a device or CPU {thing}, so check the spelling. {_HIDDEN}"
         replies = {node: reply for node, reply in replies.items() if reply.answer != Reply.NOBODY}
     for answer, names in nodes.alike({node: [reply.answer] for node, reply in replies.items()}).items():
         # The details of why it is unknown differ from node to node.
-        is_common = answer == Reply.NOBODY or len(names) == 1 or not when.at
+        is_common = answer in (Reply.NOBODY, Reply.UNKNOWN_HARDWARE) or len(names) == 1 or not when.at
         sentence = (
             _no_holder(replies[names[0]], thing, when) if is_common else f"{_UNKNOWNS.get(answer, UNKNOWN)} {when}."
         )
@@ -81,11 +82,24 @@ def _contests(reply: Reply, verb: str) -> Iterator[str]:
     by_resource = defaultdict(list)
     for holding in (each for each in reply.holdings if each.contested):
         by_resource[holding.resource_name].append(holding)
-    for resource, holdings in by_resource.items():
+    twice = [each for alike in by_resource.values() if not any(h.unconfirmed for h in alike) for each in alike]
+    if names := list(dict.fromkeys(map(words.name, twice))):
+        whom = " and ".join(names) if len(names) > 1 else f"{names[0]} and another pod"
+        yield f"It {verb} contested: it was given to {whom}, and was not meant to be shared."
+    for resource, holdings in (item for item in by_resource.items() if any(each.unconfirmed for each in item[1])):
         ids = words.abridged(sorted({each.id for each in holdings if each.unconfirmed}), troubles.IDS_WIDTH)
         pods = " and ".join(dict.fromkeys(map(words.name, holdings)))
         confirmed = " and ".join(dict.fromkeys(words.name(each) for each in holdings if not each.unconfirmed))
         yield f"{resource} {ids} {verb} contested: kubelet names {pods}. The node's files favour {confirmed or 'none'}."
+
+
+def _elsewhere(reply: Reply) -> Iterator[str]:
+    ids = defaultdict(list)
+    for each in (each for each in reply.holdings if each.elsewhere):
+        ids[words.name(each), ",".join(each.physical_ids)].append(each.id)
+    for (pod, real), listed in ids.items():
+        shown = words.abridged(listed, troubles.IDS_WIDTH)
+        yield f"Kubelet lists {pod} with {shown}, but the device plugin gave it {real or 'other hardware'}."
 
 
 def _holder_table(of_nodes: Mapping[str, Sequence[pb.Holding]], stale: Set[str], *, wide: bool) -> Iterator[Line]:
@@ -95,20 +109,21 @@ def _holder_table(of_nodes: Mapping[str, Sequence[pb.Holding]], stale: Set[str],
             yield f"cpu {','.join(each.id for each in (holding, *others))}"
         else:
             yield f"{len(others) + 1} devices" if others else holding.id
-        yield holding.claim
+        yield holding.claim + " (admin access)" * holding.admin_access
         since = _first_second(holding.since)
         if holding.HasField("until"):
             since = min(since, local(holding.until))
         yield ("before " if holding.since_earlier else "") + clock(since, full=wide)
         ongoing = UNKNOWN if node in stale else "now"
         until = ("after " if holding.until_later else "") + clock(local(holding.until), full=wide)
-        yield until if holding.HasField("until") else ongoing
+        yield (until if holding.HasField("until") else ongoing) + " (lingering)" * holding.lingering
         if wide:
-            yield from (holding.resource_name, holding.uid or UNKNOWN)
+            yield from (holding.resource_name, ",".join(holding.physical_ids), holding.uid or UNKNOWN)
 
-    header = ["NODE", "POD", "CONTAINER", "HOLDS", "CLAIM", "SINCE", "UNTIL", *(["RESOURCE", "UID"] if wide else [])]
+    header = ["NODE", "POD", "CONTAINER", "HOLDS", "CLAIM", "SINCE", "UNTIL"]
+    header += ["RESOURCE", "HARDWARE", "UID"] if wide else []
     rows = (list(cells(node, *group)) for node, holdings in of_nodes.items() for group in _grouped(holdings))
-    return table([header, *rows], optional=("NODE", "CLAIM"))
+    return table([header, *rows], optional=("NODE", "CLAIM", "HARDWARE"))
 
 
 def _grouped(holdings: Sequence[pb.Holding]) -> Iterable[list[pb.Holding]]:
@@ -117,7 +132,7 @@ def _grouped(holdings: Sequence[pb.Holding]) -> Iterable[list[pb.Holding]]:
         return ([holding] for holding in holdings)
     alike = defaultdict(list)
     for h in holdings:
-        holder = h.namespace, h.name, h.uid, h.container, h.claim
+        holder = h.namespace, h.name, h.uid, h.container, h.claim, h.lingering
         alike[holder, h.resource_name, h.since.seconds, h.until.seconds].append(h)
     return alike.values()
 
@@ -127,12 +142,19 @@ def _no_holder(reply: Reply, thing: str, when: When) -> str:
         return (
             f"Unknown name: the agent has seen no device or CPU {thing} on this node, so check the spelling. {_HIDDEN}"
         )
+    if reply.answer == Reply.UNKNOWN_HARDWARE:
+        return f"Unknown: no pod is known to have {thing}{f' {when}' * any(when)}, but some hardware is not identified."
     if not any(when):
+        since = " after it was last released" * bool(reply.last_holdings)
         is_sure = reply.answer == Reply.NOBODY
-        return f"Nobody holds {thing}." if is_sure else "Unknown: the agent is not observing while kubelet is down."
+        return (
+            f"No pod was given {thing}{since}."
+            if is_sure
+            else "Unknown: the agent is not observing while kubelet is down."
+        )
     start = clock(_first_second(reply.history_since), full=True)
     if reply.answer == Reply.NOBODY:
-        return f"Nobody held {thing} {when}."
+        return f"No pod was given {thing}, of those that ran {when}."
     if not when.at:
         return f"Unknown: nobody was seen to hold {thing} {when}, but the agent was not observing all that time."
     then, causes = clock(when.at, full=True), [gap.cause for gap in reply.gaps]

@@ -114,15 +114,22 @@ def claimed_devices(pod: pb.Pod) -> list[str]:
 
 
 def bare_claims(pod: pb.Pod) -> set[str]:
-    """Before 1.31, kubelet does not name a claim's devices, so its CDI names or its own name stand for them."""
-    claims = (claim for container in pod.containers for claim in container.claims)
-    return {name for c in claims if not c.devices and not c.other_devices for name in c.cdi_devices or [c.name]}
+    """These stand for devices that are not named: a driver and a claim, or else the claim's CDI names or its name."""
+    names = set[str]()
+    for claim in claims(pod):
+        names.update(f"{driver}:{claim.name}" for driver in claim.unnamed_drivers)
+        if not (claim.devices or claim.other_devices or claim.unnamed_drivers):
+            names.update(claim.cdi_devices or [claim.name])
+    return names
+
+
+def claims(pod: pb.Pod) -> list[pb.Claim]:
+    return [*(claim for container in pod.containers for claim in container.claims), *pod.unlisted_claims]
 
 
 def dra_devices(pod: pb.Pod) -> list[pb.ClaimDevice]:
     """Return each device once. A pod holds all of a claim, even the requests that none of its containers names."""
-    claims = (*(claim for container in pod.containers for claim in container.claims), *pod.unlisted_claims)
-    found = {dra_key(device): device for claim in claims for device in (*claim.devices, *claim.other_devices)}
+    found = {dra_key(device): device for claim in claims(pod) for device in (*claim.devices, *claim.other_devices)}
     return [found[key] for key in sorted(found)]
 
 
@@ -141,6 +148,14 @@ def dra_names(devices: Collection[pb.ClaimDevice], name: Callable[[pb.ClaimDevic
     counts = Counter(device.driver for device in devices)
     counted = [f"{driver}:{number}" for driver, number in counts.items() if number > MOST_IDS]
     return [*counted, *(name(device) for device in devices if counts[device.driver] <= MOST_IDS)]
+
+
+def hardware(device: pb.Device | pb.ClaimDevice, known_as: Collection[str]) -> str:
+    """Say what is behind a device, unless it is simply the one that is already `known_as`."""
+    is_part = device.physical_amount not in (0, 1)
+    if not device.physical_ids or (not is_part and set(device.physical_ids) <= set(known_as)):
+        return ""
+    return f"has {f'{device.physical_amount:.3g} of ' * is_part}{','.join(device.physical_ids)}"
 
 
 def unhealthy_dra_devices(devices: Iterable[pb.ClaimDevice]) -> list[pb.ClaimDevice]:

@@ -70,8 +70,7 @@ def _device_metrics(families: Families, pods: Collection[Pod], dra: DraAvailabil
     known: dict[DraKey, tuple[Traits, Health]] = {}
     holders: dict[DraKey, set[object]] = {}
     for pod in pods:
-        claims = (*(claim for container in pod.containers for claim in container.claims), *pod.unlisted_claims)
-        for device in (device for claim in claims for device in claim.all_devices):
+        for device in (device for claim in pod.all_claims for device in claim.all_devices):
             known[device.key] = device.traits, device.health
             holders.setdefault(device.key, set()).add(pod.key)
     offered = dra.devices if dra else {}

@@ -1,18 +1,19 @@
 """Who holds which devices, CPUs and memory."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator
+from itertools import cycle, islice
 from typing import NamedTuple
 
 from prometheus_client.core import Metric
 
+from podresources_agent.hardware.vendors import base_id
 from podresources_agent.model.cpulist import format_cpu_list
-from podresources_agent.model.device_ids import base_id
-from podresources_agent.model.devices import Device, DeviceKey
+from podresources_agent.model.devices import Device, DeviceGroup, DeviceKey
+from podresources_agent.model.hardware import Part
+from podresources_agent.model.pci import pci_address
 from podresources_agent.model.pods import POD_LEVEL, Assignment, Container, Pod
-from podresources_agent.model.things import pci_address
+from podresources_agent.model.things import Lingerer, claim_things
 from podresources_agent.server.metrics.families import Families, Row, clip
 from podresources_agent.server.metrics.pods import CONTAINER, labels_of
 
@@ -27,13 +28,26 @@ class _HeldDevice(NamedTuple):
     base_id: str
     numa_nodes: str = ""
     claim: str = ""
+    physical_id: str = ""
+    has_admin_access: bool = False
     unallocatable: bool = False
     # This is None unless the device is contested.
     confirmed: bool | None = None
 
 
-def holding_metrics(families: Families, pods: Collection[Pod], admin_claims: Sequence[str]) -> Iterator[Metric]:
-    yield from _device_metrics(families, pods, admin_claims)
+def holding_metrics(families: Families, pods: Collection[Pod], lingering: Iterable[Lingerer]) -> Iterator[Metric]:
+    yield from _device_metrics(families, pods)
+    yield families.info(
+        "device_lingering",
+        "1 for a device or a set of CPUs that kubelet has released, but whose pod's processes still run.",
+        (*CONTAINER, "resource", "device"),
+        (
+            (*each.pod, each.uid, container, things.resource_name, clip(device))
+            for each in lingering
+            for container, things in each.things
+            for device in things.shown_ids[:MAX_DEVICES_PER_RESOURCE]
+        ),
+    )
     yield families.info(
         "cpuset_info",
         "A set of exclusive CPUs and its holder.",
@@ -47,7 +61,7 @@ def holding_metrics(families: Families, pods: Collection[Pod], admin_claims: Seq
     )
     yield families.info(
         "cpuset_contested",
-        "1 for each holder of CPUs that kubelet lists for several pods.",
+        "1 for each holder of CPUs that several pods have.",
         (*CONTAINER, "cpus", "confirmed"),
         (row for pod in pods if pod.rivals for row in _contested_cpus(pod)),
     )
@@ -59,11 +73,12 @@ def holding_metrics(families: Families, pods: Collection[Pod], admin_claims: Seq
     )
 
 
-def _device_metrics(families: Families, pods: Collection[Pod], admin_claims: Sequence[str]) -> Iterator[Metric]:
+def _device_metrics(families: Families, pods: Collection[Pod]) -> Iterator[Metric]:
     counts: Counter[str] = Counter()
     shown: list[_HeldDevice] = []
     for pod in pods:
         contested = {key for rival in pod.rivals for key in rival.devices.keys()}
+        contested.update((each.driver, each.key.id) for rival in pod.rivals for each in rival.claim_devices)
         for container in (*pod.all_containers, *pod.withheld, Assignment(POD_LEVEL, claims=pod.spare_claims)):
             for resource, count, devices in _devices(pod, container, contested):
                 shown += islice(devices, max(0, MAX_DEVICES_PER_RESOURCE - counts[resource]))
@@ -71,9 +86,10 @@ def _device_metrics(families: Families, pods: Collection[Pod], admin_claims: Seq
     yield families.info(
         "device_info",
         "A device and its holder.",
-        (*CONTAINER, "resource", "device", "base_device", "numa_nodes", "claim", "admin_access"),
+        (*CONTAINER, "resource", "device", "base_device", "numa_nodes", "claim", "physical_device", "admin_access"),
         (
-            (*d.holder, d.resource, clip(d.id), clip(d.base_id), d.numa_nodes, d.claim, *_admin_label(d, admin_claims))
+            (*d.holder, d.resource, clip(d.id), clip(d.base_id), d.numa_nodes, d.claim, clip(d.physical_id))
+            + ("true",) * d.has_admin_access
             for d in shown
         ),
     )
@@ -85,7 +101,7 @@ def _device_metrics(families: Families, pods: Collection[Pod], admin_claims: Seq
     )
     yield families.info(
         "device_contested",
-        "1 for each holder of a device that kubelet lists for several pods.",
+        "1 for each holder of a device that several pods have, and that was not meant to be shared.",
         (*CONTAINER, "resource", "device", "confirmed"),
         ((*d.holder, d.resource, clip(d.id), str(d.confirmed).lower()) for d in shown if d.confirmed is not None),
     )
@@ -97,30 +113,32 @@ def _device_metrics(families: Families, pods: Collection[Pod], admin_claims: Seq
     )
 
 
-def _admin_label(device: _HeldDevice, admin_claims: Sequence[str]) -> tuple[str, ...]:
-    """Only a claim with admin access has this label. Such a claim is in its pod's namespace, like any other."""
-    is_admin = device.claim and any(fnmatchcase(f"{device.holder[0]}/{device.claim}", each) for each in admin_claims)
-    return ("true",) if is_admin else ()
-
-
 def _devices(
     pod: Pod, container: Assignment, contested: Collection[DeviceKey]
 ) -> Iterator[tuple[str, int, Iterable[_HeldDevice]]]:
     """Yields a resource name, a number of devices, and those devices, which are made only if they are asked for."""
     holder = (*labels_of(pod), container.name)
 
-    def held(device: Device) -> _HeldDevice:
-        confirmed = device.key in pod.items if device.key in contested else None
-        return _HeldDevice(holder, *device_labels(device), unallocatable=device.unallocatable, confirmed=confirmed)
+    def held(group: DeviceGroup) -> Iterator[_HeldDevice]:
+        # A reply does not say which ID went with which device. Pairing them in order gives each of them a series.
+        backing, count = group.backing, max(len(group.ids), len(group.backing.parts))
+        for device, part in islice(zip(cycle(group.devices()), cycle(backing.parts or [Part()])), count):
+            resource, device_id, base, nodes = device_labels(device)
+            base = part.unit or part.device if backing.is_nominal else base
+            confirmed = device.key in pod.items if device.key in contested else None
+            state = backing.has_admin_access, device.unallocatable, confirmed
+            yield _HeldDevice(holder, resource, device_id, base, nodes, "", part.device, *state)
 
-    yield from ((g.resource_name, len(g.ids), map(held, g.devices())) for g in container.devices.groups)
+    yield from ((group.resource_name, len(group.ids), held(group)) for group in container.devices.groups)
     for claim in container.claims:
-        # Several shares of one device are one series. Before 1.31, kubelet names only the claim.
-        for key, traits in {each.key: each.traits for each in claim.devices}.items():
-            base, nodes = traits.parent_uuid or traits.uuid or key.id, numa_label(traits.numa_nodes)
-            yield key.driver, 1, [_HeldDevice(holder, key.driver, key.id, base, nodes, claim.name)]
-        if not claim.all_devices:
-            yield "claim", 1, [_HeldDevice(holder, "claim", claim.name, claim.name, claim=claim.name)]
+        # Several shares of one device are one series.
+        for key, each in {each.key: each for each in claim.devices}.items():
+            traits, backing = each.traits, each.backing
+            labels = key.id, traits.parent_uuid or traits.uuid or key.id, numa_label(traits.numa_nodes), claim.name
+            state = backing.has_admin_access, False, True if (key.driver, key.id) in contested else None
+            yield key.driver, 1, [_HeldDevice(holder, key.driver, *labels, "".join(backing.physical_ids), *state)]
+        for driver in (things.resource_name for things in claim_things(claim) if things.is_unnamed):
+            yield driver, 1, [_HeldDevice(holder, driver, claim.name, claim.name, claim=claim.name)]
 
 
 def device_labels(device: Device) -> tuple[str, str, str, str]:

@@ -10,7 +10,7 @@ from podresources_agent.model.capacity import Capacity
 from podresources_agent.model.devices import DeviceGroup
 from podresources_agent.model.node_state import NodeState
 from podresources_agent.server.metrics.families import Families, clip
-from podresources_agent.server.metrics.holdings import MAX_DEVICES_PER_RESOURCE, device_labels
+from podresources_agent.server.metrics.holdings import MAX_DEVICES_PER_RESOURCE, device_labels, numa_label
 
 _POLICIES = ("topology_manager_policy", "topology_manager_scope", "cpu_manager_policy", "memory_manager_policy")
 # The keys are the fields of Amounts.
@@ -22,7 +22,7 @@ _AMOUNTS = {
 }
 _PHYSICAL = {
     "physical": "Physical devices behind the allocatable ones, which may be replicas or partitions.",
-    "free_physical": "Physical devices of which no pod holds any part.",
+    "free_physical": "Physical devices of which no pod has any part, under any resource or driver.",
 }
 
 
@@ -40,6 +40,15 @@ def node_metrics(families: Families, node: NodeState) -> Iterator[Metric]:
         "node_free_is_upper_bound",
         "1 while a checkpoint is unreadable, so that less may be free than is said.",
         known.free_is_upper_bound if known else None,
+    )
+    yield families.info(
+        "physical_device_info",
+        "A physical device, whichever resources and drivers offer it.",
+        ("physical_device", "pci_address", "pcie_root", "numa_nodes"),
+        (
+            (clip(each.id), each.pci_address, each.pcie_root, numa_label(each.numa_nodes))
+            for each in (*node.physical_devices, *node.use.more_devices)[:MAX_DEVICES_PER_RESOURCE]
+        ),
     )
     yield from _unallocatable(families, node)
     yield from _amounts(families, "node", (), [((), known.total)] if known else [])

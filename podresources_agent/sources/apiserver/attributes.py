@@ -8,7 +8,7 @@ from typing import Any
 from podresources_agent.model.cpulist import MAX_ID
 from podresources_agent.model.dra import Traits
 from podresources_agent.model.json_fields import find
-from podresources_agent.model.things import pci_address
+from podresources_agent.model.pci import pci_address
 
 _STANDARD = {
     "numa_nodes": "resource.kubernetes.io/numaNode",
@@ -21,6 +21,7 @@ _WELL_KNOWN = (
     ("numa_nodes", "dra.cpu/numaNodeID"),
     ("numa_nodes", "gpu.amd.com/numaNode"),
     ("pci_address", "dra.net/pciAddress"),
+    ("pci_address", "gpu.nvidia.com/pcieBusID"),
     ("pci_address", "sriovnetwork.k8snetworkplumbingwg.io/pciAddress"),
     ("pci_address", "gpu.amd.com/pciAddr"),
     ("pci_address", "gpu.amd.com/parentPciAddr"),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from podresources_agent.model.dra import CounterKey, DraKey, Pools, SliceDevice
-from podresources_agent.model.json_fields import find, get, require
+from podresources_agent.model.json_fields import expect, find, get, require
 from podresources_agent.model.quantity import parse_field, parse_millis
 from podresources_agent.model.text import printable
 from podresources_agent.sources.apiserver.attributes import AttributeMap
@@ -72,12 +72,17 @@ class SliceTable:
     def _device(self, driver: str, pool: str, entry: object) -> SliceDevice:
         fields = get(entry, "basic", dict) or entry  # Only v1beta1 has this wrapper.
         taints = (taint for taint in get(fields, "taints", list) if get(taint, "effect", str) in _EFFECTS)
+        attributes, draws = get(fields, "attributes", dict), get(fields, "consumesCounters", list)
+        allows_sharing = get(fields, "allowMultipleAllocations", bool)
         return SliceDevice(
-            self._attributes.traits(driver, get(fields, "attributes", dict)),
+            self._attributes.traits(driver, attributes),
             tuple(sorted(map(_taint, taints))),
-            allows_sharing=get(fields, "allowMultipleAllocations", bool),
+            allows_sharing=allows_sharing,
             binds_late=bool(get(fields, "bindingConditions", list)),
-            consumes=tuple(_counters(driver, pool, get(fields, "consumesCounters", list), "counterSet")),
+            consumes=tuple(_counters(driver, pool, draws, "counterSet")),
+            compatibility=tuple((_name(each, "counterSet"), _groups(each)) for each in draws),
+            capacity=tuple(_amounts(get(fields, "capacity", dict), "a capacity")) if allows_sharing else (),
+            kind=sys.intern(find(attributes, str, "type", "string")),
         )
 
 
@@ -102,15 +107,29 @@ def _assemble(slices: list[_Slice]) -> Pools:
         devices |= own
         counters.update(pair for each in current for pair in each.counters.items())
         malformed += [each for each in current if each.fault]
+    for key, device in devices.items():
+        if known := [
+            (counter.name, amount / counters[counter]) for counter, amount in device.consumes if counters.get(counter)
+        ]:
+            devices[key] = device._replace(fractions=tuple(known))
     return Pools(devices, counters, frozenset(incomplete), tuple((s.name, s.driver, s.fault) for s in malformed))
 
 
 def _counters(driver: str, pool: str, sets: list[object], name_key: str) -> Iterator[tuple[CounterKey, int]]:
     for each in sets:
         set_name = _name(each, name_key)
-        for name, counter in get(each, "counters", dict).items():
-            amount = parse_field(counter.get("value") if isinstance(counter, dict) else None, parse_millis, "a counter")
-            yield CounterKey(driver, pool, set_name, sys.intern(name)), amount
+        for name, amount in _amounts(get(each, "counters", dict), "a counter"):
+            yield CounterKey(driver, pool, set_name, name), amount
+
+
+def _amounts(named: dict[str, object], what: str) -> Iterator[tuple[str, int]]:
+    for name, each in named.items():
+        amount = parse_field(each.get("value") if isinstance(each, dict) else None, parse_millis, what)
+        yield sys.intern(name.rpartition("/")[2]), amount
+
+
+def _groups(draw: object) -> frozenset[str]:
+    return frozenset(expect(each, str, "compatibilityGroups") for each in get(draw, "compatibilityGroups", list))
 
 
 def _taint(taint: object) -> str:

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from podresources_agent.model.cpulist import MAX_ID, parse_cpu_list
 from podresources_agent.model.devices import DeviceGroup, Devices
-from podresources_agent.model.json_fields import expect, get
+from podresources_agent.model.json_fields import expect, find, get
 from podresources_agent.model.pods import POD_LEVEL, Assignment, Claim, ClaimDevice, Memory
+from podresources_agent.sources.checkpoints.grants import PluginReply
 
 
 class Document(NamedTuple):
@@ -62,14 +63,19 @@ def _parse_devices(data: bytes) -> Document:
     state = open_document(data, "Data")["Data"]
     entries: dict[str, list[tuple[str, Any]]] = {}
     for entry in get(state, "PodDeviceEntries", list):
-        # AllocResp, which is the plugin's whole reply with its environment variables, is left behind here.
-        kept = get(entry, "ResourceName", str), get(entry, "DeviceIDs", dict)
+        kept = (
+            get(entry, "ResourceName", str),
+            get(entry, "DeviceIDs", dict),
+            PluginReply(find(entry, str, "AllocResp")),
+        )
         entries.setdefault(get(entry, "PodUID", str), []).append((get(entry, "ContainerName", str), kept))
+    for of_pod in entries.values():
+        of_pod.sort(key=lambda pair: (pair[0], pair[1][0]))  # Kubelet writes them in a new order each time.
     resources = frozenset(_text(name, "RegisteredDevices") for name in get(state, "RegisteredDevices", dict))
     return Document(entries, {"device_resources": resources})
 
 
-def _convert_devices(name: str, entry: tuple[str, dict[str, object]]) -> Assignment:
+def _convert_devices(name: str, entry: tuple[str, dict[str, object], PluginReply]) -> Assignment:
     resource, groups = _text(entry[0], "ResourceName"), []
     for node, value in entry[1].items():
         ids = tuple(expect(value, list, "DeviceIDs"))
@@ -77,7 +83,7 @@ def _convert_devices(name: str, entry: tuple[str, dict[str, object]]) -> Assignm
             raise ValueError("DeviceIDs has an unexpected form")
         _text("".join(ids), "DeviceIDs")
         groups.append(DeviceGroup(resource, ids, _nodes([node])))
-    return Assignment(name, devices=Devices.merged(groups))
+    return Assignment(name, devices=Devices.merged(groups), grants=(entry[2].take_grant(name, resource),))
 
 
 def _parse_claims(data: bytes) -> Document:
@@ -101,8 +107,8 @@ def _convert_claim(name: str, entry: tuple[str, str, dict[str, object]]) -> Assi
             names = {expect(each, str, "RequestNames") for each in get(device, "RequestNames", list)}
             requests.setdefault(identity, set()).update(names)
     devices = tuple(ClaimDevice(*identity, tuple(sorted(names))) for identity, names in sorted(requests.items()))
-    awaited = tuple(sorted(entry[2].keys() - {device.driver for device in devices}))
-    return Assignment(name, claims=(Claim(entry[0], entry[1], devices, awaited_drivers=awaited),))
+    unnamed = tuple(sorted(entry[2].keys() - {device.driver for device in devices}))
+    return Assignment(name, claims=(Claim(entry[0], entry[1], devices, unnamed_drivers=unnamed),))
 
 
 CPU_MANAGER = ManagerFormat(_parse_cpus, _convert_cpus)

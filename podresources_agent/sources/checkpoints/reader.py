@@ -111,4 +111,5 @@ def _join(name: str, parts: list[Assignment]) -> Assignment:
         devices=devices[0] if len(devices) == 1 else Devices.merged(g for each in devices for g in each.groups),
         memory=tuple(sorted(memory for part in parts for memory in part.memory)),
         claims=tuple(sorted({claim for part in parts for claim in part.claims})),
+        grants=tuple([grant for part in parts for grant in part.grants]),
     )

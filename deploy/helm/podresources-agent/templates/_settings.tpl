@@ -12,7 +12,7 @@
   "containerLogs" "container-logs"
   "cgroups" "*cgroups"
   "topology" "topology"
-  "pci" "*pci"
+  "pci" "pci"
 -}}
 {{- $unmounted := list -}}
 {{- range $mount, $sources := $sourcesOf -}}

@@ -1,0 +1,68 @@
+"""Whether something that a pod holds might be part of a device, although nothing says that it is."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from podresources_agent.hardware.survey import Hardware, short_name
+from podresources_agent.hardware.vendors import form_of, vendor_of
+from podresources_agent.model.dra import DraKey
+from podresources_agent.model.hardware import Part
+from podresources_agent.model.pci import pci_address
+from podresources_agent.model.things import Things
+
+_ADDRESS = "address"
+
+
+class Suspect(NamedTuple):
+    """All that matters of some held things here. A node has only a few different ones."""
+
+    route: str
+    is_claimed: bool
+    is_unnamed: bool
+    # Its hardware is known by names of these kinds.
+    kinds: frozenset[str]
+
+
+def suspect_of(things: Things, hardware: Hardware) -> Suspect | None:
+    backing = things.backing
+    if not things.ids or not backing.is_device or backing.has_admin_access:
+        return None
+    names = [*things.aliases, *(name for part in backing.parts for name in _names(part, hardware))]
+    if not (backing.parts or backing.is_nominal or things.claim):
+        names.append(form_of(things.resource_name, things.ids[0]).name)
+    return Suspect(things.resource_name, bool(things.claim), things.is_unnamed, _kinds(names))
+
+
+def might_have(suspect: Suspect, part: Part, hardware: Hardware) -> bool:
+    """Ask only about held things that do not have the part by any of its names."""
+    kinds = _kinds(_names(part, hardware))
+    if not kinds.isdisjoint(suspect.kinds):
+        return False  # Each has a name of the same kind, such as an address, and those names differ.
+    offers = hardware.offers.get(part.device or part.unit, ())
+    if suspect.is_unnamed:
+        if suspect.route in hardware.offers_by_route:
+            return any(offer.route == suspect.route for offer in offers)
+        # The drivers that name no devices are for NICs, and nothing names a NIC but its address.
+        return kinds <= {_ADDRESS} or any(vendor_of(offer.route) == vendor_of(suspect.route) for offer in offers)
+    if not kinds:
+        return False  # It is only a plugin's or a driver's name, and no pod was given that.
+    # A vendor's plugin does not offer one device under two resources. Its plugin and its DRA driver may both have it.
+    return not offers or any(
+        offer.route == suspect.route
+        or (vendor_of(offer.route) == vendor_of(suspect.route) and isinstance(offer.name, DraKey) != suspect.is_claimed)
+        for offer in offers
+    )
+
+
+def _names(part: Part, hardware: Hardware) -> Iterable[str]:
+    """A partition's own name counts only if it is a UUID, since other names of partitions are local to one plugin."""
+    unit = part.unit if part.unit.startswith("MIG-") else ""
+    return part.device, part.address, unit, *hardware.hardware_names.get(part.device, ())
+
+
+def _kinds(names: Iterable[str]) -> frozenset[str]:
+    """A kind is an address, or what comes before the first dash or digit: GPU, MIG, card, nvidia and so on."""
+    return frozenset(
+        _ADDRESS if pci_address(name) else re.split("[-0-9]", short_name(name))[0] for name in names if name
+    )

@@ -1,0 +1,99 @@
+"""The many names that people have for a device or a CPU, and which held things each of them means."""
+
+import re
+from collections.abc import Sequence
+
+from podresources_agent.hardware.survey import Hardware, short_name
+from podresources_agent.hardware.vendors import base_id, form_of
+from podresources_agent.model.cpulist import parse_cpu_list
+from podresources_agent.model.hardware import Part
+from podresources_agent.model.pci import pci_address
+from podresources_agent.model.things import Things
+
+# NVIDIA's driver logs an address without its function, as in "NVRM: Xid (PCI:0000:41:00): 79". People paste any
+# part of that. Without the prefix or the domain it must be the whole text, because a time looks the same.
+_SLOT = r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[01][0-9a-f])(\.[0-7])?"
+_PASTED_ADDRESS = re.compile(rf"[\[(]?(?:PCI:)?{_SLOT}[\])]?[:,]?", re.ASCII | re.IGNORECASE)
+_LOGGED_ADDRESS = re.compile(rf"(?:\bPCI:|\bXid \(|\bNVRM: GPU (?:at )?){_SLOT}\b", re.ASCII | re.IGNORECASE)
+_CPUS = re.compile(r"(cpus?[:=/ ]?)?([0-9][0-9,-]*)", re.IGNORECASE)
+
+
+class ThingName:
+    """Text that may name a device or CPUs. A bare number can be both."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text.strip()
+        if not self.text:
+            raise ValueError("name a device or a CPU")
+        # This is the kernel's spelling of a PCI address. Without a function, it stands for all of the device's.
+        self.address = ""
+        if match := _PASTED_ADDRESS.fullmatch(self.text) or _LOGGED_ADDRESS.search(self.text):
+            self.address = f"{int(match[1] or '0', 16):04x}:{match[2].lower()}{match[3] or ''}"
+        self.cpu_ids: frozenset[int] = frozenset()
+        if match := _CPUS.fullmatch(self.text):
+            try:
+                self.cpu_ids = frozenset(parse_cpu_list(match[2]))
+            except ValueError:
+                if match[1]:
+                    raise
+        # `resolve` finds the parts of the node's hardware that it names, and their other names.
+        self.parts: set[Part] = set()
+        self.is_on_node = False
+        self.aliases: tuple[str, ...] = (short_name(self.text),)
+        # It names partitions of the devices that have these names.
+        self.parents: tuple[str, ...] = ()
+
+    def resolve(self, hardware: Hardware, addresses: Sequence[str] = ()) -> None:
+        """Sysfs has a device by this name at the `addresses`, although nothing else on the node may mention it."""
+        self.parts = hardware.at_address(self.address) if self.address else hardware.find(self.text)
+        self.parts = self.parts or set(map(hardware.part, addresses))
+        self.is_on_node = bool(self.parts)
+        form = form_of("", short_name(self.text))
+        if not self.parts and self.address:
+            self.parts = {hardware.part(pci_address(self.address) or f"{self.address}.0")}
+        elif not self.parts and form.is_known and not form.replicas:
+            self.parts = {hardware.of_form("", form)}
+        aliases, parents = set(self.aliases), set[str]()
+        for part in self.parts:
+            names = {part.device, part.address, *map(short_name, hardware.hardware_names.get(part.device, ()))} - {""}
+            aliases.update([part.unit] if part.unit else names)
+            parents.update(names if part.unit and not part.is_virtual_function else ())
+        self.aliases, self.parents = tuple(sorted(aliases)), tuple(sorted(parents))
+
+    def matches(self, things: Things) -> list[str]:
+        """The IDs of the things that it names. A set of CPUs has one ID."""
+        if things.cpu_ids:
+            return [] if self.cpu_ids.isdisjoint(things.cpu_ids) else list(things.shown_ids)
+        if self.has_hardware(things):
+            return list(things.ids)
+        if things.names:
+            is_named = self.text in things.names or any(map(self._is_called, things.aliases))
+            return list(things.ids) if is_named else []
+        if things.backing.parts or things.backing.is_nominal:
+            return [each for each in things.ids if each == self.text or self._is_at_address(each)]
+        # Nothing is on record of their hardware. A replica is named after its device, as in GPU-a::0, and a partition
+        # after its parent, as in nvidia0/gi1.
+        texts = (self.text, *self.aliases)
+        parents = tuple(f"{text}/" for text in texts)
+        return [
+            each
+            for each in things.ids
+            if (each.startswith(texts) and (each in texts or each.startswith(parents) or base_id(each) in texts))
+            or (self.address and "." in each and self._is_at_address(base_id(each)))
+        ]
+
+    def has_hardware(self, things: Things) -> bool:
+        """Whether the things are, or are part of, or include the hardware that it names."""
+        return any(
+            self._is_called(part.device)
+            or self._is_called(part.unit)
+            or self._is_at_address(part.address)
+            or (part.device in self.parents and not part.unit)
+            for part in things.backing.parts
+        )
+
+    def _is_called(self, name: str) -> bool:
+        return name in self.aliases or self._is_at_address(name)
+
+    def _is_at_address(self, text: str) -> bool:
+        return bool(self.address) and "." in text and (pci_address(text) or "").startswith(self.address)

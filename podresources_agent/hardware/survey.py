@@ -1,0 +1,201 @@
+"""Joins all the names that the evidence has for each physical device, and lists the ways in which it is offered."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from podresources_agent.hardware.vendors import DRIVERS, OTHER_DRIVER, PARTITION_TYPES, Form, read_name, runs
+from podresources_agent.model.devices import Devices
+from podresources_agent.model.dra import DraKey, SliceDevice
+from podresources_agent.model.hardware import NOWHERE, HardwareFiles, Part, PciPlace, PhysicalDevice
+from podresources_agent.model.pci import address_in_name, pci_address
+
+
+class Stock(NamedTuple):
+    """The IDs of one resource that have the same base."""
+
+    form: Form
+    size: int
+    numa_nodes: tuple[int, ...]
+    # It is false for what is only remembered, while its plugin is away.
+    is_allocatable: bool = True
+
+
+# A key is a resource and a base ID. The IDs of a resource that name no hardware are together under the empty base.
+Catalog = Mapping[tuple[str, str], Stock]
+
+
+class Offer(NamedTuple):
+    """A plugin's base ID, or a driver's device."""
+
+    # This is the resource or the driver.
+    route: str
+    name: str | DraKey
+    part: Part
+
+
+def catalog_of(devices: Devices) -> dict[tuple[str, str], Stock]:
+    catalog: dict[tuple[str, str], Stock] = {}
+    for group in devices.groups:
+        for form, ids in runs(group):
+            key = group.resource_name, form.base if form.is_known else ""
+            catalog[key] = Stock(form, len(ids) + (catalog[key].size if key in catalog else 0), group.numa_nodes)
+    return catalog
+
+
+def short_name(name: str) -> str:
+    return name.rpartition("/")[2] if name.startswith("/dev/") else name
+
+
+class Hardware:
+    """It never changes once it is made, so any thread may ask it."""
+
+    def __init__(self, files: HardwareFiles, catalog: Catalog, slices: Mapping[DraKey, SliceDevice]) -> None:
+        self.files, self.catalog, self.slices = files, catalog, slices
+        # Where some IDs of a resource are partitions of unknown devices, as on AMD, its addresses are partitions too.
+        self._divided = {route for (route, _), each in catalog.items() if each.form.is_partition and not each.form.name}
+        self._twins = Counter(twin for key, device in slices.items() for twin in _twin_keys(key, device))
+        # This has the part that each hardware name stands for, and the hardware names of each physical device.
+        self._parts: dict[str, Part] = {}
+        self.hardware_names: dict[str, set[str]] = {}
+        self._identify(_joined(self._links()))
+        for key, device in slices.items():
+            if device.traits.uuid and (part := self.of_claim(key)).unit:
+                self._parts.setdefault(device.traits.uuid, part._replace(is_exclusive=False))
+
+        # The offers are by physical device or, where that is unknown, by partition.
+        self.offers: dict[str, list[Offer]] = {}
+        self.offers_by_route: dict[str, list[Offer]] = {}
+        self._labels: dict[str, set[Part]] = {}
+        self._stated: dict[str, PciPlace] = {}
+        for (route, base), stock in catalog.items():
+            if base:
+                self._offer(Offer(route, base, self.of_form(route, stock.form)), [base], PciPlace(stock.numa_nodes))
+        for key, device in slices.items():
+            place = PciPlace(device.traits.numa_nodes, device.traits.pcie_root)
+            self._offer(Offer(key.driver, key, self.of_claim(key)), key.spellings, place)
+        gpus = (self.part(address).device for address in files.gpus)
+        self.listed = frozenset([*gpus, *(each.part.device for offers in self.offers.values() for each in offers)]) - {
+            ""
+        }
+
+    def part(self, name: str) -> Part:
+        """What a hardware name stands for. A name that nothing else mentions is a device of its own."""
+        return self._parts.get(name) or Part(short_name(name), pci_address(name) or "")
+
+    def of_form(self, resource: str, form: Form) -> Part:
+        """What a plugin's ID stands for, if the plugin hands out the device that the ID names."""
+        part = self.part(form.name) if form.name else self._parts.get(form.base, Part())
+        place = self.files.places.get(form.name, NOWHERE)
+        if form.is_partition or place.is_partitioned or (resource in self._divided and pci_address(form.name)):
+            part = part._replace(unit=part.unit or (form.base if form.is_partition else form.name))
+        stock = self.catalog.get((resource, form.base))
+        return part._replace(is_exclusive=not form.replicas or bool(stock and stock.size == 1))
+
+    def of_claim(self, key: DraKey) -> Part:
+        names, is_partition = self._claim_names(key)
+        device = self.slices.get(key)
+        part = self.part(names[0]) if names else Part()
+        if (is_partition or not names) and not part.unit:
+            part = part._replace(unit=(device and device.traits.uuid) or key.spellings[-1])
+        return part._replace(is_exclusive=bool(device and not device.allows_sharing))
+
+    def address_of(self, key: DraKey) -> str:
+        """Many a name merely looks like an address. So after a prefix of the driver's own, sysfs has to confirm it."""
+        address = address_in_name(key.name) or ""
+        is_plain = key.name.removeprefix("pci-").startswith(address.partition(":")[0])
+        return address if is_plain or address in self.files.places else ""
+
+    def find(self, text: str) -> set[Part]:
+        """The parts that a person may mean by a name."""
+        return {*self._labels.get(text, ()), *([self._parts[text]] if text in self._parts else ())}
+
+    def at_address(self, prefix: str) -> set[Part]:
+        return {part for name, part in self._parts.items() if name.startswith(prefix)}
+
+    def count_ids(self, resource: str, device_id: str) -> int:
+        offers = (each for each in self.offers.get(device_id, ()) if each.route == resource)
+        return sum(self.catalog[resource, str(each.name)].size for each in offers)
+
+    def is_proven(self, part: Part) -> bool:
+        """An address that only a plugin's ID gives may be that of a virtual function."""
+        is_seen = part.address in self.files.places or part.is_virtual_function
+        return bool(part.device) and (is_seen or part.device != part.address)
+
+    def place(self, part: Part) -> PciPlace:
+        found = self.files.places.get(part.unit) or self.files.places.get(part.address, NOWHERE)
+        stated = self._stated.get(part.device, NOWHERE)
+        return PciPlace(found.numa_nodes or stated.numa_nodes, found.pcie_root or stated.pcie_root)
+
+    def device(self, device_id: str) -> PhysicalDevice:
+        whole, names = self.part(device_id), self.hardware_names.get(device_id, {device_id})
+        offers = (each.name for each in self.offers.get(device_id, ()) if not each.part.unit)
+        labels = (label for name in offers for label in ([name] if isinstance(name, str) else name.spellings))
+        everything = {device_id, *names, *map(short_name, names), *labels}
+        return PhysicalDevice(device_id, tuple(sorted(everything)), whole.address, *self.place(whole)[:2])
+
+    def _links(self) -> Iterator[Iterable[str]]:
+        """Yield sets of hardware names that belong to one device or virtual function."""
+        files = self.files
+        yield from ((address, *names) for address, names in files.gpus.items())
+        yield from ((node, *addresses) for node, addresses in files.nodes.items() if len(addresses) == 1)
+        yield from ([name] for address, place in files.places.items() for name in (address, place.parent) if name)
+        yield from (self._claim_names(key)[0] for key in self.slices)
+        yield from ([stock.form.name] for stock in self.catalog.values() if stock.form.name)
+
+    def _identify(self, groups: list[set[str]]) -> None:
+        functions = []
+        for names in groups:
+            address = min(filter(pci_address, names), default="")
+            if parent := self.files.places.get(address, NOWHERE).parent:
+                functions.append((names, address, parent))
+                continue
+            best = min(names, key=lambda name: (not name.startswith("GPU-"), name != address, name))
+            self.hardware_names[short_name(best)] = names
+            self._parts.update(dict.fromkeys((*names, *map(short_name, names)), Part(short_name(best), address)))
+        for names, address, parent in functions:
+            self._parts.update(dict.fromkeys(names, self.part(parent)._replace(unit=address)))
+
+    def _claim_names(self, key: DraKey) -> tuple[list[str], bool]:
+        """The hardware names of a DRA device, or of the device that it is a partition of, and whether it is one."""
+        row, device = DRIVERS.get(key.driver, OTHER_DRIVER), self.slices.get(key) or SliceDevice()
+        if not row.is_device:
+            return [], False
+        traits = device.traits
+        is_partition = bool(traits.parent_uuid) or device.kind in PARTITION_TYPES
+        is_partition |= any(fraction < 1 for _, fraction in device.fractions)
+        is_partition |= any(self._twins[each] > 1 for each in _twin_keys(key, device))
+        names = [traits.pci_address or self.address_of(key), traits.parent_uuid if is_partition else traits.uuid]
+        if not any(names) and (form := read_name(row.names, key.driver, key.name)):
+            names, is_partition = [form.name], form.is_partition
+        return list(filter(None, names)), is_partition
+
+    def _offer(self, offer: Offer, labels: Iterable[str], place: PciPlace) -> None:
+        part = offer.part
+        self.offers.setdefault(part.device or part.unit, []).append(offer)
+        self.offers_by_route.setdefault(offer.route, []).append(offer)
+        for label in labels:
+            self._labels.setdefault(label, set()).add(part._replace(is_exclusive=False))
+        if part.device:
+            known = self._stated.get(part.device, NOWHERE)
+            self._stated[part.device] = PciPlace(
+                known.numa_nodes or place.numa_nodes, known.pcie_root or place.pcie_root
+            )
+
+
+def _twin_keys(key: DraKey, device: SliceDevice) -> list[object]:
+    """Devices of one driver and type that have the same address are partitions of it, whatever the vendor."""
+    address = device.traits.pci_address
+    return [(key.driver, device.kind, address)] if address and not device.traits.parent_uuid else []
+
+
+def _joined(links: Iterable[Iterable[str]]) -> list[set[str]]:
+    """Merge the sets that have a name in common."""
+    group_of = defaultdict[str, set[str]](set)
+    for names in map(tuple, links):
+        merged = set(names).union(*(group_of[name] for name in names))
+        group_of.update(dict.fromkeys(merged, merged))
+    return list({id(group): group for group in group_of.values()}.values())
+
+
+NO_HARDWARE = Hardware(HardwareFiles(), {}, {})

@@ -1,0 +1,58 @@
+"""What a node's sysfs, its drivers' files and its plugins' replies say of hardware."""
+
+import os
+
+from podresources_agent.api.kubelet_device_plugin_pb2 import ContainerAllocateResponse
+from podresources_agent.simulator.files import put
+
+A, B = "GPU-9a613ad4-057b-4fb1-8572-ae2d3c112a92", "GPU-2086cea6-1668-6969-eb8c-123456789012"
+
+
+def reply(envs=(), nodes=(), mounts=(), annotations=(), cdi=()):
+    def entries(values):
+        return [{"key": key, "value": value.encode()} for key, value in dict(values).items()]
+
+    return ContainerAllocateResponse(
+        envs=entries(envs),
+        annotations=entries(annotations),
+        devices=[{"host_path": each} for each in nodes],
+        mounts=[{"container_path": each} for each in mounts],
+        cdi_devices=[{"name": each} for each in cdi],
+    ).SerializeToString()
+
+
+def add_device_node(root, address, kind, node, *, has_node=True):
+    """`node` is its path below /dev. Without an address, it belongs to a platform device."""
+    name = node.rpartition("/")[2]
+    parent = _directory(root, address) if address else root / "sys/devices/platform" / name
+    put(parent / kind / name / "uevent", f"MAJOR=240\nDEVNAME={node}\n" if has_node else "SUBSYSTEM=other\n")
+    _link(parent / kind / name / "device", parent)
+    _link(root / "sys/class" / kind / name, parent / kind / name)
+
+
+def add_virtual_function(root, parent, address):
+    directory = _directory(root, parent).with_name(address)
+    put(directory / "numa_node", (_directory(root, parent) / "numa_node").read_text())
+    _link(directory / "physfn", _directory(root, parent))
+    _link(root / "sys/bus/pci/devices" / address, directory)
+
+
+def add_to_iommu_group(root, number, *addresses):
+    for address in addresses:
+        _link(_directory(root, address) / "iommu_group", root / f"sys/kernel/iommu_groups/{number}")
+
+
+def add_nvidia_gpu(root, address, uuid, minor):
+    """The file is there as soon as its directory is, as in /proc."""
+    text = f"Model: \t\t NVIDIA H100\nGPU UUID: \t {uuid}\nBus Location: \t {address}\nDevice Minor: \t {minor}\n"
+    put(root / "proc/driver/nvidia/gpus/new/information", text)
+    (root / "proc/driver/nvidia/gpus/new").rename(root / "proc/driver/nvidia/gpus" / address)
+
+
+def _directory(root, address):
+    return (root / "sys/bus/pci/devices" / address).resolve()
+
+
+def _link(path, target):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(os.path.relpath(target, path.parent))
