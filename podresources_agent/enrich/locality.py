@@ -30,11 +30,11 @@ def where_really(devices: Devices, hardware: Hardware) -> Devices:
     """For alignment: each ID once for every place where its hardware is, and none that stands for no hardware."""
 
     def moved(group: DeviceGroup) -> Iterator[DeviceGroup]:
-        places = _places(group, hardware)
-        # Unless the ID is known to name something else, its plugin's word fills in for what is unknown.
-        stated = () if group.backing.is_nominal else group.numa_nodes
-        if stated and (len(stated) > 1 or places <= {(), stated}):
-            places = {stated}
+        places, stated = _places(group, hardware), group.numa_nodes
+        if stated and not group.backing.is_nominal:
+            # The plugin's word stands unless sysfs contradicts it.
+            seen = {hardware.seen_place(part).numa_nodes for part in group.backing.parts}
+            places = {stated if set(nodes) <= set(stated) else nodes for nodes in seen} or {stated}
         yield from (group._replace(numa_nodes=nodes) for nodes in sorted(places or {()}))
 
     groups = tuple([each for group in devices.groups if group.backing.is_device for each in moved(group)])

@@ -39,7 +39,8 @@ def catalog_of(devices: Devices) -> dict[tuple[str, str], Stock]:
     for group in devices.groups:
         for form, ids in runs(group):
             key = group.resource_name, form.base if form.is_known else ""
-            catalog[key] = Stock(form, len(ids) + (catalog[key].size if key in catalog else 0), group.numa_nodes)
+            known = catalog.get(key) or Stock(form, 0, ())
+            catalog[key] = Stock(form, known.size + len(ids), tuple(sorted({*known.numa_nodes, *group.numa_nodes})))
     return catalog
 
 
@@ -122,9 +123,12 @@ class Hardware:
         is_seen = part.address in self.files.places or part.is_virtual_function
         return bool(part.device) and (is_seen or part.device != part.address)
 
+    def seen_place(self, part: Part) -> PciPlace:
+        return self.files.places.get(part.unit) or self.files.places.get(part.address, NOWHERE)
+
     def place(self, part: Part) -> PciPlace:
-        found = self.files.places.get(part.unit) or self.files.places.get(part.address, NOWHERE)
-        stated = self._stated.get(part.device, NOWHERE)
+        """What sysfs does not show is taken from any plugin or driver that offers the device."""
+        found, stated = self.seen_place(part), self._stated.get(part.device, NOWHERE)
         return PciPlace(found.numa_nodes or stated.numa_nodes, found.pcie_root or stated.pcie_root)
 
     def device(self, device_id: str) -> PhysicalDevice:

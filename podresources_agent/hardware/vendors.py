@@ -17,6 +17,7 @@ from podresources_agent.model.pci import pci_address
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 # A plugin keeps to one form of ID. So once a longer list has an ID that names nothing, the rest is not looked through.
 _MOST_INSPECTED = 256
+_LONGEST_ID = 256
 
 
 class Replicas(NamedTuple):
@@ -138,8 +139,13 @@ class Form(NamedTuple):
         return bool(self.name) or self.is_partition
 
 
-@lru_cache(4096)
 def form_of(resource: str, device_id: str) -> Form:
+    # The device plugin API allows 63 characters, but kubelet does not enforce that, and the cache must stay small.
+    return _form_of(resource, device_id) if len(device_id) <= _LONGEST_ID else Form(device_id)
+
+
+@lru_cache(4096)
+def _form_of(resource: str, device_id: str) -> Form:
     if _NO_HARDWARE.fullmatch(resource) or _MONITORING.fullmatch(resource):
         return Form(device_id, is_device=False, has_admin_access=bool(_MONITORING.fullmatch(resource)))
     matches = ((row, match[1]) for row in REPLICAS if (match := re.fullmatch(row.pattern, device_id, re.DOTALL)))

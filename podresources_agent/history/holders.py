@@ -97,7 +97,8 @@ def report_holders(
     is_forgotten = any(gap.cause in (Cause.NO_HISTORY, Cause.NOT_SAVED) and gap.since > -inf for gap in gaps)
     on_node = chain(_things_on(snapshot), _dra_things_on(snapshot))
     is_known = bool(holdings) or found.was_ever_held or name.is_on_node or any(map(name.matches, on_node))
-    doubt = _doubt(name, then, hardware, is_known=is_known)
+    # A name that the node does not know may be that of a device which its driver has not named.
+    doubt = _doubt(name, name.parts or ({Part()} if not (is_known or name.cpu_ids) else set()), then, hardware)
 
     caveat = found.caveat
     if holdings:
@@ -110,6 +111,11 @@ def report_holders(
         verdict = Verdict.NOBODY
         if is_now and any(map(name.matches, _dra_things_on(snapshot, DeviceState.HELD, DeviceState.SHARED))):
             caveat = _CLAIM_CAVEAT
+        elif not is_known and not name.cpu_ids:
+            # It is probably misspelt, but a driver's own UUIDs can have any form.
+            caveat = _doubt(
+                name, {Part(name.text)}, (h for h in then if h.things.claim and not h.things.aliases), hardware
+            )
     return HolderReport(verdict, holdings, [] if holdings else _matches(name, found.last), is_known, caveat)
 
 
@@ -150,10 +156,8 @@ def _clashes(wanted: set[int], holdings: Iterable[Holding]) -> defaultdict[int, 
     return clashes
 
 
-def _doubt(name: ThingName, holdings: Iterable[Holding], hardware: Hardware, *, is_known: bool) -> str:
+def _doubt(name: ThingName, parts: set[Part], holdings: Iterable[Holding], hardware: Hardware) -> str:
     """Name a holding that might be part of what was asked for, and say how to learn more."""
-    # A name that the node does not know may be that of a device which its driver has not named.
-    parts = name.parts or ({Part()} if not (is_known or name.cpu_ids) else set())
     suspects = {suspect_of(each.things, hardware): each for each in holdings if not name.has_hardware(each.things)}
     for suspect, holding in suspects.items():
         if suspect and any(might_have(suspect, part, hardware) for part in parts):
@@ -161,8 +165,9 @@ def _doubt(name: ThingName, holdings: Iterable[Holding], hardware: Hardware, *, 
             if things.is_unnamed:
                 what = f"the claim {things.claim}, whose devices {things.resource_name} has not named"
             else:
-                what = f"{things.resource_name} {things.ids[0]}, and nothing on the node says which hardware that is"
-            fix = "; run the agent with --dra-inventory" if things.claim and not has_slices else ""
+                what = f"{things.resource_name} {things.ids[0]}, and nothing on the node tells the two apart"
+            fix = "; if you know the device's UUID, ask by that" if things.backing.physical_ids and name.address else ""
+            fix = "; run the agent with --dra-inventory" if things.claim and not has_slices else fix
             return f"{holding.pod} may have a part of it: it was given {what}{fix}"
     return ""
 

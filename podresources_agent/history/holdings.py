@@ -108,11 +108,11 @@ def assignment_digest(pod: Pod) -> str:
 
 def _best(old: Backing, new: Backing) -> Backing:
     """What is no longer known stays as it was. So does a size, if the plugin is set to offer more replicas."""
-    if old.amount is not None and old.has_admin_access >= new.has_admin_access:
-        new = new._replace(amount=old.amount, is_share=old.is_share, has_admin_access=old.has_admin_access)
     if old.physical_ids and not new.physical_ids:
         new = new._replace(parts=old.parts, is_nominal=old.is_nominal)
-    return new._replace(is_share=new.is_share or (old.is_share and new.amount is None))
+    if new.has_admin_access or (old.amount is None and new.amount is not None):
+        return new
+    return new._replace(amount=old.amount, is_share=old.is_share or new.is_share, has_admin_access=old.has_admin_access)
 
 
 def _resource(things: Things) -> object:

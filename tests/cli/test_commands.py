@@ -15,6 +15,7 @@ import yaml
 from podresources_agent.model.devices import Device
 from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.agent import COMMAND
+from tests.support.hardware import A
 from tests.support.pods import container, gpu, pod
 from tests.support.recording import frames
 from tests.support.waiting import TIMEOUT, wait_for
@@ -90,7 +91,8 @@ def test_who_knows_shared_and_partitioned_gpus_and_the_past(node, start, cli):
 
     assert held("GPU-a") == ids[:2]
     assert [held(thing) for thing in (*ids, "MIG-2e", "nvidia1")] == [[name] for name in (*ids, ids[3], ids[5])]
-    expect(cli("who", "GPU-b"), 0, "Unknown name", "do not say which GPU", "check the spelling")
+    expect(cli("who", "GPU-b"), 0, "Unknown name", "check the spelling")
+    expect(cli("who", A), 3, "Unknown: no pod is known to have", "default/p3 may have a part of it")
     expect(cli("who", "GPU-a", "--at", "1h ago"), 3, "was not observing")
     then = datetime.now(UTC).isoformat()
     node.delete(pods[2])

@@ -29,7 +29,7 @@ def test_pods_that_have_ended_are_billed_and_named_as_holders(node, agent, cli):
         node.delete(each)
         mirror.wait_for_changes(2 * count + 2)
     bill = cli("usage", "-o", "csv")
-    assert bill.stdout.startswith("namespace,name,uid,owner,resource_name,unit,held_seconds,partial\n")
+    assert bill.stdout.startswith("namespace,name,uid,owner,resource_name,unit,held_seconds,partial,physical_seconds\n")
     assert [(row["name"], row["unit"], row["partial"]) for row in cells(bill)] == [
         (name, "device", "false") for name in ("'007", "'=cmd()", "plain")
     ]

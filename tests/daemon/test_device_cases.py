@@ -4,14 +4,15 @@ import json
 import re
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.model.devices import Device, Devices
 from podresources_agent.model.pods import Memory
-from podresources_agent.simulator.files import put
 from podresources_agent.simulator.sysfs import two_socket_machine
+from tests.support.hardware import add_nvidia_gpu
 from tests.support.kubelet import restart
 from tests.support.metrics import ANY_PORT, Scrape
 from tests.support.pods import GPU, container, gpu, pod
@@ -143,8 +144,7 @@ def test_36_replicas_resolve_to_their_physical_gpu(node, start, said, holders):
         assert holders(base) == {name: each for name, each in ids.items() if bases[each] == base}
     assert holders(f"{UUID}-1") == {"p1": f"{UUID}-1"}
     assert holders(ENDS_IN_DIGITS.rpartition("-")[0]) == holders("GPU") == {}
-    assert "another GPU than the one that kubelet names" in said("who", UUID)
-    assert "another GPU" not in said("who", "nvidia1")
+    assert "default/p3 main" in said("who", UUID)
 
 
 def test_38_an_idle_gpu_that_leaves_the_list_is_unallocatable(node, start, said):
@@ -156,7 +156,7 @@ def test_38_an_idle_gpu_that_leaves_the_list_is_unallocatable(node, start, said)
     answer = said("who", "GPU-3")
     assert "GPU-3 is unallocatable" in answer
     assert "spelling" not in answer
-    assert said("who", "GPU-2") == "Nobody holds GPU-2."
+    assert said("who", "GPU-2") == "No pod was given GPU-2."
     scrape = Scrape(agent)
     assert scrape.by("node_device_unallocatable", "device", "numa_nodes") == {("GPU-3", "1"): 1}
     assert scrape.by("node_unallocatable_devices", "resource") == {GPU: 1}
@@ -181,7 +181,7 @@ def test_38_a_kubelet_restart_neither_adds_nor_heals_a_device(node, start, said)
     restart(node.kubelet, a)
     wait_for(lambda: not (reply := agent.allocatable()).stale and not reply.devices)
     assert unallocatable(agent) == ["GPU-3"]
-    assert said("who", "GPU-2") == "Nobody holds GPU-2."
+    assert said("who", "GPU-2") == "No pod was given GPU-2."
     offer(node, gpu(1), gpu(2))
     wait_for(lambda: agent.allocatable().devices)
     assert unallocatable(agent) == ["GPU-3"]
@@ -247,21 +247,18 @@ def test_39_an_address_from_the_kernels_log_names_every_function(node, start, ho
 
 
 def test_39_nvidias_driver_tells_which_gpu_is_at_an_address(node, start, said, holders):
-    def describe(address, uuid, minor):
-        text = f"Model: \t\t NVIDIA H100\nGPU UUID: \t {uuid}\nBus Location: \t {address}\nDevice Minor: \t {minor}\n"
-        put(node.root / "proc/driver/nvidia/gpus" / address / "information", text)
-
+    describe = partial(add_nvidia_gpu, node.root)
     offer(node, Device(NVIDIA, ENDS_IN_DIGITS))
     run_each(node, {"a": f"{UUID}::0", "b": f"{UUID}::1", "gke": "nvidia1/vgpu0", "other": "nvidia10"})
-    start()
-    assert "could not be looked up" in said("who", "PCI:0000:41:00")
+    agent = start()
+    assert "ask by that" in said("who", "PCI:0000:41:00", code=3)
     describe("0000:41:00.0", UUID, 1)
     describe("0000:42:00.0", ENDS_IN_DIGITS, 2)
     describe("0000:43:00.0", "GPU-????????-????-????-????-????????????", 3)
-    assert set(holders("NVRM: Xid (PCI:0000:41:00): 79")) == {"a", "b", "gke"}
-    assert said("who", "42:00.0") == "Nobody holds 42:00.0."
-    assert "the driver has no UUID for 0000:43:00.0" in said("who", "PCI:0000:43:00")
-    assert said("who", "PCI:0000:44:00").startswith("Unknown name")
+    wait_for(lambda: set(holders("NVRM: Xid (PCI:0000:41:00): 79")) == {"a", "b", "gke"})
+    agent.wait_for_problem("nvidia-driver", "0000:43:00.0/information: the driver gives no UUID")
+    assert said("who", "42:00.0") == "No pod was given 42:00.0."
+    assert "default/other may have a part of it" in said("who", "PCI:0000:43:00", code=3)
 
 
 def test_a_name_that_the_node_never_had_is_not_a_plain_nobody(node, start, said, cli):
@@ -269,7 +266,7 @@ def test_a_name_that_the_node_never_had_is_not_a_plain_nobody(node, start, said,
     start()
     for thing in ("GPU-9", "cpu99", "PCI:0000:99:00"):
         assert cli("who", thing).stdout.startswith("Unknown name")
-        assert "Nobody" not in said("who", thing)
+        assert "No pod" not in said("who", thing)
 
 
 def physical(capacity):
@@ -294,7 +291,6 @@ def test_40_seven_slices_are_free_and_one_whole_gpu(node, start, said, form):
     assert scrape.by("numa_free_physical_devices", "numa_node") == {"0": 1, "1": 0}
     table = said("free")
     assert re.search(rf"all {NVIDIA} 8 1 7 \S+ \+\d more \(1 whole device\)", table)
-    assert ("may not be free" in table) == form.startswith(UUID[:-1])
 
 
 def test_40_whole_devices_memory_units_and_partitions_of_an_unknown_gpu(node, start):
@@ -307,8 +303,8 @@ def test_40_whole_devices_memory_units_and_partitions_of_an_unknown_gpu(node, st
     assert physical(start().allocatable().total) == {
         "x/memory": (400, 2, 1),
         "x/slices": (4, 2, 1),
-        "x/kvm": (99, 100, 99),
-        GPU: (1, 2, 1),
+        "x/kvm": 99,
+        GPU: 1,
         "x/mig": 1,
     }
 

@@ -190,13 +190,16 @@ def test_free_is_exact_only_while_no_pod_waits_for_its_claim(node, api, connect)
     wait_for(lambda: holders(agent, "GPU-00000000") == [("staged", "", "own")])
 
 
-def test_free_is_not_exact_while_one_driver_of_a_claim_has_not_prepared_it(node, api, connect):
+def test_free_is_unknown_while_one_driver_of_a_claim_has_not_prepared_it(node, api, connect):
     api.put(slice_json("gpus", *GPUS))
     api.put(slice_json("nics", device_json("nic"), driver="nic.example.com"))
     node.run(both := pod("both", claims=[replace(claim("own", "gpu-0"), unnamed_drivers=("nic.example.com",))]))
     api.put(spec_of(both, "own", main=""))
     amounts = connect(pod_metadata=True).allocatable().total.dra_devices
-    assert [(each.free, each.accuracy) for each in amounts] == [(3, Amounts.EXACT), (1, Amounts.UPPER_BOUND)]
+    assert [(each.HasField("free"), each.caveats) for each in amounts] == [
+        (True, []),
+        (False, [Amounts.UNNAMED_DEVICES]),
+    ]
 
 
 def test_a_claim_that_no_container_names_counts_for_alignment_and_an_init_containers_does_not(node, api, connect):

@@ -63,3 +63,18 @@ def test_a_device_with_binding_conditions_may_be_allocated_before_its_pod_is_her
     late = slice_json("a", gpu_json(0, bindingConditions=["Attached"]))
     assert judge(late) == ({}, 1, "UPPER_BOUND", "UNPREPARED_CLAIMS")
     assert judge(late, a=[0]) == ({0: "HELD"}, 0, "EXACT")
+
+
+def test_field_case_83_partitions_must_have_a_compatibility_group_in_common():
+    def part(number, *groups):
+        draw = {"counterSet": "gpu", "counters": {"memory": {"value": "1"}}}
+        return gpu_json(number, consumesCounters=[draw | {"compatibilityGroups": list(groups)}])
+
+    counters = [{"name": "gpu", "counters": {"memory": {"value": "80"}}}]
+    parts = part(0, "mig", "both"), part(1, "vgpu"), part(2, "mig"), part(3), part(4, "both"), part(5)
+    offer = slice_json("parts", *parts, sharedCounters=counters)
+    assert judge(offer) == ({}, 6, "UPPER_BOUND", "SHARED_COUNTERS")
+    assert judge(offer, a=[2]) == ({2: "HELD"} | dict.fromkeys((1, 3, 4, 5), "BLOCKED"), 1, "EXACT")
+    assert judge(offer, a=[3]) == ({3: "HELD"} | dict.fromkeys((0, 1, 2, 4), "BLOCKED"), 1, "EXACT")
+    # It takes a group that all held devices have, and not merely one in common with each of them.
+    assert judge(offer, a=[0, 2])[0][4] == "BLOCKED"

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from podresources_agent.history.holders import Occupancy
+from podresources_agent.history.holders import Verdict
 from podresources_agent.model.api_pod import Owner
 from podresources_agent.model.devices import Device
 from tests.support.dra import DRIVER, claim, device
 from tests.support.pods import GPU, container, pod
-from tests.support.virtual_history import VirtualHistory
+from tests.support.virtual_history import VirtualHistory, described
 
 A, B = pod("a", cpus=[2], gpus=[0]), pod("b", gpus=[0])
 
@@ -25,8 +25,8 @@ def test_holding_times_and_the_last_holder(history):
     history.at(20)
     history.at(30, B)
     a, b = ("a", 10, True, 20), ("b", 30, False, None)
-    assert [history.ask("GPU-0", at) for at in (10, 20, 30)] == [[a], Occupancy.NOBODY, [b]]
-    assert [history.ask("GPU-0", *span) for span in ((15, 35), (20, 29))] == [[a, b], Occupancy.NOBODY]
+    assert [history.ask("GPU-0", at) for at in (10, 20, 30)] == [[a], Verdict.NOBODY, [b]]
+    assert [history.ask("GPU-0", *span) for span in ((15, 35), (20, 29))] == [[a, b], Verdict.NOBODY]
     assert [each.pod.name for each, *_ in history.report("GPU-0", 25, 25).last_holdings] == ["a"]
     assert history.usage(35) == {("a", "cpu"): 10, ("a", GPU): 10, ("b", GPU): 5}
 
@@ -55,7 +55,7 @@ def test_a_question_about_the_time_of_a_doubt_is_answered_once_it_is_decided(his
     history.at(20, A, stale=True)
     history.at(100, A, in_doubt=[A])
     history.at(103, A, in_doubt=[A])
-    assert history.ask("GPU-0", 102) == Occupancy.NOT_OBSERVING
+    assert history.ask("GPU-0", 102) == Verdict.NOT_OBSERVING
     history.at(104, A)
     assert history.ask("GPU-0", 102) == [("a", 10, True, None)]
 
@@ -104,18 +104,18 @@ def test_a_uid_and_an_owner_that_are_learnt_late_apply_from_the_start():
         ("ADDED", 10),
         ("MODIFIED", 10),
     ]
-    assert history.rows(30) == [("default", "b", B.uid, GPU, False, "Job/train", 20)]
+    assert history.rows(30) == [("default", "b", B.uid, GPU, False, "Job/train", 20, None)]
 
 
 def test_while_kubelet_was_away_only_what_outlasted_it_is_known(history):
     ending, starting = pod("ending", gpus=[2]), pod("starting", gpus=[3])
     history.at(15, A, ending)
     history.at(20, A, ending, stale=True)
-    assert [history.ask(gpu, 22) for gpu in ("GPU-0", "GPU-1")] == [Occupancy.NOT_OBSERVING] * 2
+    assert [history.ask(gpu, 22) for gpu in ("GPU-0", "GPU-1")] == [Verdict.NOT_OBSERVING] * 2
     assert history.usage(25)["a", GPU] == 10
     deleted, added, _ = history.at(30, A, starting)
     assert (deleted.earliest_time, deleted.time, added.tenure) == (20, 30, (30, True))
-    assert [history.ask(gpu, 25) for gpu in ("GPU-0", "GPU-2")] == [[("a", 10, True, None)], Occupancy.NOT_OBSERVING]
+    assert [history.ask(gpu, 25) for gpu in ("GPU-0", "GPU-2")] == [[("a", 10, True, None)], Verdict.NOT_OBSERVING]
     assert history.usage(40) == {("a", "cpu"): 30, ("a", GPU): 30, ("ending", GPU): 5, ("starting", GPU): 10}
 
 
@@ -147,8 +147,8 @@ def test_what_a_pod_has_twice_counts_once():
 
 def test_shares_are_told_apart_from_whole_devices():
     history, together = VirtualHistory(), claim("together", "gpu-1")
-    replicas = pod("replicas", devices=[Device(GPU, "GPU-a::0"), Device(GPU, "GPU-a::1")])
-    shares = pod("shares", claims=[claim("c", device("gpu-0", share_id="x"), device("gpu-0", share_id="y"))])
+    replicas = described(pod("replicas", devices=[Device(GPU, "GPU-a::0"), Device(GPU, "GPU-a::1")]))
+    shares = described(pod("shares", claims=[claim("c", device("gpu-0", share_id="x"), device("gpu-0", share_id="y"))]))
     first, second = pod("first", claims=[together]), pod("second", claims=[together])
     history.at(10, B, replicas, shares, first)
     history.at(12, B, replicas, shares, first, second)

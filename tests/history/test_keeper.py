@@ -35,7 +35,7 @@ def test_neither_the_heartbeat_nor_the_counter_vouches_for_a_stuck_loop(tmp_path
         for _ in range(2):
             await keeper.ask(lambda past: None)
         assert json.loads((tmp_path / "heartbeat").read_text())["observed_until"] == stuck_at
-        assert sum(feed.held_seconds()[0].values()) == 0
+        assert sum(each.held for each in feed.held_seconds()[0].values()) == 0
 
     with_keeper(Settings(state_dir=tmp_path, poll_interval=0.01, kubelet_timeout=0.01, health_grace=0.01), test)
 

@@ -56,10 +56,10 @@ def test_a_label_that_is_learnt_counts_from_the_start_and_one_that_changes_divid
 def test_the_counter_counts_each_second_once_when_labels_come_after_a_scrape():
     history, a = VirtualHistory(), pod("a", gpus=[0])
     history.at(10, a)
-    assert list(history.recorder.meter.read(11).values()) == [1]
+    assert list(history.counted(11).values()) == [1]
     history.at(12, described(a, team="ml"))
     history.at(15)
-    assert {each.labels: total for each, total in history.recorder.meter.read(20).items()} == {
+    assert {each.labels: total for each, total in history.counted(20).items()} == {
         (("labels_unknown", "true"),): 1,
         (("label_team", "ml"),): 4,
     }
@@ -68,17 +68,17 @@ def test_the_counter_counts_each_second_once_when_labels_come_after_a_scrape():
 def test_a_pod_that_turns_out_to_have_no_labels_counts_each_second_once():
     history, a = VirtualHistory(), pod("a", gpus=[0])
     history.at(10, a)
-    history.recorder.meter.read(11)
+    history.counted(11)
     history.at(12, described(a))
     history.at(15)
-    assert list(history.recorder.meter.read(20).values()) == [1, 4]
+    assert list(history.counted(20).values()) == [1, 4]
 
 
 def test_pods_whose_labels_look_the_same_in_a_metric_share_an_account():
     history = VirtualHistory()
     labels = {"a.b": "x"}, {"a-b": "x"}, {}, {"team": ""}, {"a.b": "x", "a-b": "y"}
     history.at(10, *(described(pod(f"p{n}", gpus=[n]), **each) for n, each in enumerate(labels)))
-    totals = history.recorder.meter.read(11)
+    totals = history.counted(11)
     assert {each.labels: total for each, total in totals.items()} == {(("label_a_b", "x"),): 2, (): 3}
 
 
@@ -95,10 +95,10 @@ def test_labels_that_come_for_a_pod_in_doubt_do_not_put_its_gap_on_the_counter()
     history.at(10, a)
     history.at(20, a, stale=True)
     history.at(100, a, in_doubt=[a])
-    history.recorder.meter.read(100.5)
+    history.counted(100.5)
     history.at(101, described(a, team="ml"), in_doubt=[a])
     history.at(102)
-    assert sum(history.recorder.meter.read(110).values()) == 10
+    assert sum(history.counted(110).values()) == 10
 
 
 def test_a_label_that_changed_in_a_gap_costs_a_pod_in_doubt_no_usage():
@@ -120,14 +120,16 @@ def test_the_counter_forgets_what_has_been_idle_for_a_day_although_it_is_scraped
             meter.read(now + 0.5)
         history.at(now + 1, lasting)
         assert len(meter.read(now + 2)) == 101
-    assert meter.read(now + 2 * 86400) == {Account("default", GPU, False, (UNKNOWN_LABELS,)): now + 2 * 86400}
+    assert meter.read(now + 2 * 86400) == {
+        Account("default", GPU, False, (UNKNOWN_LABELS,)): (now + 2 * 86400, 0, now + 2 * 86400)
+    }
 
 
 def test_the_counter_keeps_only_the_latest_idle_series():
     history = VirtualHistory()
     for number in range(1, 2102):
         history.at(number, described(pod("p", gpus=[0]), job=str(number)))
-    assert sorted(int(each.labels[0][1]) for each in history.recorder.meter.read(2102)) == list(range(101, 2102))
+    assert sorted(int(each.labels[0][1]) for each in history.counted(2102)) == list(range(101, 2102))
 
 
 def test_a_workload_stands_for_all_of_its_replica_sets():
@@ -173,7 +175,7 @@ def test_a_state_directory_that_opens_late_gives_a_pod_its_labels_and_its_owner_
     first.at(10, described(a, Owner("", "Job", "j", ""), team="ml"))
     second = VirtualHistory()
     second.at(20, a)
-    second.recorder.resume(first.restarted(last_seen=15).recorder.awaited, 15)
+    second.recorder.resume(first.restarted(last_seen=15).recorder.awaited, {}, 15)
     second.at(30)
     assert (by_team(second, 31), [row.owner for row in second.rows(31)]) == ({"ml": 20}, ["Job/j"])
 

@@ -22,7 +22,7 @@ from podresources_agent.model.node_state import NodeState
 from tests.support.dra import claim, device
 from tests.support.history import come_and_go, held, usage
 from tests.support.pods import GPU, GPU_MEMORY, large_pod, many_ids, pod
-from tests.support.virtual_history import VirtualHistory
+from tests.support.virtual_history import VirtualHistory, described
 
 UNKNOWN = Management.MANAGEMENT_UNKNOWN
 AVAILABLE = Availability(
@@ -31,7 +31,8 @@ AVAILABLE = Availability(
 MANY_HOLDINGS = """
     WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < :count)
     INSERT INTO holdings SELECT 'ns', 'p' || i, 'u' || i, '', '', 'cpu', '{"cpus":["1"]}', 1, 0, 0,
-        (SELECT history_since FROM progress), 0, (SELECT history_since + 0.01 FROM progress), 0, '', NULL, 0 FROM n"""
+        (SELECT history_since FROM progress), 0, (SELECT history_since + 0.01 FROM progress), 0, '', NULL, 0, 1, 0
+    FROM n"""
 
 
 def dra_node(devices, held_keys):
@@ -56,7 +57,7 @@ def test_a_holding_is_one_row_however_many_ids_it_has():
     history = VirtualHistory(Database.in_memory(Limits(32 << 20, rows=6), 0))
     for number in range(1, 6):
         history.at(number, pod(f"job-{number}", gpus=[0]))
-    history.at(6, large_pod("large"))
+    history.at(6, described(large_pod("large")))
     history.at(7)
     assert history.usage(8) == {(f"job-{n}", GPU): 1 for n in range(1, 6)} | {("large", f"{GPU_MEMORY} share"): 16_000}
 

@@ -39,7 +39,7 @@ def test_events_usage_and_the_counter_rest_on_the_same_times(node, start):
     totals = scrape.by("held_seconds_total", "namespace", "resource")
     assert totals["default", "cpu"] == pytest.approx(2 * seconds, abs=1e-5)
     assert before.rows[0].held_seconds <= totals["old", GPU] <= after.rows[0].held_seconds
-    assert [sample.labels["namespace"] for sample in scrape.samples if sample.labels.get("shared")] == ["old"]
+    assert {sample.labels["namespace"] for sample in scrape.samples if sample.labels.get("shared")} == {"old"}
     assert after.rows[0].shared
 
     lines = [line.split(f"(uid {a.uid}) ")[1] for line in agent.log().splitlines() if a.uid in line]

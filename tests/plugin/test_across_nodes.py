@@ -117,7 +117,7 @@ def test_who_hears_only_from_nodes_that_know_the_thing(busy):
     )
     busy.delete("node-c", rare)
     expect(plugin("who FPGA-9 --at", then), 0, "node-c default/rare")
-    expect(plugin("who GPU-1"), 0, "node-b ml/trainer", "On 2 nodes (node-a, node-c): Nobody holds GPU-1.")
+    expect(plugin("who GPU-1"), 0, "node-b ml/trainer", "On 2 nodes (node-a, node-c): No pod was given GPU-1.")
     assert plugin("who GPU-x").output.count("spelling") == plugin("who GPU-x -o json").stderr.count("spelling") == 1
     expect(plugin("who GPU-1 --at 1h"), 3, "On 3 nodes (node-a, node-b, node-c): Unknown")
     expect(plugin("who GPU-1 --since 1h"), 4, "node-b ml/trainer", "3 nodes (node-a, node-b, node-c): gap")
@@ -125,7 +125,7 @@ def test_who_hears_only_from_nodes_that_know_the_thing(busy):
 
 def test_who_names_the_nodes_that_cannot_look_an_address_up(busy):
     busy.run("node-c", pod("router", devices=[Device("example.com/nic", "0000:41:00.0")]))
-    expect(plugin("who 0000:41:00.0"), 0, "node-c default/router", "node node-a: if this is an NVIDIA GPU")
+    expect(plugin("who 0000:41:00.0"), 0, "node-c default/router", "node node-a: default/right may have a part of it")
 
 
 def test_usage_adds_up_across_nodes(busy):
@@ -155,14 +155,15 @@ def test_the_rows_of_a_document_are_those_of_the_table(busy, by):
     assert len(listed) == len(table) == len(plugin(asked).stdout.splitlines()) - 3 > 0
     for row, cells in zip(listed, table, strict=True):
         assert row["held_seconds"] == pytest.approx(float(cells["held_seconds"]), abs=0.001)
-        names = cells.keys() - {"unit", "held_seconds", "partial"}
+        assert row.get("physical_seconds", -1) == pytest.approx(float(cells["physical_seconds"] or -1), abs=0.001)
+        names = cells.keys() - {"unit", "held_seconds", "physical_seconds", "partial"}
         assert {name: row[name] for name in names} == {name: cells[name] for name in names}
 
 
 def test_a_bill_is_partial_in_every_format_after_an_agent_lost_its_history(busy):
     since = datetime.now(UTC)
     asked = f"usage -A --since {since.isoformat()} --until {settled(busy.daemons['node-b']).isoformat()}"
-    assert plugin(f"{asked} -o csv").stdout.count(",false\n") == 4
+    assert plugin(f"{asked} -o csv").stdout.count(",false,") == 4
     busy.api.nodes["node-b"].created -= 86400
     busy.replace_agent("node-b")
     results = {output: plugin(f"{asked} -o {output}") for output in ("wide", "csv", "json", "yaml")}

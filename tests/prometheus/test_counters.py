@@ -3,7 +3,7 @@
 import pytest
 
 from podresources_agent.cli.billing.bill import Question
-from podresources_agent.cli.billing.counters import Meter, Scrape
+from podresources_agent.cli.billing.counters import HELD, PHYSICAL, UNSIZED, Meter, Scrape
 
 CPU = (("namespace", "ml"), ("resource", "cpu"))
 
@@ -49,3 +49,14 @@ def test_usage_with_unknown_labels_is_tolerated_only_if_it_is_negligible(known, 
     undescribed = (("labels_unknown", "true"), ("namespace", "web"), ("resource", "cpu"))
     meter.add(Scrape(30, "a", 0, {CPU: known, undescribed: unknown}, ["team"]))
     assert meter.replies()["a"].labels_unknown is is_partial
+
+
+@pytest.mark.parametrize(
+    ("physical", "unsized", "expected"), [(250, None, 250), (250, 0.1, 250), (125, 500, None), (None, 1000, None)]
+)
+def test_physical_seconds_are_given_only_if_next_to_nothing_was_unsized(physical, unsized, expected):
+    values = {HELD: 1000, PHYSICAL: physical, UNSIZED: unsized}
+    meter = Meter(Question("namespace"), 0, 10_000)
+    meter.add(Scrape(100, "a", 1, {(("__name__", name), *CPU): value for name, value in values.items() if value}))
+    [row] = meter.replies()["a"].rows
+    assert (row.held_seconds, row.physical_seconds if row.HasField("physical_seconds") else None) == (1000, expected)

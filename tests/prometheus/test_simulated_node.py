@@ -184,6 +184,7 @@ def test_every_query_has_the_right_rows_and_alerts_fire_and_clear(node, api, sta
         "blockio_config": tmp_path / "blockio.yaml",
         "poll_interval": "200ms",
         "drift_grace": "1ms",
+        "linger_grace": "1ms",
         "admission_timeout": "200ms",
         "metrics_tls_cert_file": tmp_path / "tls.crt",
         "metrics_tls_key_file": tmp_path / "tls.key",
@@ -214,7 +215,7 @@ def test_every_query_has_the_right_rows_and_alerts_fire_and_clear(node, api, sta
         prometheus.wait_for_every_query(expected_rows(agent))
         prometheus.wait_for_alerts()
 
-        trouble_with_pods(node, api, prometheus)
+        trouble_with_pods(node, api, agent, prometheus)
         trouble_with_kubelet(node, prometheus)
 
         agent.stop()
@@ -229,10 +230,13 @@ def test_every_query_has_the_right_rows_and_alerts_fire_and_clear(node, api, sta
         prometheus.wait_for_alerts()
 
 
-def trouble_with_pods(node, api, prometheus):
+def trouble_with_pods(node, api, agent, prometheus):
     extra = pod("far", cpus=[6], devices=[C]), pod("rival", cpus=[7]), pod("other", cpus=[7]), pod("nameless")
     for each in extra[:-1]:
         node.run(each)
+    node.run(stuck := claimant("default", "stuck", "gpu-2"))
+    assert "default/stuck" in agent.uids(consistent=True)
+    node.unlist(stuck)
     node.list(extra[-1])
     for each in PODS:
         node.enforce(each)
@@ -246,6 +250,7 @@ def trouble_with_pods(node, api, prometheus):
         "Contested node-a default rival",
         "Contested node-a default other",
         "AgentUnknownUIDs node-a",
+        "DeviceLingering node-a default stuck",
         "ContainerDrifted node-a ml train main",
         f"HeldDeviceUnallocatable node-a ml train {GPU} GPU-b",
         f"DevicesUnallocatable node-a {GPU}",
@@ -256,7 +261,7 @@ def trouble_with_pods(node, api, prometheus):
     for panel in ("Pods without a UID", "Misaligned pods", "Drifted containers"):
         prometheus.wait_for_query(f"Panel: {panel}", table("", {"": 1}))
 
-    for each in extra:
+    for each in (*extra, stuck):
         node.delete(each)
     offer(node, A0, A1, B, C, NIC)
     for each in PODS:

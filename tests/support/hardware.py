@@ -1,9 +1,14 @@
 """What a node's sysfs, its drivers' files and its plugins' replies say of hardware."""
 
 import os
+import time
+
+import pytest
 
 from podresources_agent.api.kubelet_device_plugin_pb2 import ContainerAllocateResponse
 from podresources_agent.simulator.files import put
+from tests.support.history import epoch, usage, who
+from tests.support.waiting import wait_for
 
 A, B = "GPU-9a613ad4-057b-4fb1-8572-ae2d3c112a92", "GPU-2086cea6-1668-6969-eb8c-123456789012"
 
@@ -56,3 +61,33 @@ def _directory(root, address):
 def _link(path, target):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.symlink_to(os.path.relpath(target, path.parent))
+
+
+def holders_of(agent, thing, **times):
+    """The names of the pods that have it, or else the answer."""
+    found = who(agent, thing, **times)
+    return sorted({each.name for each in found.holdings}) or found.Answer.Name(found.answer)
+
+
+def contested(agent, thing):
+    return {each.name: each.contested for each in who(agent, thing).holdings}
+
+
+def physical(agent):
+    """For each resource, how many physical devices it has and how many are free. None is unknown."""
+    fields = "physical", "free_physical"
+    amounts = agent.allocatable().total.devices
+    return {a.resource_name: tuple(getattr(a, name) if a.HasField(name) else None for name in fields) for a in amounts}
+
+
+def sizes(agent):
+    """For each pod and resource, the whole devices that it has been billed for in each second. None is unknown."""
+    now = time.time()
+    reply = wait_for(lambda: time.time() > now + 0.005 and usage(agent, since=now))
+    seconds = epoch(reply.until) - epoch(reply.since)
+    return {
+        (row.name, row.resource_name): pytest.approx(row.physical_seconds / seconds, abs=0.02)
+        if row.HasField("physical_seconds")
+        else None
+        for row in reply.rows
+    }

@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 from math import inf
 
+from podresources_agent.enrich.pod import PodSources, Surroundings, describe_pod
 from podresources_agent.hardware.names import ThingName
 from podresources_agent.hardware.survey import NO_HARDWARE
 from podresources_agent.history.backlog import Backlog
@@ -20,6 +21,11 @@ from podresources_agent.model.node_state import NodeState
 from podresources_agent.store.store import Store
 
 SEGMENTS = (Segment(0, 0),)
+
+
+def described(pod):
+    """With what the forms of its IDs say of its hardware."""
+    return describe_pod(pod, PodSources(), {}, Surroundings())
 
 
 class VirtualHistory:
@@ -80,6 +86,9 @@ class VirtualHistory:
     def rows(self, now, since=0, by="POD", label="", selector=""):
         with self.past() as past:
             return list(past.usage(UsageQuery(since, now, by, label, parse_selector(selector))))
+
+    def counted(self, now):
+        return {account: totals.held for account, totals in self.recorder.meter.read(now).items()}
 
     def usage(self, now, counted_since=0):
         """Seconds by pod and resource. The counter must agree with them."""

@@ -47,7 +47,7 @@ class TrackerAgainstKubelet(RuleBasedStateMachine):
         self.has_pods_api, self.api_pods = version.startswith("1.37"), {}
         self.is_minimal, self.is_least_privileged = "minimal" in version, "least privilege" in version
         self.tracker = Tracker(admission_timeout=5, restart_grace=20, node_name="node")
-        self.parser, self.enricher = ListParser(), Enricher(Policies(), drift_grace=30)
+        self.parser, self.enricher = ListParser(), Enricher(Policies(), drift_grace=30, linger_grace=5)
         self.store, self.table = Store(1, 100, 1 << 20), Table(version=1)
         self.now, self.last_files, self.added = 0.0, Evidence(), set()
         self.files = self.kubelet.evidence()
