@@ -130,7 +130,8 @@ def test_a_plugin_hands_out_another_device_than_kubelet_recorded(cluster, agent,
     said, tenant = answers(agent, "tenant", real), agent.get("tenant")
 
     [device] = tenant.containers[0].devices
-    assert (device.physical_ids, device.numa_nodes, tenant.containers[0].cpu_numa_nodes) == ([real], [1], [0])
+    assert device.physical_ids == [real]
+    assert [(each.id, each.numa_nodes) for each in tenant.alignment.misaligned] == [(device.id, [1])]
     for name in (*names, device.id):
         [holding] = holdings(agent, name).values()
         assert (holding.uid, holding.id, holding.physical_ids) == (uid, device.id, [real]), name
@@ -149,7 +150,7 @@ def test_a_plugin_hands_out_another_device_than_kubelet_recorded(cluster, agent,
     assert all("tenant" in text for text in (said.who, said.list, said.topology, said.check, said.usage))
     assert real in said.get
     assert said.metrics.by("pod_misaligned", "pod") == {"tenant": 1}
-    assert said.metrics.by("device_info", "pod", "device", "numa_nodes") == {("tenant", device.id, "1"): 1}
+    assert said.metrics.by("device_info", "pod", "device", "physical_device") == {("tenant", device.id, real): 1}
 
     row = usage(agent, uid)[resource]
     if resource == OPAQUE:
