@@ -1,4 +1,4 @@
-"""Each vendor's own rules, as rows of tables. docs/hardware.md names the source that each was checked against.
+"""Each vendor's own rules, as rows of tables. docs/hardware.md describes them.
 
 A vendor that has no row still works through the device nodes in its plugin's replies.
 """

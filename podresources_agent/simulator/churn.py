@@ -55,7 +55,7 @@ class Churn:
 
     def resource_claim(self, namespace: str, name: str) -> object:
         """The claim as the API server has it, or None."""
-        for pod, claim in ((pod, claim) for pod in self._jobs for claim in pod.all_claims):
+        for pod, claim in ((job, claim) for job in self._jobs for claim in job.all_claims):
             if (claim.namespace, claim.name) == (namespace, name):
                 results = [
                     {"request": "nic", "driver": d.driver, "pool": d.pool, "device": d.name} for d in claim.devices

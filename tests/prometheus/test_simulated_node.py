@@ -13,7 +13,7 @@ from podresources_agent.model.dra import Health
 from podresources_agent.model.methods import LIST
 from podresources_agent.model.pods import Memory
 from podresources_agent.simulator.files import put
-from podresources_agent.simulator.sysfs import two_socket_machine
+from podresources_agent.simulator.sysfs import two_socket_machine, write_sysfs
 from tests.prometheus import exporters
 from tests.prometheus.pod_monitor import SERVER_NAME, monitored_chart, scrape_config
 from tests.prometheus.queries import POSITIVE, table
@@ -153,6 +153,7 @@ def expected_rows(agent):
 @pytest.fixture
 def api(node, tmp_path):
     node.install(two_socket_machine(cores_per_socket=4), [A0, A1, B, C, NIC])
+    write_sysfs(node.root, node.topology, {NIC.id.lower(): 0})
     devices = [device_json(name, {NUMA_NODE: 1, **attributes}) for name, attributes in DRA_DEVICES.items()]
     with FakeApiServer(tmp_path) as server:
         server.put(slice_json("gpus", *devices, driver=DRIVER))

@@ -97,9 +97,8 @@ def _play(
 ) -> None:
     if stop.is_set():
         return
-    click.echo(
-        f"The daemon serves a simulated node with 64 CPUs, 8 whole GPUs, a shared one and 4 DRA NICs on\n\n    {socket}\n"
-    )
+    hardware = "64 CPUs, 8 whole GPUs, a shared one and 4 DRA NICs"
+    click.echo(f"The daemon serves a simulated node with {hardware} on\n\n    {socket}\n")
     click.echo(f"In another terminal, try\n\n    podresources-agent topology --watch --socket {socket}")
     click.echo(f"    grpcurl -plaintext unix://{socket} podresources.agent.v1.PodResources/List\n")
     click.echo("Lines with # say what happens on the node; the others are Watch events. Ctrl-C stops.\n")
