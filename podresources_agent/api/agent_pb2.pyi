@@ -599,7 +599,7 @@ class PhysicalDevice(google.protobuf.message.Message):
     NUMA_NODES_FIELD_NUMBER: builtins.int
     PCIE_ROOT_FIELD_NUMBER: builtins.int
     id: builtins.str
-    """Its UUID if that is known, else its PCI address, else the name of its device node."""
+    """An NVIDIA GPU's UUID if that is known, else the PCI address, else another of its names."""
     pci_address: builtins.str
     """These three are empty when unknown."""
     pcie_root: builtins.str
@@ -1430,7 +1430,9 @@ class Holding(google.protobuf.message.Message):
     until_later: builtins.bool
     """It was last seen at `until`, and may have lasted longer."""
     lingering: builtins.bool
-    """Kubelet had released it at `since`, but the pod's processes still ran. It is not billed."""
+    """Kubelet had released it at `since`, but the pod's processes still ran. It is not billed. If there is no
+    record of what the pod had, `resource_name` and `id` are empty.
+    """
     admin_access: builtins.bool
     """As in ClaimDevice."""
     elsewhere: builtins.bool

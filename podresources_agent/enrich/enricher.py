@@ -24,7 +24,7 @@ from podresources_agent.model.facts import Facts, Tracking
 from podresources_agent.model.node_state import NodeState
 from podresources_agent.model.pods import NO_ITEMS, Pod, PodName, TrackedPod
 from podresources_agent.model.policies import Policies
-from podresources_agent.model.things import Lingerer, things_of
+from podresources_agent.model.things import UNRECORDED, Lingerer, things_of
 
 
 class Description(NamedTuple):
@@ -66,8 +66,8 @@ class Enricher:
         # The node has first kubelet's accounts, then also the physical devices, and last all that is published.
         self._node = self._counted = self._whole_node = NodeState()
         self._readable = (False, False)
-        # This says what a pod had in an earlier run of the agent.
-        self.recall: Callable[[str], Lingerer | None] = lambda uid: None
+        # This says what a pod had in an earlier run of the agent, and whether it lingered then.
+        self.recall: Callable[[str], tuple[Lingerer | None, bool]] = lambda uid: (None, False)
 
     @property
     def hardware(self) -> Hardware:
@@ -128,7 +128,9 @@ class Enricher:
             self._dra.put(name, ())
             self._use.remove(name, entry.tracked.uid)
             if entry.described:
-                ended.append(Lingerer.of(name, entry.tracked.uid, things_of(entry.described)))
+                claims = entry.described.all_claims
+                joint = {c.name for c in claims if any(device.key in self._dra.holders for device in c.all_devices)}
+                ended.append(Lingerer.of(name, entry.tracked.uid, things_of(entry.described), joint))
             del self._pods[name]
         if pod:
             self._pods.setdefault(name, _Entry(pod)).tracked = pod
@@ -152,13 +154,15 @@ class Enricher:
         self._around = self._around._replace(hardware=self.hardware, claims=claims)
 
     def _update_lingering(self, now: float, ended: list[Lingerer], tracking: Tracking, facts: Facts) -> None:
-        def recall(uid: str) -> Lingerer | None:
-            if (known := self.recall(uid)) or not (had := facts.checkpoints.allocations.get(uid)):
-                return known
-            name = (facts.log_directories or {}).get(uid) or PodName("", uid)
-            sources = PodSources(unlisted_claims=had.claims, grants=had.grants)
-            pod = describe_pod(TrackedPod(*name, had.containers, had.cpu_ids, uid=uid), sources, {}, self._around)
-            return Lingerer.of(name, uid, things_of(pod))
+        def recall(uid: str) -> tuple[Lingerer | None, bool]:
+            (known, has_lingered), name = self.recall(uid), (facts.log_directories or {}).get(uid)
+            if known:
+                return known, has_lingered
+            if had := facts.checkpoints.allocations.get(uid):
+                tracked = TrackedPod(*(name or PodName("", uid)), had.containers, had.cpu_ids, uid=uid)
+                pod = describe_pod(tracked, PodSources(unlisted_claims=had.claims, grants=had.grants), {}, self._around)
+                return Lingerer.of(pod.key, uid, things_of(pod)), False
+            return name and Lingerer(name, uid, (("", UNRECORDED),)), False
 
         def may_be_listed(name: PodName) -> bool:
             unidentified = tracking.pending.union(key for key, each in self._pods.items() if not each.tracked.uid)

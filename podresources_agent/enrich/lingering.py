@@ -18,10 +18,9 @@ class _Leaver:
 
     inode: int
     since: float
-    # It is None if the node has no record of what the pod had.
     lingerer: Lingerer | None
     # This run of the agent saw kubelet release the pod. Otherwise it could be one that is not identified yet.
-    was_published: bool
+    was_published: bool = False
     is_confirmed: bool = False
 
 
@@ -44,24 +43,25 @@ class Lingering:
         ended: Iterable[Lingerer],
         published: Container[str],
         facts: Facts,
-        recall: Callable[[str], Lingerer | None],
+        recall: Callable[[str], tuple[Lingerer | None, bool]],
         may_be_listed: Callable[[PodName], bool],
     ) -> None:
-        """`recall` says what a pod had that this run never published. Without cgroups, nothing changes."""
-        cgroups, self.deadline = facts.pod_cgroups, None
-        if cgroups is None:
-            return
-        for each in ended:
-            if each.uid in cgroups:
-                self._leavers[each.uid] = _Leaver(cgroups[each.uid].inode, now, each, was_published=True)
+        """For a pod that this run never published, `recall` says what it had and whether it is known to linger.
+
+        While cgroups are unreadable, no pod begins to linger, and one ends only by being published again.
+        """
+        cgroups, self.deadline = facts.pod_cgroups or {}, None
+        for each in (each for each in ended if each.uid in cgroups):
+            self._leavers[each.uid] = _Leaver(cgroups[each.uid].inode, now, each, was_published=True)
         for uid in facts.changed if self._has_begun else cgroups:
             if uid in cgroups and cgroups[uid].has_processes and uid not in published and uid not in self._leavers:
-                self._leavers[uid] = _Leaver(cgroups[uid].inode, now, recall(uid), was_published=False)
+                lingerer, is_known = recall(uid)
+                self._leavers[uid] = _Leaver(cgroups[uid].inode, now, lingerer, is_confirmed=is_known)
         self._has_begun = True
         for uid, leaver in list(self._leavers.items()):
-            if uid in published or cgroups.get(uid) != (leaver.inode, True):
+            if uid in published or (facts.pod_cgroups is not None and cgroups.get(uid) != (leaver.inode, True)):
                 del self._leavers[uid]
-            elif leaver.lingerer and leaver.lingerer.things and not leaver.is_confirmed:
+            elif cgroups and leaver.lingerer and leaver.lingerer.things and not leaver.is_confirmed:
                 if now < (due := leaver.since + self._grace):
                     self.deadline = min(due, self.deadline or due)
                 else:

@@ -36,6 +36,8 @@ def suspect_of(things: Things, hardware: Hardware) -> Suspect | None:
 
 def might_have(suspect: Suspect, part: Part, hardware: Hardware) -> bool:
     """Ask only about held things that do not have the part by any of its names."""
+    if not suspect.route:
+        return True  # It stands for all that a lingering pod might have.
     kinds = _kinds(_names(part, hardware))
     if not kinds.isdisjoint(suspect.kinds):
         return False  # Each has a name of the same kind, such as an address, and those names differ.

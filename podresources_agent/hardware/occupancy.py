@@ -25,6 +25,9 @@ class Occupant(NamedTuple):
 def contested(ours: Things, us: Occupant, theirs: Things, them: Occupant) -> tuple[object, ...]:
     """Our CPUs or IDs that they have too, although the two were not meant to share."""
     is_one_claim = ours.claim and (ours.claim, us.pod.namespace) == (theirs.claim, them.pod.namespace)
+    # Pods share a claim on purpose, but a pod that lingers was not meant to share it with its successor.
+    if lingering := ours if us.lingers else theirs if them.lingers else None:
+        is_one_claim = is_one_claim and lingering.backing.is_share
     if us[:2] == them[:2] or is_one_claim or ours.backing.has_admin_access or theirs.backing.has_admin_access:
         return ()
     pairs = [(one, other) for one in ours.backing.parts for other in theirs.backing.parts]
@@ -32,9 +35,9 @@ def contested(ours: Things, us: Occupant, theirs: Things, them: Occupant) -> tup
         return ours.ids
     # Kubelet has handed out again what a lingering pod still has. Between listed pods, tracking settles that.
     is_apart = pairs and not any(one.overlaps(other) for one, other in pairs)
-    if not (us.lingers or them.lingers) or ours.resource_name != theirs.resource_name or ours.claim or is_apart:
+    if not lingering or ours.resource_name != theirs.resource_name or ours.claim or is_apart:
         return ()
-    if ours.ids and not ours.backing.is_device:
+    if ours.ids and not (ours.backing.is_device and ours.resource_name):
         return ()
     return tuple(filter({*theirs.cpu_ids, *theirs.ids}.__contains__, ours.cpu_ids or ours.ids))
 

@@ -94,14 +94,16 @@ class Database:
         self._insert("labels", ((pattern, known.get(pattern, self.stored(now))) for pattern in patterns))
 
     def has_all(self, backlog: Backlog, present: Present) -> bool:
-        return not backlog and present[2:] == (self.pods, self._segments, self.lingering)
+        saved = self.pods, self._segments, self.lingering
+        return not backlog and (present.pods, present.segments, present.lingering) == saved
 
     def save(self, backlog: Backlog, present: Present) -> None:
         """Each part of the backlog is emptied once it is safe. Holdings come first, so that they never wait."""
         with self.transaction():
             self._write_holdings(backlog, present)
         backlog.holdings, backlog.gaps = [], []
-        _, self.saved, self.pods, self._segments, self.lingering = present
+        self.pods, self._segments, self.saved = present.pods, present.segments, present.mark
+        self.lingering = present.lingering
         if backlog:
             with self.transaction():
                 frame = self._write_states(backlog)

@@ -11,6 +11,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -18,6 +19,7 @@ from google.protobuf.message import DecodeError
 from podresources_agent.history import rows
 from podresources_agent.history.database import PAGE_BYTES, Database, Limits, complete_schema, connect
 from podresources_agent.history.errors import StorageError
+from podresources_agent.history.lingering import by_uid
 from podresources_agent.history.records import Holding, Mark, Segment
 from podresources_agent.logs import cause_type_of, log, reason
 
@@ -28,6 +30,7 @@ _HEARTBEAT_BYTES = 256
 _CHECKED_BYTES = 16 << 20
 # This is in the year 5138. A later time can only be damage, which SQLite's check does not find in a value.
 _LATEST_TIME = 1e11
+_RECENT_SECONDS, _MOST_RECENT = 120, 2000
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
@@ -59,6 +62,7 @@ class Directory:
             boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         # These say where the previous run left off.
         self.observed_until: float | None = None
+        self.recent: list[Holding] = []
         self.segments: list[Segment] = []
         self.has_rebooted = False
         # The write-ahead log counts towards the limit too.
@@ -171,19 +175,24 @@ class Directory:
             end,
         )
         db.execute("UPDATE progress SET states_until = NULL")
+
+        def holdings(source: str, *values: object) -> tuple[Holding, ...]:
+            found = tuple(rows.holding_of(db.holding_row(each)) for each in db.execute(f"SELECT * {source}", values))
+            for at in (at for each in found for at in (each.since, each.until)):
+                _time(db.stored(at or 0))
+            return found
+
         pods = {}
         for pod in db.execute("SELECT * FROM pods").fetchall():
-            query = f"SELECT * {rows.LIVE} AND NOT lingering AND namespace = ? AND name = ?"
-            holdings = tuple(rows.holding_of(db.holding_row(each)) for each in db.execute(query, pod[:2]))
-            record = rows.pod_of(pod, holdings)
-            for each in (record.tenure.since, *(db.stored(at or 0) for h in holdings for at in (h.since, h.until))):
-                _time(each)
+            record = rows.pod_of(
+                pod, holdings(f"{rows.LIVE} AND NOT lingering AND namespace = ? AND name = ?", *pod[:2])
+            )
+            _time(record.tenure.since)
             pods[record.name] = record
-        lingering: dict[str, tuple[Holding, ...]] = {}
-        for holding in map(rows.holding_of, map(db.holding_row, db.execute(f"SELECT * {rows.LIVE} AND lingering"))):
-            _time(db.stored(holding.since))
-            lingering[holding.uid] = (*lingering.get(holding.uid, ()), holding)
-        db.pods, db.lingering = pods, lingering
+        db.pods, db.lingering = pods, by_uid(holdings(f"{rows.LIVE} AND lingering"))
+        # A pod that was released just before the end may be about to linger.
+        ended = f"FROM holdings WHERE until > ? AND NOT (live OR lingering) ORDER BY until DESC LIMIT {_MOST_RECENT}"
+        self.recent = [*holdings(ended, observed_until - _RECENT_SECONDS), *chain.from_iterable(db.lingering.values())]
 
 
 def _time(stored: float) -> float:

@@ -17,7 +17,7 @@ from podresources_agent.history.timeline import Time, WallGap
 from podresources_agent.model.devices import Devices
 from podresources_agent.model.dra import DeviceState
 from podresources_agent.model.hardware import Part
-from podresources_agent.model.things import Things, dra_things
+from podresources_agent.model.things import UNRECORDED, Things, dra_things
 from podresources_agent.store.store import Snapshot
 
 _MOST_MATCHES = 10_000
@@ -114,7 +114,7 @@ def report_holders(
         elif not is_known and not name.cpu_ids:
             # It is probably misspelt, but a driver's own UUIDs can have any form.
             caveat = _doubt(
-                name, {Part(name.text)}, (h for h in then if h.things.claim and not h.things.aliases), hardware
+                name, {Part(name.text)}, [h for h in then if h.things.claim and not h.things.aliases], hardware
             )
     return HolderReport(verdict, holdings, [] if holdings else _matches(name, found.last), is_known, caveat)
 
@@ -156,8 +156,10 @@ def _clashes(wanted: set[int], holdings: Iterable[Holding]) -> defaultdict[int, 
     return clashes
 
 
-def _doubt(name: ThingName, parts: set[Part], holdings: Iterable[Holding], hardware: Hardware) -> str:
+def _doubt(name: ThingName, parts: set[Part], holdings: Collection[Holding], hardware: Hardware) -> str:
     """Name a holding that might be part of what was asked for, and say how to learn more."""
+    if unrecorded := next((each for each in holdings if each.things == UNRECORDED), None):
+        return f"{unrecorded.pod} lingers, and what it was given is not on record"
     suspects = {suspect_of(each.things, hardware): each for each in holdings if not name.has_hardware(each.things)}
     for suspect, holding in suspects.items():
         if suspect and any(might_have(suspect, part, hardware) for part in parts):

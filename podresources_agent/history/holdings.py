@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from math import isclose
 
 from xxhash import xxh3_128_hexdigest
 
@@ -28,39 +29,58 @@ def holdings_of(pod: Pod, since: float, since_earlier: bool) -> Iterator[Holding
         yield Holding(pod.key, pod.uid, *each, since, since_earlier, is_withheld=True, is_counted=False)
 
 
-def carry_all_over(found: Iterable[Holding], earlier: list[Holding]) -> list[Holding]:
-    """What a living pod keeps through a change is one holding, not two. This takes what is kept out of `earlier`."""
-    holdings = []
-    stand_ins = {(each.things.resource_name, each.things.claim): each for each in earlier if each.things.is_unnamed}
-    for new in found:
-        # Devices that are named late were held from when their claim was, in the place of what stood in for them.
-        if not new.things.is_unnamed and (old := stand_ins.get((new.things.resource_name, new.things.claim))):
-            new = new._replace(since=old.since, since_earlier=old.since_earlier)
-            earlier[:] = [
-                each
-                for each in earlier
-                if not (each.things.is_unnamed and _resource(each.things) == _resource(old.things))
-            ]
-        holdings += _carry_over(new, earlier)
-    return holdings
+def carry_over(found: Iterable[Holding], earlier: list[Holding]) -> list[Holding]:
+    """What a living pod keeps through a change is one holding, not two. This leaves in `earlier` those that end.
+
+    Seconds that have been counted stay as they are. So a holding ends, and another begins, when it is to be counted in
+    another way. Only what was unknown, such as its hardware or its size, is filled in from the start.
+    """
+    found = [each for new in found for each in _with_earlier_names(new, earlier)]
+    earlier[:] = [_with_later_names(old, found) if old.things.is_unnamed else old for old in earlier]
+    return [part for new in found for part in _carry_over(new, earlier)]
+
+
+def _with_earlier_names(new: Holding, earlier: list[Holding]) -> list[Holding]:
+    """A claim keeps its devices when they are no longer named, as after a restart while the API server is away."""
+    named = _named(earlier, new.things) if new.things.is_unnamed else []
+    return [new._replace(things=things) for things in named] or [new]
+
+
+def _with_later_names(old: Holding, found: list[Holding]) -> Holding:
+    """What stood in for a claim's devices was those devices, so its size is no longer unknown."""
+    backings = [things.backing for things in _named(found, old.things)]
+    amounts = [each.amount for each in backings if each.amount is not None]
+    amount = sum(amounts) if len(amounts) == len(backings) else None
+    backing = Backing(tuple(part for each in backings for part in each.parts), amount)
+    return old._replace(things=old.things._replace(backing=backing)) if backings else old
+
+
+def _named(holdings: list[Holding], unnamed: Things) -> list[Things]:
+    counted = (each.things for each in holdings if each.is_counted and not each.things.is_unnamed)
+    return [each for each in counted if (each.resource_name, each.claim) == (unnamed.resource_name, unnamed.claim)]
 
 
 def _carry_over(new: Holding, earlier: list[Holding]) -> list[Holding]:
     parts = []
-    for old in list(earlier):
-        if _kind(old) == _kind(new):
-            kept, lost = _split(old.things, new.things)
-            # The hardware, and the container that has a claim, were the same all along, though we may learn them late.
-            backing = _best(kept.backing, new.things.backing)
-            things = kept._replace(aliases=new.things.aliases or kept.aliases, backing=backing)
+    for old in [each for each in earlier if _kind(each) == _kind(new)]:
+        kept, lost = _split(old.things, new.things)
+        if _is_empty(kept):
+            continue
+        before, after = _filled_in(kept.backing, new.things.backing), _filled_in(new.things.backing, kept.backing)
+        # Without a size, it is not known to have stopped being a share.
+        after = after._replace(is_share=after.is_share or (before.is_share and new.things.backing.amount is None))
+        things = kept._replace(aliases=new.things.aliases or kept.aliases, backing=after)
+        earlier.remove(old)
+        earlier += [] if _is_empty(lost) else [old._replace(things=lost)]
+        if before.is_share == after.is_share and isclose(before.amount or 0, after.amount or 0):
+            # The container that has a claim was the same all along, though we may learn it late.
             parts.append(
                 old._replace(uid=new.uid, container=new.container, things=things, until=None, until_later=False)
             )
-            new = new._replace(things=_split(new.things, kept)[1])
-            earlier.remove(old)
-            earlier += [] if _is_empty(lost) else [old._replace(things=lost)]
-            if _is_empty(new.things):
-                break
+        else:
+            earlier.append(old._replace(things=things._replace(backing=before)))
+            parts.append(new._replace(things=things, is_joint=old.is_joint))
+        new = new._replace(things=_split(new.things, kept)[1])
     return [part for part in (*parts, new) if not _is_empty(part.things)]
 
 
@@ -106,13 +126,13 @@ def assignment_digest(pod: Pod) -> str:
     return xxh3_128_hexdigest(text.encode())
 
 
-def _best(old: Backing, new: Backing) -> Backing:
-    """What is no longer known stays as it was. So does a size, if the plugin is set to offer more replicas."""
-    if old.physical_ids and not new.physical_ids:
-        new = new._replace(parts=old.parts, is_nominal=old.is_nominal)
-    if new.has_admin_access or (old.amount is None and new.amount is not None):
-        return new
-    return new._replace(amount=old.amount, is_share=old.is_share or new.is_share, has_admin_access=old.has_admin_access)
+def _filled_in(backing: Backing, other: Backing) -> Backing:
+    """Take from `other` what `backing` does not know."""
+    if other.physical_ids and not backing.physical_ids:
+        backing = backing._replace(parts=other.parts, is_nominal=other.is_nominal)
+    if backing.amount is None and other.amount is not None:
+        backing = backing._replace(amount=other.amount, has_admin_access=other.has_admin_access)
+    return backing
 
 
 def _resource(things: Things) -> object:

@@ -200,7 +200,7 @@ class Keeper:
             with recorder.lock:
                 recorder.backlog, self._unsaved = self._unsaved + recorder.backlog, Backlog()
                 self._clock.resume(directory.segments, has_rebooted=directory.has_rebooted)
-                recorder.resume(dict(directory.database.pods), directory.database.lingering, directory.observed_until)
+                recorder.resume(dict(directory.database.pods), directory.recent, directory.observed_until)
         log.info("history is kept in %s", directory.path)
 
     def _write(self, directory: Directory, present: Present) -> None:

@@ -8,12 +8,12 @@ and saved only up to the gap's start. No other pod waits for it, since a kubelet
 """
 
 import threading
-from collections.abc import Callable, Collection, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import replace
 from math import inf
 
 from podresources_agent.history.backlog import Backlog
-from podresources_agent.history.holdings import Claimants, assignment_digest, carry_all_over, holdings_of
+from podresources_agent.history.holdings import Claimants, assignment_digest, carry_over, holdings_of
 from podresources_agent.history.lingering import LingeringHoldings
 from podresources_agent.history.meter import Meter
 from podresources_agent.history.records import Cause, Change, Gap, Holding, Labels, PodRecord
@@ -74,19 +74,20 @@ class Recorder:
         changes, self._changes = self._changes, []
         return sorted(changes, key=lambda change: change.after is not None)
 
-    def record_lingering(self, now: float, lingerers: Collection[Lingerer], undecided: Container[str] | None) -> None:
+    def record_lingering(self, now: float, lingerers: Collection[Lingerer], undecided: Container[str]) -> None:
         self.backlog.holdings += [holding_row(None, each) for each in self.lingering.update(now, lingerers, undecided)]
 
     def pause(self, since: float) -> None:
         """The daemon has not run since then, because it was frozen or the node was suspended."""
         self.gap = self.gap or Gap(since, None, Cause.AGENT_DOWN)
 
-    def resume(
-        self, pods: dict[PodName, PodRecord], lingering: Mapping[str, tuple[Holding, ...]], observed_until: float
-    ) -> None:
-        """Carry on from an earlier run. That is before the first commit, unless the database was not open by then."""
+    def resume(self, pods: dict[PodName, PodRecord], recent: Collection[Holding], observed_until: float) -> None:
+        """Carry on from an earlier run. That is before the first commit, unless the database was not open by then.
+
+        `recent` are the holdings that lingered at its end, or that had ended just before.
+        """
         self.awaited = dict(pods)
-        self.lingering.resume(pods.values(), lingering)
+        self.lingering.resume(pods.values(), recent)
         if self.started_at is None:
             self.gap, self.meter.since = Gap(observed_until, None, Cause.AGENT_DOWN), observed_until
             self._knows_before = True
@@ -156,7 +157,7 @@ class Recorder:
         living = self.pods.get(pod.key)
         before, lost = living or self._earlier(pod.key, pod.uid), list(living.holdings if living else ())
         found = holdings_of(pod, now, self.unobserved_since(pod.key) is not None)
-        holdings = carry_all_over(found, lost)
+        holdings = carry_over(found, lost)
         if not living:
             holdings = self._adopt(before, holdings)
         owner, labels, known = pod.owner or (before and before.owner), _labels(pod), before and before.labels
@@ -166,7 +167,7 @@ class Recorder:
         elif known and not set(known).issubset(labels):
             # A label that is added counts from the start, but one that changes divides the pod's usage.
             self._new_labels[pod.key], labels = labels, tuple(sorted(dict(labels + known).items()))
-        if living and (labels != known or _terms(living.holdings) != _terms(holdings)):
+        if living and (labels != known or _sizes(living.holdings) != _sizes((*holdings, *lost))):
             self.meter.relabel(living)
         digest = assignment_digest(pod)
         after = PodRecord(pod.key, pod.uid, digest, tenure, owner, labels, pod.pinned_memory, tuple(holdings))
@@ -181,7 +182,7 @@ class Recorder:
         if not earlier:
             return holdings
         lost = list(self.awaited.pop(earlier.name).holdings)
-        holdings = carry_all_over(holdings, lost)
+        holdings = carry_over(holdings, lost)
         self.backlog.holdings += [holding_row(earlier, each) for each in lost]
         return holdings
 
@@ -240,9 +241,8 @@ def _ended(holdings: Iterable[Holding], until: float, *, is_cut_short: bool) -> 
     return tuple(each._replace(until=max(each.since, until), until_later=is_cut_short) for each in holdings)
 
 
-def _terms(holdings: Iterable[Holding]) -> set[object]:
-    """What decides how the holdings are counted."""
-    return {(h.things.resource_name, h.is_shared, h.things.backing.amount, h.amount > 0) for h in holdings}
+def _sizes(holdings: Iterable[Holding]) -> set[object]:
+    return {(each.things.resource_name, each.things.backing.amount) for each in holdings}
 
 
 def _labels(pod: Pod) -> Labels | None:

@@ -35,12 +35,7 @@ class Holding(NamedTuple):
     @property
     def amount(self) -> int:
         """The number of CPUs, devices or shares that usage counts."""
-        things = self.things
-        return (
-            things.shares or len(things.ids or things.cpu_ids)
-            if self.is_counted and not things.backing.has_admin_access
-            else 0
-        )
+        return self.things.shares or len(self.things.ids or self.things.cpu_ids) if self.is_counted else 0
 
     @property
     def physical_amount(self) -> float | None:

@@ -135,7 +135,7 @@ def holding_of(row: HoldingRow) -> Holding:
         backing=backing,
     )
     when = row.since, bool(row.since_earlier), row.until, bool(row.until_later)
-    how = bool(row.unconfirmed), row.amount > 0 or backing.has_admin_access, is_joint, bool(row.lingering)
+    how = bool(row.unconfirmed), row.amount > 0, is_joint, bool(row.lingering)
     return Holding(PodName(row.namespace, row.name), row.uid, row.container, things, *when, *how)
 
 

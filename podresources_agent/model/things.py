@@ -1,7 +1,7 @@
 """The things that pods hold, whether CPUs, a plugin's devices or a claim's."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 from podresources_agent.model.cpulist import format_cpu_list
@@ -30,11 +30,15 @@ class Things(NamedTuple):
     @property
     def is_unnamed(self) -> bool:
         """Whether it stands for devices that a claim has, but that nothing names."""
-        return self.ids == (self.claim,)
+        return bool(self.claim) and self.ids == (self.claim,)
 
     @property
     def shown_ids(self) -> tuple[str, ...]:
         return self.ids or (format_cpu_list(self.cpu_ids),)
+
+
+# This stands for what a lingering pod has, if there is no record of that.
+UNRECORDED = Things("", ("",))
 
 
 class Lingerer(NamedTuple):
@@ -46,9 +50,14 @@ class Lingerer(NamedTuple):
     things: tuple[tuple[str, Things], ...]
 
     @classmethod
-    def of(cls, pod: PodName, uid: str, held: Iterable[tuple[str, Things]]) -> "Lingerer":
-        """What takes nothing from other pods, such as admin access, is left out."""
-        return cls(pod, uid, tuple([each for each in held if each[1].backing.amount != 0]))
+    def of(cls, pod: PodName, uid: str, held: Iterable[tuple[str, Things]], joint: Container[str] = ()) -> "Lingerer":
+        """Other pods had its `joint` claims too. What takes nothing from others, such as admin access, is left out."""
+        things = [(name, each) for name, each in held if each.backing.amount != 0]
+        shared = [
+            (name, t._replace(backing=t.backing._replace(is_share=True)) if t.claim in joint else t)
+            for name, t in things
+        ]
+        return cls(pod, uid, tuple(shared))
 
 
 def things_of(pod: Pod) -> Iterator[tuple[str, Things]]:

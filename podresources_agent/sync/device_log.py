@@ -30,6 +30,7 @@ def log_lingering(before: Collection[Lingerer], after: Collection[Lingerer], nod
         for _, things in each.things:
             ids.setdefault(things.resource_name, set()).update(things.shown_ids)
         held = "; ".join(f"{resource} {_abridged(of_resource)}" for resource, of_resource in sorted(ids.items()))
+        held = held.strip() or "whatever it had"
         fields = {"node": node, "namespace": each.pod.namespace, "pod": each.pod.name, "uid": each.uid}
         if each in after:
             text = "%s (uid %s) lingers: kubelet has released %s, but the pod's processes still run"

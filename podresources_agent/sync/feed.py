@@ -88,7 +88,7 @@ class Feed:
             )
             is_fresh = sources.read_at >= self._thawed_at
             changes = recorder.record(now, events, sources.tracking.in_doubt, stale=stale, is_fresh=is_fresh)
-            recorder.record_lingering(now, node.use.lingering, None if stale else sources.leaving_uids)
+            recorder.record_lingering(now, node.use.lingering, sources.leaving_uids)
             if frame := self._framer.frame(now, self.snapshot, events, sources.tracking, sources.checkpoints):
                 recorder.backlog.frames.append(frame)
         self._published_at.extend([time.monotonic()] * len(events))

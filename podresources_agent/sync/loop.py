@@ -169,6 +169,7 @@ class SyncLoop:
         if not self._has_answered:
             await self.pods_api.has_tried.wait()  # The first snapshot must have every source in it.
             await self._wait_for_api_server(self.api_server.has_tried)
+            await self._wait_for_api_server(self._slices.has_tried)
         self._pipeline.read_files(root, connection, self.api_server.view, self.pods_api.view, is_poll=is_poll)
 
         listing = None

@@ -1,5 +1,6 @@
 """This node's ResourceSlices, handed from the watcher's thread to the loop."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -24,9 +25,12 @@ class SliceSource:
         self._problems = problems
         self._on_change = on_change
         self.inventory = Inventory() if settings.dra_inventory else None
+        # This is clear while the first attempt to list the slices has no outcome yet.
+        self.has_tried = asyncio.Event()
 
     async def run(self) -> None:
         if not self._settings.dra_inventory:
+            self.has_tried.set()
             return
         # The import is here so that a daemon that never contacts the API server does not carry the code.
         from podresources_agent.sources.apiserver.watcher import SliceWatcher
@@ -44,4 +48,5 @@ class SliceSource:
             self._problems.clear(DRA_INVENTORY)
         report_malformed(self._problems, inventory.pools)
         self.inventory = inventory
+        self.has_tried.set()
         self._on_change()

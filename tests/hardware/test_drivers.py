@@ -61,7 +61,7 @@ def test_field_case_70_admin_access_takes_nothing_and_needs_no_setting(node, api
     assert states(agent) == {"gpu-0": "HELD", "gpu-1": "FREE"}
     assert said("check").endswith("3 fine")
     assert "watcher (admin access)" in said("who", "gpu-0")
-    assert [row.name for row in usage(agent).rows] == ["job"]
+    assert sizes(agent) == {("job", DRIVER): 1, ("watcher", DRIVER): 0, ("idle-watcher", DRIVER): 0}
 
 
 def test_field_case_71_a_plugin_and_a_driver_offer_one_gpu(node, api, connect, said):

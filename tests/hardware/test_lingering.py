@@ -7,6 +7,8 @@ import pytest
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.model.devices import Device
+from podresources_agent.simulator.cgroups import Layout
+from podresources_agent.simulator.files import put
 from podresources_agent.simulator.kubelet import list_reply
 from tests.support.dra import claim, claim_json, device_json, result_json, slice_json
 from tests.support.hardware import A, B, contested, holders_of, physical
@@ -81,13 +83,18 @@ def test_field_case_70_a_lingering_claim_is_held_and_then_contested(node, api, c
     assert "admin access" not in said("free") + said("check", code=1)
 
 
-@pytest.mark.parametrize("known_from", ["checkpoint", "history of its lingering", "history of its life"])
+@pytest.mark.parametrize(
+    "known_from", ["checkpoint", "history of its lingering", "history of its life", "history of its release"]
+)
 def test_a_restart_of_the_agent_does_not_forget_it(node, start, root, known_from):
     node.offer(whole := Device("nvidia.com/gpu", A), Device("nvidia.com/gpu", B))
     settings = {"restart_grace": "100ms", "state_dir": None if known_from == "checkpoint" else root / "state"}
     node.start(pod("bystander"))
     old = node.start(pod("web-0", cpus=[2], devices=[whole]))
-    agent = start(**settings)
+    agent = start(**settings, linger_grace="1h" if known_from == "history of its release" else "50ms")
+    if known_from == "history of its release":
+        node.unlist(old)
+        assert "default/web-0" not in agent.uids(consistent=True)
     if known_from == "history of its lingering":
         node.unlist(old)
         wait_for(lambda: lingering(agent))
@@ -99,7 +106,8 @@ def test_a_restart_of_the_agent_does_not_forget_it(node, start, root, known_from
     # Its successor has its name, and makes kubelet drop its entries from the checkpoints.
     uids = [old.uid, *([node.start(pod("web-0", devices=[whole])).uid] if settings["state_dir"] else [])]
 
-    agent = start(**settings)
+    # A pod that is on record as lingering does not wait for kubelet to be complete.
+    agent = start(**settings | ({"restart_grace": "1h"} if known_from == "history of its lingering" else {}))
     wait_for(lambda: lingering(agent) == {("web-0", "2"), ("web-0", A)}, agent.log)
     found = who(agent, A).holdings
     assert {each.uid: (each.lingering, each.HasField("until")) for each in found} == {
@@ -107,6 +115,41 @@ def test_a_restart_of_the_agent_does_not_forget_it(node, start, root, known_from
     }
     assert (physical(agent), {each.contested for each in found}) == ({"nvidia.com/gpu": (2, 1)}, {len(uids) > 1})
     assert sum(each.lingering for each in who(agent, A, since=0).holdings) == 1
+
+
+def test_without_any_record_of_what_it_had_the_answers_are_unknown(node, start, said):
+    node.offer(gpu(0), gpu(1))
+    node.unlist(node.start(pod("old", gpus=[0])))
+    node.start(pod("next", gpus=[1]))
+    agent = start(restart_grace="100ms")
+    wait_for(lambda: lingering(agent) == {("old", "")})
+    assert "default/old lingers, and what it was given is not on record" in said("who", "GPU-0", code=3)
+    assert said("check", code=3).endswith("2 pods: 1 unknown, 1 fine")
+
+
+@pytest.mark.parametrize("was_shared", [False, True])
+def test_a_successor_contests_the_same_claim_unless_pods_shared_it(node, api, connect, was_shared):
+    api.put(slice_json("gpus", device_json("gpu-0")))
+    old, new = (pod(name, claims=[claim("fixed", "gpu-0")]) for name in ("old", "next"))
+    for each in (old, new)[: 1 + was_shared]:
+        node.start(each)
+    agent = connect()
+    node.unlist(old)
+    wait_for(lambda: lingering(agent))
+    node.start(new)
+    assert contested(agent, "gpu-0") == {"old": not was_shared, "next": not was_shared}
+    wait_for(lambda: bool(agent.get("next").rivals) != was_shared)
+
+
+def test_it_ends_while_kubelet_is_down(node, start):
+    old = node.start(pod("old", gpus=[0]))
+    agent = start()
+    node.unlist(old)
+    wait_for(lambda: lingering(agent))
+    node.kubelet.stop()
+    agent.wait_until_stale()
+    node.cgroups.remove(old)
+    wait_for(lambda: holders_of(agent, "GPU-0") == "NOT_OBSERVING")
 
 
 class Clocked(Stepper):
@@ -140,3 +183,16 @@ def test_pods_that_a_starting_kubelet_has_not_listed_yet_do_not_linger(node):
     assert (stepper.at(0), stepper.at(60)) == ([], [])
     node.list(subject)
     assert (stepper.at(61), stepper.at(70), list(stepper.pods)) == ([], [], [subject.key])
+
+
+def test_under_cgroup_v1_the_pids_controller_tells_a_leftover_directory_from_a_process(make_node):
+    node = make_node(Layout(version=1))
+    node.run(subject := pod("a", gpus=[0]))
+    below = node.cgroups.pod_path(subject).relative_to(node.root / "sys/fs/cgroup").parts[1:]
+    count, stepper = node.root.joinpath("sys/fs/cgroup/pids", *below, "pids.current"), Clocked(node)
+    put(count, "2\n")
+    stepper.at(0)
+    node.unlist(subject)
+    assert (stepper.at(1), stepper.at(6)) == ([], ["a"])
+    put(count, "0\n")
+    assert stepper.at(8) == []

@@ -175,7 +175,7 @@ def test_a_state_directory_that_opens_late_gives_a_pod_its_labels_and_its_owner_
     first.at(10, described(a, Owner("", "Job", "j", ""), team="ml"))
     second = VirtualHistory()
     second.at(20, a)
-    second.recorder.resume(first.restarted(last_seen=15).recorder.awaited, {}, 15)
+    second.recorder.resume(first.restarted(last_seen=15).recorder.awaited, (), 15)
     second.at(30)
     assert (by_team(second, 31), [row.owner for row in second.rows(31)]) == ({"ml": 20}, ["Job/j"])
 

@@ -65,7 +65,7 @@ class VirtualHistory:
             )
             for name, pod in self.recorder.pods_to_save().items()
         }
-        successor.recorder.resume(pods, {}, last_seen)
+        successor.recorder.resume(pods, (), last_seen)
         return successor
 
     @contextmanager

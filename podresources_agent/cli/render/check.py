@@ -73,8 +73,12 @@ def check_pod(pod: pb.Pod, *, sees_cgroups: bool, every_id: bool) -> PodCheck:
 
 def check_lingering(holdings: Iterable[pb.Holding]) -> Iterator[PodCheck]:
     for pod, held in hardware.lingering_pods(holdings).items():
-        faults = [f"it lingers: kubelet has released {held}, but its processes still run. {hardware.LINGERING_FIX}"]
-        yield PodCheck(*pod, "", "", faults, doubts=[], problems=["lingering"], pcie_root="", notes=[])
+        things = held.strip() or hardware.UNRECORDED
+        said = [f"it lingers: kubelet has released {things}, but its processes still run. {hardware.LINGERING_FIX}"]
+        if held.strip():
+            yield PodCheck(*pod, "", "", said, doubts=[], problems=["lingering"], pcie_root="", notes=[])
+        else:
+            yield PodCheck(*pod, "unknown", "", [], doubts=said, problems=[], pcie_root="", notes=[])
 
 
 def _styled(word: str) -> Span:

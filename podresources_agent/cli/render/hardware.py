@@ -11,10 +11,11 @@ Allocatable = pb.GetAllocatableResourcesResponse
 LINGERING_FIX = (
     "Look on the node for its processes, which may hang in a driver. If they cannot be killed, drain the node"
 )
+UNRECORDED = "whatever it had, which is not on record"
 
 
 def lingering_pods(holdings: Iterable[pb.Holding]) -> dict[tuple[str, str, str], str]:
-    """Say what each lingering pod still has. A key has its namespace, name and UID."""
+    """Say what each lingering pod still has, which is blank if unknown. A key has its namespace, name and UID."""
     ids = defaultdict[tuple[str, str, str], dict[str, dict[str, None]]](dict)
     for each in (each for each in holdings if each.lingering and not each.HasField("until")):
         ids[each.namespace, each.name, each.uid].setdefault(each.resource_name, {})[each.id] = None
@@ -28,7 +29,7 @@ def lingering_pods(holdings: Iterable[pb.Holding]) -> dict[tuple[str, str, str],
 
 def lingering(holdings: Iterable[pb.Holding]) -> Iterator[str]:
     for (namespace, name, _), held in lingering_pods(holdings).items():
-        yield f"{namespace}/{name} lingers: kubelet has released {held}, but the pod's processes still run."
+        yield f"{namespace}/{name} lingers: kubelet has released {held.strip() or UNRECORDED}, but the pod's processes still run."
 
 
 def occupied(reply: Allocatable) -> Iterator[str]:

@@ -146,7 +146,10 @@ class CgroupReader:
             self._inodes.pop(uid, None)
             self.places.pop(uid, None)
             return None
-        has_processes, path, inode = max((_has_processes(p), p, inode) for p, inode in self._inodes[uid].items())
+        has_processes, path, inode = max(
+            (_has_processes(p, f"{self._root}/pids{p.removeprefix(self._hierarchy)}"), p, inode)
+            for p, inode in self._inodes[uid].items()
+        )
         self.places[uid] = PodPlace(path, inode, self._hierarchy, self._v1_hierarchies)
         if not has_processes:
             self._without_processes.add(uid)
@@ -162,10 +165,13 @@ def _search(directory: str, depth: int) -> Iterator[str]:
                 yield from _search(entry.path, depth - 1)
 
 
-def _has_processes(directory: str) -> bool:
+def _has_processes(directory: str, in_pids: str) -> bool:
     with suppress(OSError):
         return "populated 1" in read_text(f"{directory}/cgroup.events")
-    # Cgroup v1 leaves out the processes of other PID namespaces, so a container's cgroup has to stand for them.
+    with suppress(OSError):
+        return read_text(f"{in_pids}/pids.current") != "0"
+    # Cgroup v1 leaves out the processes of other PID namespaces, so without the pids controller a container's cgroup
+    # has to stand for them.
     try:
         return bool(subdirectories(directory) or read_text(f"{directory}/cgroup.procs"))
     except OSError:
