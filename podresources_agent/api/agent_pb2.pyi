@@ -3621,6 +3621,7 @@ class ClaimDevice(google.protobuf.message.Message):
     PHYSICAL_IDS_FIELD_NUMBER: builtins.int
     PHYSICAL_AMOUNT_FIELD_NUMBER: builtins.int
     ADMIN_ACCESS_FIELD_NUMBER: builtins.int
+    EXCLUSIVE_FIELD_NUMBER: builtins.int
     driver: builtins.str
     pool: builtins.str
     name: builtins.str
@@ -3643,6 +3644,8 @@ class ClaimDevice(google.protobuf.message.Message):
     physical_amount: builtins.float
     admin_access: builtins.bool
     """The pod can see the device, but does not take it from others."""
+    exclusive: builtins.bool
+    """The device is not meant to be in other claims at the same time. Unset without its ResourceSlice."""
     @property
     def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
     @property
@@ -3679,9 +3682,13 @@ class ClaimDevice(google.protobuf.message.Message):
         physical_ids: collections.abc.Iterable[builtins.str] | None = ...,
         physical_amount: builtins.float | None = ...,
         admin_access: builtins.bool = ...,
+        exclusive: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_physical_amount", b"_physical_amount", "physical_amount", b"physical_amount"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_physical_amount", b"_physical_amount", "admin_access", b"admin_access", "driver", b"driver", "health", b"health", "health_message", b"health_message", "name", b"name", "numa_nodes", b"numa_nodes", "parent_uuid", b"parent_uuid", "pci_address", b"pci_address", "pcie_root", b"pcie_root", "physical_amount", b"physical_amount", "physical_ids", b"physical_ids", "pool", b"pool", "share_id", b"share_id", "sources", b"sources", "state", b"state", "taints", b"taints", "uuid", b"uuid"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_exclusive", b"_exclusive", "_physical_amount", b"_physical_amount", "exclusive", b"exclusive", "physical_amount", b"physical_amount"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_exclusive", b"_exclusive", "_physical_amount", b"_physical_amount", "admin_access", b"admin_access", "driver", b"driver", "exclusive", b"exclusive", "health", b"health", "health_message", b"health_message", "name", b"name", "numa_nodes", b"numa_nodes", "parent_uuid", b"parent_uuid", "pci_address", b"pci_address", "pcie_root", b"pcie_root", "physical_amount", b"physical_amount", "physical_ids", b"physical_ids", "pool", b"pool", "share_id", b"share_id", "sources", b"sources", "state", b"state", "taints", b"taints", "uuid", b"uuid"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_exclusive", b"_exclusive"]) -> typing.Literal["exclusive"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_physical_amount", b"_physical_amount"]) -> typing.Literal["physical_amount"] | None: ...
 
 global___ClaimDevice = ClaimDevice

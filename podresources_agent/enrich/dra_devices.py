@@ -49,7 +49,10 @@ class DraDevices:
 def traits_of(key: DraKey, hardware: Hardware) -> Traits:
     """What the attributes leave out comes from the device's name, and then from the hardware behind it."""
     traits = hardware.slices[key].traits if key in hardware.slices else NO_TRAITS
-    address, place = traits.pci_address or hardware.address_of(key), hardware.place(part := hardware.of_claim(key))
+    address, place = (
+        traits.pci_address or hardware.identities.address_in_name(key),
+        hardware.place(part := hardware.of_claim(key)),
+    )
     nodes, root = traits.numa_nodes or place.numa_nodes, traits.pcie_root or place.pcie_root
     origin = "sysfs" if part.address in hardware.files.places else "physical device"
     found = {"pci_address": address and "name", "numa_nodes": nodes and origin, "pcie_root": root and origin}

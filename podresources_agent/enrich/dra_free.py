@@ -75,6 +75,7 @@ class DraAccounts:
             self._stock = _Stock(inventory.pools, devices)
         stock, states = self._stock, dict(self._stock.states)
         uses, unnamed = _uses(held, claims)
+        in_use = {key: state for key, state in in_use.items() if key in devices}
         taken, doubtful = _take(stock, uses, claims)
         contended = _block_partitions(stock, taken.keys(), states)
         unknown = doubtful.union(*(stock.groups.get((None, driver), ()) for driver in unnamed))

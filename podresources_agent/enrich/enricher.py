@@ -147,7 +147,8 @@ class Enricher:
             self._node_inputs = None
             self._dirty.update(name for name, each in self._pods.items() if _has_devices(each.described))
         self._dirty |= self._dra.update(facts.dra, self.hardware, has_moved=has_moved)
-        if changed := changed_keys(claims.resource_claims, facts.resource_claims):
+        old, new = claims.resource_claims, facts.resource_claims
+        if old is not new and (changed := changed_keys(old, new) | (new.keys() - old.keys())):
             pods = filter(None, (each.described for each in self._pods.values()))
             self._dirty.update(pod.key for pod in pods if any(claim.key in changed for claim in pod.all_claims))
             claims = claims._replace(resource_claims=facts.resource_claims)

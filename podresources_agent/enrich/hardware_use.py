@@ -32,7 +32,7 @@ class HardwareInUse:
         """Return whether every pod that has devices must be described again."""
         allocatable, inventory = facts.allocatable.value, facts.dra.inventory
         offered = allocatable.devices if allocatable else NO_DEVICES, inventory.pools if inventory else _NO_POOLS
-        has_changed = self._surveyor.update(facts.hardware, *offered, self.occupancy.listed, claimed)
+        has_changed = self._surveyor.update(facts.hardware, *offered, self.occupancy, claimed)
         self.hardware = self._surveyor.hardware
         return has_changed
 

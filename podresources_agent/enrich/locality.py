@@ -35,6 +35,9 @@ def where_really(devices: Devices, hardware: Hardware) -> Devices:
             # The plugin's word stands unless sysfs contradicts it.
             seen = {hardware.seen_place(part).numa_nodes for part in group.backing.parts}
             places = {stated if set(nodes) <= set(stated) else nodes for nodes in seen} or {stated}
+        if len(group.backing.parts) > len(group.ids) and all(places) and not group.backing.is_nominal:
+            # One ID gives a choice of devices, as from a shared RDMA plugin, so it is local wherever one of them is.
+            places = {tuple(sorted({node for nodes in places for node in nodes}))}
         yield from (group._replace(numa_nodes=nodes) for nodes in sorted(places or {()}))
 
     groups = tuple([each for group in devices.groups if group.backing.is_device for each in moved(group)])

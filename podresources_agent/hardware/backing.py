@@ -46,7 +46,7 @@ class _Handout:
         named = [self._hardware.of_form(self._resource, form) if form.is_known else None for form, _ in self._forms]
         kept = [next((each for each in self._handed if part and _agrees(part, each)), None) for part in named]
         rest = [each for each in self._handed if each not in kept]
-        if self._is_nominal and (rest or None in kept):
+        if self._is_nominal and (rest or None in kept or self._grant is not self._own):
             kept, rest = [None] * len(kept), self._handed
         is_one_each = len(rest) == sum(count for (_, count), each in zip(self._forms, kept, strict=True) if not each)
         for (form, _), part, same in zip(self._forms, named, kept, strict=True):
@@ -59,11 +59,12 @@ class _Handout:
             elif rest and not same:
                 is_whole = not form.replicas if part else bool(self._own and self._own.is_passed_through)
                 parts = [each._replace(is_exclusive=is_whole and is_one_each) for each in rest]
-                yield self._backing(form, parts)._replace(is_nominal=part is not None)
+                yield self._backing(form, parts)._replace(is_nominal=part is not None and parts != [part])
             elif part and (same or not self._is_nominal or self._has_no_choice()):
                 yield self._backing(form, [part])
             else:
-                yield Backing(is_share=bool(form.replicas), is_nominal=self._is_nominal)
+                is_vague = bool(self._grant and self._grant.is_vague)
+                yield Backing(is_share=bool(form.replicas), is_nominal=self._is_nominal, is_vague=is_vague)
 
     def _has_no_choice(self) -> bool:
         """Whether a nominal ID can be believed: the reply shows no scheduler at work, or there is only one device."""

@@ -25,7 +25,7 @@ def back_claim_device(
         amount = consumed[row.cpu_capacity] / 1000 or (1.0 if fullmatch(row.one_cpu, key.name) else None)
     elif not row.is_device:
         amount = 0.0
-    elif device and part.device:
+    elif device and part.device and (device.traits.uuid or hardware.is_proven(part)):
         size = _partition_size(device, row.size_counter) if part.unit else 1.0
         # Where a share consumes several capacities, the one that it has the most of is its size.
         share = max((consumed[name] / total for name, total in device.capacity if total), default=0)

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from podresources_agent.hardware.survey import Hardware, short_name
-from podresources_agent.hardware.vendors import form_of, vendor_of
+from podresources_agent.hardware.vendors import DRIVERS, OTHER_DRIVER, form_of, vendor_of
 from podresources_agent.model.dra import DraKey
 from podresources_agent.model.hardware import Part
 from podresources_agent.model.pci import pci_address
-from podresources_agent.model.things import Things
+from podresources_agent.model.things import UNRECORDED, Things
 
 _ADDRESS = "address"
+_ACCELERATORS = {"GPU", "MIG", "nvidia", "card", "renderD", "davinci", "neuron"}
 
 
 class Suspect(NamedTuple):
@@ -20,6 +21,8 @@ class Suspect(NamedTuple):
     route: str
     is_claimed: bool
     is_unnamed: bool
+    # Nothing ties it to the devices of its own resource.
+    could_be_any: bool
     # Its hardware is known by names of these kinds.
     kinds: frozenset[str]
 
@@ -31,30 +34,34 @@ def suspect_of(things: Things, hardware: Hardware) -> Suspect | None:
     names = [*things.aliases, *(name for part in backing.parts for name in _names(part, hardware))]
     if not (backing.parts or backing.is_nominal or things.claim):
         names.append(form_of(things.resource_name, things.ids[0]).name)
-    return Suspect(things.resource_name, bool(things.claim), things.is_unnamed, _kinds(names))
+    could_be_any = backing.is_vague or things == UNRECORDED
+    return Suspect(things.resource_name, bool(things.claim), things.is_unnamed, could_be_any, _kinds(names))
 
 
 def might_have(suspect: Suspect, part: Part, hardware: Hardware) -> bool:
-    """Ask only about held things that do not have the part by any of its names."""
-    if not suspect.route:
-        return True  # It stands for all that a lingering pod might have.
-    kinds = _kinds(_names(part, hardware))
+    """It might, unless something shows that it cannot. Ask only about things that do not have the part by name."""
+    kinds, offers = _kinds(_names(part, hardware)), hardware.offers.get(part.device or part.unit, ())
     if not kinds.isdisjoint(suspect.kinds):
         return False  # Each has a name of the same kind, such as an address, and those names differ.
-    offers = hardware.offers.get(part.device or part.unit, ())
     if suspect.is_unnamed:
         if suspect.route in hardware.offers_by_route:
             return any(offer.route == suspect.route for offer in offers)
-        # The drivers that name no devices are for NICs, and nothing names a NIC but its address.
-        return kinds <= {_ADDRESS} or any(vendor_of(offer.route) == vendor_of(suspect.route) for offer in offers)
+        return not (DRIVERS.get(suspect.route, OTHER_DRIVER).is_for_nics and kinds & _ACCELERATORS)
     if not kinds:
         return False  # It is only a plugin's or a driver's name, and no pod was given that.
+    if suspect.could_be_any or not offers:
+        return True
     # A vendor's plugin does not offer one device under two resources. Its plugin and its DRA driver may both have it.
-    return not offers or any(
+    return any(
         offer.route == suspect.route
         or (vendor_of(offer.route) == vendor_of(suspect.route) and isinstance(offer.name, DraKey) != suspect.is_claimed)
         for offer in offers
     )
+
+
+def might_have_cpus(things: Things) -> bool:
+    """A DRA driver for CPUs does not tell kubelet which ones a claim has."""
+    return bool(things.claim and DRIVERS.get(things.resource_name, OTHER_DRIVER).cpu_capacity) or things == UNRECORDED
 
 
 def _names(part: Part, hardware: Hardware) -> Iterable[str]:

@@ -22,10 +22,10 @@ class PhysicalCounts:
         self._offers: dict[str, dict[str, Offer]] = {}
         self._doubts: tuple[object, set[str]] = None, set()
         for (resource, base), stock in hardware.catalog.items():
-            if resource not in self._offers and stock.is_allocatable:
+            if resource not in self._offers and stock.allocatable:
                 self._offers[resource] = {str(each.name): each for each in hardware.offers_by_route.get(resource, ())}
                 self._devices[resource] = {}
-            if stock.is_allocatable and resource in self._devices:
+            if stock.allocatable and resource in self._devices:
                 if base and hardware.is_proven(part := self._offers[resource][base].part):
                     self._devices[resource][part.device] = stock.numa_nodes or hardware.place(part).numa_nodes
                 else:
@@ -78,7 +78,7 @@ class PhysicalCounts:
                     free.update({form.base: len(ids) for form, ids in runs(group)})
                 for base in self._offers[resource]:
                     stock = self._hardware.catalog[resource, base]
-                    if stock.is_allocatable and stock.size - free[base] > occupancy.listed[resource, base]:
+                    if stock.allocatable - free[base] > occupancy.listed[resource, base]:
                         yield resource, base
 
 
@@ -115,7 +115,7 @@ def _vacant(occupancy: Occupancy, hardware: Hardware) -> Iterable[DeviceGroup]:
     whole = (things for things in occupancy.nominal_things() if not things.backing.is_share)
     held = {(things.resource_name, each) for things in whole for each in things.ids}
     for resource, device_id in held:
-        if (stock := hardware.catalog.get((resource, device_id))) and stock.is_allocatable:
+        if (stock := hardware.catalog.get((resource, device_id))) and stock.allocatable:
             part = hardware.of_form(resource, stock.form)
             if not occupancy.has_any_of(part):
                 yield DeviceGroup(resource, (device_id,), stock.numa_nodes or hardware.place(part).numa_nodes)

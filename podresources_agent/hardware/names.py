@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from podresources_agent.hardware.survey import Hardware, short_name
-from podresources_agent.hardware.vendors import base_id, form_of
+from podresources_agent.hardware.vendors import DRIVERS, base_id, form_of, read_name
 from podresources_agent.model.cpulist import parse_cpu_list
 from podresources_agent.model.hardware import Part
 from podresources_agent.model.pci import pci_address
@@ -53,7 +53,12 @@ class ThingName:
             self.parts = {hardware.part(pci_address(self.address) or f"{self.address}.0")}
         elif not self.parts and form.is_known and not form.replicas:
             self.parts = {hardware.of_form("", form)}
+        elif not self.parts and self.text.startswith("/dev/"):
+            self.parts = {hardware.part(self.text)}
         aliases, parents = set(self.aliases), set[str]()
+        # Without a ResourceSlice, a driver's name for a whole device also means the partitions that are named after it.
+        forms = (read_name(row.names, driver, self.text) for driver, row in DRIVERS.items() if not self.parts)
+        aliases.update(hardware.part(each.name).device for each in forms if each and not each.is_partition)
         for part in self.parts:
             names = {part.device, part.address, *map(short_name, hardware.hardware_names.get(part.device, ()))} - {""}
             aliases.update([part.unit] if part.unit else names)
@@ -73,7 +78,7 @@ class ThingName:
             return [each for each in things.ids if each == self.text or self._is_at_address(each)]
         # Nothing is on record of their hardware. A replica is named after its device, as in GPU-a::0, and a partition
         # after its parent, as in nvidia0/gi1.
-        texts = (self.text, *self.aliases)
+        texts = (self.text, *filter(None, self.aliases))
         parents = tuple(f"{text}/" for text in texts)
         return [
             each
@@ -93,7 +98,7 @@ class ThingName:
         )
 
     def _is_called(self, name: str) -> bool:
-        return name in self.aliases or self._is_at_address(name)
+        return (bool(name) and name in self.aliases) or self._is_at_address(name)
 
     def _is_at_address(self, text: str) -> bool:
         return bool(self.address) and "." in text and (pci_address(text) or "").startswith(self.address)

@@ -1,14 +1,15 @@
 """Joins all the names that the evidence has for each physical device, and lists the ways in which it is offered."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from podresources_agent.hardware.vendors import DRIVERS, OTHER_DRIVER, PARTITION_TYPES, Form, read_name, runs
+from podresources_agent.hardware.slices import SliceIdentities
+from podresources_agent.hardware.vendors import Form, runs
 from podresources_agent.model.devices import Devices
 from podresources_agent.model.dra import DraKey, SliceDevice
 from podresources_agent.model.hardware import NOWHERE, HardwareFiles, Part, PciPlace, PhysicalDevice
-from podresources_agent.model.pci import address_in_name, pci_address
+from podresources_agent.model.pci import pci_address
 
 
 class Stock(NamedTuple):
@@ -17,8 +18,8 @@ class Stock(NamedTuple):
     form: Form
     size: int
     numa_nodes: tuple[int, ...]
-    # It is false for what is only remembered, while its plugin is away.
-    is_allocatable: bool = True
+    # This many of them are allocatable now. The others are held, or their plugin is away.
+    allocatable: int
 
 
 # A key is a resource and a base ID. The IDs of a resource that name no hardware are together under the empty base.
@@ -39,8 +40,9 @@ def catalog_of(devices: Devices) -> dict[tuple[str, str], Stock]:
     for group in devices.groups:
         for form, ids in runs(group):
             key = group.resource_name, form.base if form.is_known else ""
-            known = catalog.get(key) or Stock(form, 0, ())
-            catalog[key] = Stock(form, known.size + len(ids), tuple(sorted({*known.numa_nodes, *group.numa_nodes})))
+            known = catalog.get(key) or Stock(form, 0, (), 0)
+            size, nodes = known.size + len(ids), tuple(sorted({*known.numa_nodes, *group.numa_nodes}))
+            catalog[key] = Stock(form, size, nodes, size)
     return catalog
 
 
@@ -55,7 +57,7 @@ class Hardware:
         self.files, self.catalog, self.slices = files, catalog, slices
         # Where some IDs of a resource are partitions of unknown devices, as on AMD, its addresses are partitions too.
         self._divided = {route for (route, _), each in catalog.items() if each.form.is_partition and not each.form.name}
-        self._twins = Counter(twin for key, device in slices.items() for twin in _twin_keys(key, device))
+        self.identities = SliceIdentities(slices, files.places)
         # This has the part that each hardware name stands for, and the hardware names of each physical device.
         self._parts: dict[str, Part] = {}
         self.hardware_names: dict[str, set[str]] = {}
@@ -76,9 +78,8 @@ class Hardware:
             place = PciPlace(device.traits.numa_nodes, device.traits.pcie_root)
             self._offer(Offer(key.driver, key, self.of_claim(key)), key.spellings, place)
         gpus = (self.part(address).device for address in files.gpus)
-        self.listed = frozenset([*gpus, *(each.part.device for offers in self.offers.values() for each in offers)]) - {
-            ""
-        }
+        offered = (each.part.device for offers in self.offers.values() for each in offers)
+        self.listed = frozenset(filter(None, (*gpus, *offered)))
 
     def part(self, name: str) -> Part:
         """What a hardware name stands for. A name that nothing else mentions is a device of its own."""
@@ -91,21 +92,17 @@ class Hardware:
         if form.is_partition or place.is_partitioned or (resource in self._divided and pci_address(form.name)):
             part = part._replace(unit=part.unit or (form.base if form.is_partition else form.name))
         stock = self.catalog.get((resource, form.base))
-        return part._replace(is_exclusive=not form.replicas or bool(stock and stock.size == 1))
+        return part._replace(
+            is_exclusive=not form.replicas or (form.replicas.one_is_whole and bool(stock and stock.size == 1))
+        )
 
     def of_claim(self, key: DraKey) -> Part:
-        names, is_partition = self._claim_names(key)
+        names, is_partition = self.identities[key]
         device = self.slices.get(key)
         part = self.part(names[0]) if names else Part()
         if (is_partition or not names) and not part.unit:
             part = part._replace(unit=(device and device.traits.uuid) or key.spellings[-1])
         return part._replace(is_exclusive=bool(device and not device.allows_sharing))
-
-    def address_of(self, key: DraKey) -> str:
-        """Many a name merely looks like an address. So after a prefix of the driver's own, sysfs has to confirm it."""
-        address = address_in_name(key.name) or ""
-        is_plain = key.name.removeprefix("pci-").startswith(address.partition(":")[0])
-        return address if is_plain or address in self.files.places else ""
 
     def find(self, text: str) -> set[Part]:
         """The parts that a person may mean by a name."""
@@ -119,7 +116,7 @@ class Hardware:
         return sum(self.catalog[resource, str(each.name)].size for each in offers)
 
     def is_proven(self, part: Part) -> bool:
-        """An address that only a plugin's ID gives may be that of a virtual function."""
+        """An address that sysfs does not confirm may be that of a virtual function."""
         is_seen = part.address in self.files.places or part.is_virtual_function
         return bool(part.device) and (is_seen or part.device != part.address)
 
@@ -144,7 +141,7 @@ class Hardware:
         yield from ((address, *names) for address, names in files.gpus.items())
         yield from ((node, *addresses) for node, addresses in files.nodes.items() if len(addresses) == 1)
         yield from ([name] for address, place in files.places.items() for name in (address, place.parent) if name)
-        yield from (self._claim_names(key)[0] for key in self.slices)
+        yield from (self.identities[key].names for key in self.slices)
         yield from ([stock.form.name] for stock in self.catalog.values() if stock.form.name)
 
     def _identify(self, groups: list[set[str]]) -> None:
@@ -160,20 +157,6 @@ class Hardware:
         for names, address, parent in functions:
             self._parts.update(dict.fromkeys(names, self.part(parent)._replace(unit=address)))
 
-    def _claim_names(self, key: DraKey) -> tuple[list[str], bool]:
-        """The hardware names of a DRA device, or of the device that it is a partition of, and whether it is one."""
-        row, device = DRIVERS.get(key.driver, OTHER_DRIVER), self.slices.get(key) or SliceDevice()
-        if not row.is_device:
-            return [], False
-        traits = device.traits
-        is_partition = bool(traits.parent_uuid) or device.kind in PARTITION_TYPES
-        is_partition |= any(fraction < 1 for _, fraction in device.fractions)
-        is_partition |= any(self._twins[each] > 1 for each in _twin_keys(key, device))
-        names = [traits.pci_address or self.address_of(key), traits.parent_uuid if is_partition else traits.uuid]
-        if not any(names) and (form := read_name(row.names, key.driver, key.name)):
-            names, is_partition = [form.name], form.is_partition
-        return list(filter(None, names)), is_partition
-
     def _offer(self, offer: Offer, labels: Iterable[str], place: PciPlace) -> None:
         part = offer.part
         self.offers.setdefault(part.device or part.unit, []).append(offer)
@@ -185,12 +168,6 @@ class Hardware:
             self._stated[part.device] = PciPlace(
                 known.numa_nodes or place.numa_nodes, known.pcie_root or place.pcie_root
             )
-
-
-def _twin_keys(key: DraKey, device: SliceDevice) -> list[object]:
-    """Devices of one driver and type that have the same address are partitions of it, whatever the vendor."""
-    address = device.traits.pci_address
-    return [(key.driver, device.kind, address)] if address and not device.traits.parent_uuid else []
 
 
 def _joined(links: Iterable[Iterable[str]]) -> list[set[str]]:

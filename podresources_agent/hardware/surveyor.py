@@ -1,9 +1,10 @@
 """Makes the model of the hardware anew when its evidence changes, which is rare."""
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Mapping
 
 from podresources_agent.hardware.free import PhysicalCounts
-from podresources_agent.hardware.survey import NO_HARDWARE, Hardware, catalog_of
+from podresources_agent.hardware.occupancy import Occupancy
+from podresources_agent.hardware.survey import NO_HARDWARE, Catalog, Hardware, catalog_of
 from podresources_agent.model.devices import NO_DEVICES, Devices
 from podresources_agent.model.dra import DraKey, Pools
 from podresources_agent.model.hardware import HardwareFiles, PhysicalDevice
@@ -19,31 +20,37 @@ class Surveyor:
         self.devices: tuple[PhysicalDevice, ...] = ()
 
     def update(
-        self,
-        files: HardwareFiles,
-        devices: Devices,
-        pools: Pools,
-        bases: Collection[tuple[str, str]],
-        claimed: Container[DraKey],
+        self, files: HardwareFiles, devices: Devices, pools: Pools, occupancy: Occupancy, claimed: Container[DraKey]
     ) -> bool:
-        """Return whether earlier answers may have changed. Pods hold the `bases`, by resource, and the `claimed`.
+        """Return whether earlier answers may have changed.
 
         When kubelet restarts, it forgets what its plugins offer and deletes the ResourceSlices. That is no news about
         the hardware, so what pods hold keeps what was last said of it.
         """
         old, catalog, slices = self.hardware, self.hardware.catalog, self.hardware.slices
         if devices is not self._devices:
-            self._devices, current = devices, catalog_of(devices)
-            away = {resource for resource, _ in bases} - {resource for resource, _ in current}
-            kept = (key for key in catalog if key in bases or key[0] in away)
-            catalog = {key: catalog[key]._replace(is_allocatable=False) for key in kept} | current
+            self._devices, catalog = devices, _with_held(catalog_of(devices), catalog, occupancy.listed)
+
+        def is_in_use(key: DraKey) -> bool:
+            return key in claimed or old.of_claim(key).device in occupancy.devices
+
         has_new_pools = pools is not self._pools
-        if has_new_pools or not all(key in claimed for key in self._remembered):
-            remembered = {key: each for key, each in slices.items() if key in claimed and key not in pools.devices}
-            self._pools, self._remembered, slices = pools, remembered.keys(), {**remembered, **pools.devices}
+        if has_new_pools or not all(map(is_in_use, self._remembered)):
+            # While its pool is whole, a device that no claim has is really gone.
+            whole = {key[:2] for key in pools.devices} - pools.incomplete
+            gone = (key for key in slices.keys() - pools.devices.keys() if key in claimed or key[:2] not in whole)
+            self._pools, self._remembered = pools, list(filter(is_in_use, gone))
+            slices = {key: slices[key] for key in self._remembered} | dict(pools.devices)
         is_same = catalog == old.catalog and (slices is old.slices or slices == old.slices)
         if files is not old.files or not is_same:
             self.hardware = hardware = Hardware(files, catalog, slices)
             self.counts = PhysicalCounts(hardware)
             self.devices = tuple(map(hardware.device, sorted(hardware.listed)))
         return has_new_pools or not is_same or files.revision != old.files.revision
+
+
+def _with_held(current: Catalog, earlier: Catalog, held: Mapping[tuple[str, str], int]) -> Catalog:
+    """Add what pods hold but kubelet no longer offers: IDs that are unhealthy, and resources whose plugin is away."""
+    away = {resource for resource, _ in held} - {resource for resource, _ in current}
+    kept = {key: each._replace(allocatable=0) for key, each in earlier.items() if key in held or key[0] in away}
+    return kept | {key: each._replace(size=max(each.size, held.get(key, 0))) for key, each in current.items()}

@@ -28,6 +28,8 @@ class Replicas(NamedTuple):
     is_nominal: bool = False
     # Each ID is an equal share of the device. Otherwise it is only a ticket, and the reply has the size.
     is_sized: bool = True
+    # The plugin numbers a device even when it does not share it.
+    one_is_whole: bool = False
 
 
 class Base(NamedTuple):
@@ -42,6 +44,7 @@ class Base(NamedTuple):
 
 class Driver(NamedTuple):
     is_device: bool = True
+    is_for_nics: bool = False
     # The size of a partition is its share of the counter with this name.
     size_counter: str = ""
     # The driver hands out CPUs. A claim consumes this capacity, or else has a device whose name matches `one_cpu`.
@@ -71,7 +74,7 @@ REPLICAS = (
     Replicas(rf"(GPU-{_UUID})-[0-9]+", is_nominal=True, is_sized=False),   # HAMi, and Volcano's vgpu-number
     Replicas(rf"(GPU-{_UUID})-(?:memory|core)-[0-9]+", is_nominal=True),   # Volcano
     Replicas(r"(.+)-_-[0-9]+", is_nominal=True),                           # Alibaba's gpushare
-    Replicas(r"(card[0-9]+)-[0-9]+"),                                      # Intel
+    Replicas(r"(card[0-9]+)-[0-9]+", one_is_whole=True),                   # Intel
     Replicas(r"(Ascend\w+-[0-9]+)-[0-9]+"),                                # Ascend
 )
 BASES = (
@@ -103,6 +106,7 @@ DRIVERS = {
         Base(r"gpu-([0-9]+)-mig-.+", r"/dev/nvidia\1", is_partition=True),
     )),
     "compute-domain.nvidia.com": Driver(is_device=False),
+    "dra.net": Driver(is_for_nics=True),
     "dra.cpu": Driver(is_device=False, cpu_capacity="cpu", one_cpu=r"cpudev[0-9]+"),
 }
 # fmt: on

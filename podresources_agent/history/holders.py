@@ -7,7 +7,7 @@ from itertools import chain
 from math import inf
 from typing import NamedTuple
 
-from podresources_agent.hardware.doubts import might_have, suspect_of
+from podresources_agent.hardware.doubts import might_have, might_have_cpus, suspect_of
 from podresources_agent.hardware.names import ThingName
 from podresources_agent.hardware.occupancy import Occupant, contested
 from podresources_agent.hardware.survey import Hardware
@@ -140,38 +140,43 @@ def _matches(name: ThingName, holdings: Collection[Holding]) -> list[Match]:
     ]
 
 
-def _clashes(wanted: set[int], holdings: Iterable[Holding]) -> defaultdict[int, set[object]]:
+def _clashes(wanted: set[int], holdings: Collection[Holding]) -> defaultdict[int, set[object]]:
     """For each wanted holding, by its identity: the CPUs and IDs whose hardware another pod had at the same time."""
     clashes = defaultdict[int, set[object]](set)
-    # These two lists have the holdings that had not ended when the next began: all of them, and the wanted ones.
-    lasting: tuple[list[Holding], list[Holding]] = [], []
-    for new in sorted((each for each in holdings if not each.is_withheld), key=lambda each: each.since):
-        others = lasting[id(new) not in wanted]
-        others[:] = [each for each in others if each.until is None or each.until > new.since]
-        for ours, theirs in (pair for old in others for pair in ((old, new), (new, old))):
+    any_lingers = any(each.is_lingering for each in holdings)
+    relevant = (each for each in holdings if not each.is_withheld and (any_lingers or each.things.backing.parts))
+    lasting: list[Holding] = []
+    for new in sorted(relevant, key=lambda each: each.since):
+        lasting = [each for each in lasting if each.until is None or each.until > new.since]
+        for ours, theirs in (pair for old in lasting for pair in ((old, new), (new, old)) if id(pair[0]) in wanted):
             us, them = (Occupant(each.pod, each.uid, each.is_lingering) for each in (ours, theirs))
             clashes[id(ours)].update(contested(ours.things, us, theirs.things, them))
-        for each in lasting[: 1 + (id(new) in wanted)]:
-            each.append(new)
+        lasting.append(new)
     return clashes
 
 
-def _doubt(name: ThingName, parts: set[Part], holdings: Collection[Holding], hardware: Hardware) -> str:
+def _doubt(name: ThingName, parts: set[Part], holdings: Iterable[Holding], hardware: Hardware) -> str:
     """Name a holding that might be part of what was asked for, and say how to learn more."""
-    if unrecorded := next((each for each in holdings if each.things == UNRECORDED), None):
-        return f"{unrecorded.pod} lingers, and what it was given is not on record"
-    suspects = {suspect_of(each.things, hardware): each for each in holdings if not name.has_hardware(each.things)}
-    for suspect, holding in suspects.items():
-        if suspect and any(might_have(suspect, part, hardware) for part in parts):
-            things, has_slices = holding.things, bool(hardware.slices)
-            if things.is_unnamed:
-                what = f"the claim {things.claim}, whose devices {things.resource_name} has not named"
-            else:
-                what = f"{things.resource_name} {things.ids[0]}, and nothing on the node tells the two apart"
-            fix = "; if you know the device's UUID, ask by that" if things.backing.physical_ids and name.address else ""
-            fix = "; run the agent with --dra-inventory" if things.claim and not has_slices else fix
-            return f"{holding.pod} may have a part of it: it was given {what}{fix}"
-    return ""
+    others = [each for each in holdings if not name.has_hardware(each.things)]
+    suspects = {suspect_of(each.things, hardware): each for each in others}
+    found = [h for each, h in suspects.items() if each and any(might_have(each, part, hardware) for part in parts)]
+    found += (h for h in others if might_have_cpus(h.things) and (name.cpu_ids or h.things == UNRECORDED))
+    if not found:
+        return ""
+    pod, things = found[0].pod, found[0].things
+    if things == UNRECORDED:
+        return f"{pod} lingers, and what it was given is not on record"
+    if might_have_cpus(things):
+        return f"{pod} has CPUs from {things.resource_name}, which does not say which: see its cpuset with get"
+    if things.is_unnamed:
+        what = f"the claim {things.claim}, whose devices {things.resource_name} has not named"
+    else:
+        what = f"{things.resource_name} {things.ids[0]}, and nothing on the node tells the two apart"
+    if things.claim and not hardware.slices:
+        what += "; run the agent with --dra-inventory"
+    elif things.backing.physical_ids and name.address:
+        what += "; if you know the device's UUID, ask by that"
+    return f"{pod} may have a part of it: it was given {what}"
 
 
 def _dra_things_on(snapshot: Snapshot, *states: DeviceState) -> Iterable[Things]:

@@ -129,7 +129,7 @@ def assignment_digest(pod: Pod) -> str:
 def _filled_in(backing: Backing, other: Backing) -> Backing:
     """Take from `other` what `backing` does not know."""
     if other.physical_ids and not backing.physical_ids:
-        backing = backing._replace(parts=other.parts, is_nominal=other.is_nominal)
+        backing = backing._replace(parts=other.parts, is_nominal=other.is_nominal, is_vague=False)
     if backing.amount is None and other.amount is not None:
         backing = backing._replace(amount=other.amount, has_admin_access=other.has_admin_access)
     return backing

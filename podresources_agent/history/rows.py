@@ -97,6 +97,7 @@ def holding_row(pod: PodRecord | None, h: Holding, *, live: bool = False) -> Hol
         "is_no_device": not (backing.is_device or h.things.cpu_ids),
         "has_admin_access": backing.has_admin_access,
         "is_nominal": backing.is_nominal,
+        "is_vague": backing.is_vague,
     }
     text = to_json({key: value for key, value in things.items() if value})
     packed = zlib.compress(text.encode(), 1) if len(text) > _LONGEST_TEXT else text
@@ -125,6 +126,7 @@ def holding_of(row: HoldingRow) -> Holding:
         is_device=not (cpu_ids or "is_no_device" in fields),
         has_admin_access="has_admin_access" in fields,
         is_nominal="is_nominal" in fields,
+        is_vague="is_vague" in fields,
     )
     things = Things(
         *(row.resource, ids, cpu_ids),

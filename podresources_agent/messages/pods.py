@@ -167,6 +167,7 @@ def _claim_device(device: ClaimDevice) -> pb.ClaimDevice:
         physical_ids=backing.physical_ids,
         physical_amount=backing.amount,
         admin_access=backing.has_admin_access,
+        exclusive=backing.is_exclusive,
     )
 
 

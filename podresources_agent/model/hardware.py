@@ -97,6 +97,15 @@ class Backing(NamedTuple):
     has_admin_access: bool = False
     # The ID names a device, but the container has another, or may have.
     is_nominal: bool = False
+    # The plugin's reply picks a device in a way that we cannot follow, so it could be any.
+    is_vague: bool = False
+
+    @property
+    def is_exclusive(self) -> bool | None:
+        """None means unknown."""
+        if any(part.is_exclusive for part in self.parts):
+            return True
+        return False if self.is_share or self.has_admin_access or not self.is_device else None
 
     @property
     def physical_ids(self) -> list[str]:

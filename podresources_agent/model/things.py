@@ -9,6 +9,8 @@ from podresources_agent.model.dra import DraKey, Traits
 from podresources_agent.model.hardware import UNKNOWN_BACKING, Backing
 from podresources_agent.model.pods import POD_LEVEL, Assignment, Claim, Pod, PodName
 
+# The device plugin API allows 63 characters, but kubelet does not enforce that, and a pod can linger for ever.
+_LONGEST_ID = 1024
 _ONE_CPU = Backing(amount=1.0, is_device=False)
 
 
@@ -52,7 +54,11 @@ class Lingerer(NamedTuple):
     @classmethod
     def of(cls, pod: PodName, uid: str, held: Iterable[tuple[str, Things]], joint: Container[str] = ()) -> "Lingerer":
         """Other pods had its `joint` claims too. What takes nothing from others, such as admin access, is left out."""
-        things = [(name, each) for name, each in held if each.backing.amount != 0]
+        things = [
+            (name, each)
+            for name, each in held
+            if each.backing.amount != 0 and max(map(len, each.shown_ids)) <= _LONGEST_ID
+        ]
         shared = [
             (name, t._replace(backing=t.backing._replace(is_share=True)) if t.claim in joint else t)
             for name, t in things

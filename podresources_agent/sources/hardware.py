@@ -37,7 +37,7 @@ class HardwareReader:
         self.names.set_gpus(self._gpus.read())
         if allocatable is not self._allocatable:
             self._allocatable = allocatable
-            follow("allocatable", _of_devices(allocatable.devices) if allocatable else ())
+            follow("allocatable", _of_devices(allocatable.devices) if allocatable else (), anew=True)
         if inventory and inventory.pools is not self._pools:
             devices, self._pools = inventory.pools.devices.items(), inventory.pools
             follow("inventory", (each.traits.pci_address or address_in_name(key.name) for key, each in devices))
@@ -66,20 +66,23 @@ class NameReader:
         self._unknown: dict[str, dict[str, str]] = {}
         self.files = HardwareFiles()
 
-    def follow(self, owner: Hashable, mentioned: Iterable[str | None]) -> None:
-        """Look up these hardware names, in place of those that the owner mentioned before."""
+    def follow(self, owner: Hashable, mentioned: Iterable[str | None], *, anew: bool = False) -> None:
+        """Look up these hardware names, in place of those that the owner mentioned before.
+
+        With `anew`, all are read again: a plugin whose devices change may have partitioned them anew.
+        """
         old = self._by_owner.pop(owner, set())
         names = {name for name in mentioned if name and (name.startswith("/dev/") or pci_address(name) == name)}
         if names:
             self._by_owner[owner] = names
-        if names != old:
+        if names != old or (anew and names):
             new = names - self._wanted.keys()
             self._wanted.update(names)
             self._wanted.subtract(old)
             for name in (name for name in old if not self._wanted[name]):
                 del self._wanted[name]
                 self._unknown.pop(name, None)
-            self._look_up(new, are_new=True)
+            self._look_up(names if anew else new, are_new=not anew)
 
     def set_gpus(self, gpus: Mapping[str, tuple[str, ...]]) -> None:
         if gpus is not self.files.gpus and gpus != self.files.gpus:

@@ -107,7 +107,7 @@ def test_field_case_75_intels_cards(node, start, said):
     assert physical(agent)["gpu.intel.com/i915"] == (2, 1)
     assert "(1 whole device)" in said("free")
     assert [(each.id, each.numa_nodes) for each in agent.allocatable().physical_devices] == [(NEAR, [0]), (FAR, [1])]
-    assert sizes(agent) == {(name, "gpu.intel.com/i915"): 0.25 for name in "ab"}
+    assert sizes(agent) == {(name, "gpu.intel.com/i915"): 0.25 for name in "ab"} | {("stats", monitor.resource_name): 0}
 
 
 def test_field_case_76_amds_partitions_do_not_name_their_gpu(node, start, said):

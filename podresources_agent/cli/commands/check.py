@@ -10,6 +10,8 @@ from podresources_agent.cli.commands.completion import pod_names
 from podresources_agent.cli.commands.connection import client_command, utf8
 from podresources_agent.cli.commands.lookup import WantedPod, namespace_options, wanted_pod
 from podresources_agent.cli.render.check import NodeCheck, check_lingering, check_node, check_pod, check_report
+from podresources_agent.cli.render.dra import unexplained_sharing
+from podresources_agent.cli.render.words import name
 from podresources_agent.cli.targets.answers import NO_ANSWER, Answer
 from podresources_agent.cli.targets.target import Target
 from podresources_agent.client import Client, UnavailableError
@@ -61,7 +63,11 @@ def _fetch(target: Target, wanted: WantedPod, client: Client) -> Answer[NodeChec
     lingering = [each for each in check_lingering(listed.lingering) if wanted.name in ("", each.name, each.uid)]
     is_gone = lingering and not any(wanted.name in (each.name, each.uid) for each in listed.pods)
     pods = listed.pods if not wanted.name else () if is_gone else wanted.among(listed, target)
-    reports = [check_pod(each, sees_cgroups=sees_cgroups, every_id=target.wants_document) for each in pods]
+    sharing = unexplained_sharing(listed.pods)
+    reports = [
+        check_pod(each, sharing.get(name(each), ()), sees_cgroups=sees_cgroups, every_id=target.wants_document)
+        for each in pods
+    ]
     reports += lingering
     checked = check_node(reports, stale=listed.stale, show_all=bool(wanted.name or target.is_wide))
     if not target.wants_document:

@@ -1,7 +1,7 @@
 """What `check` says about each pod, and its report."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import starmap
 from typing import NamedTuple
@@ -29,15 +29,17 @@ class PodCheck:
     # These two have no part in the result. The first is "shared", "split", unknown, or empty if it does not apply.
     pcie_root: str
     notes: list[str]
+    may_be_contested: bool = False
 
     @property
     def result(self) -> str:
         if self.alignment == "misaligned" or self.drift == "drifted" or self.problems:
             return "faulty"
-        return "unknown" if "unknown" in (self.alignment, self.drift) else "fine"
+        return "unknown" if "unknown" in (self.alignment, self.drift) or self.may_be_contested else "fine"
 
 
-def check_pod(pod: pb.Pod, *, sees_cgroups: bool, every_id: bool) -> PodCheck:
+def check_pod(pod: pb.Pod, sharing: Sequence[str], *, sees_cgroups: bool, every_id: bool) -> PodCheck:
+    """`sharing` says which of its devices may or may not be contested."""
     drifts = [f"container {c.name} {drift}" for c in all_containers(pod) for drift in placement.drifts(c, pod)]
     doubts = []
     for container in pod.containers:
@@ -64,10 +66,11 @@ def check_pod(pod: pb.Pod, *, sees_cgroups: bool, every_id: bool) -> PodCheck:
         alignment=words.alignment(pod.alignment).text,
         drift=drift,
         faults=faults,
-        doubts=doubts,
+        doubts=[*doubts, *sharing],
         problems=problems,
         pcie_root=pcie_root,
         notes=list(dra.pcie_roots(pod.alignment)) if pcie_root == "split" else [],
+        may_be_contested=bool(sharing),
     )
 
 

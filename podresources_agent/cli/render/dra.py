@@ -51,6 +51,21 @@ def _listed(devices: Sequence[pb.ClaimDevice], every_id: bool) -> str:
     )
 
 
+def unexplained_sharing(pods: Iterable[pb.Pod]) -> dict[str, list[str]]:
+    """By pod: its devices that another claim has too, where it is unknown whether they allow that."""
+    users = defaultdict[str, set[tuple[str, str]]](set)
+    for pod, claim in ((each, claim) for each in pods for claim in words.claims(each)):
+        for device in (each for each in (*claim.devices, *claim.other_devices) if not each.HasField("exclusive")):
+            users[words.dra_name(device)].add((words.name(pod), f"{claim.namespace}/{claim.name}"))
+    doubts = defaultdict(list)
+    for name, found in users.items():
+        for holder, own in sorted(found):
+            if others := sorted({other for other, theirs in found if theirs != own and other != holder}):
+                what = f"{words.abridged(others, _NAMES_WIDTH)} has {name} too"
+                doubts[holder].append(f"{what}. Run the agent with --dra-inventory to learn whether it allows that")
+    return doubts
+
+
 def pcie_root(alignment: pb.Alignment) -> str:
     if alignment.HasField("one_pcie_root"):
         return "shared" if alignment.one_pcie_root else "split"

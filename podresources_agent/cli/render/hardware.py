@@ -29,7 +29,8 @@ def lingering_pods(holdings: Iterable[pb.Holding]) -> dict[tuple[str, str, str],
 
 def lingering(holdings: Iterable[pb.Holding]) -> Iterator[str]:
     for (namespace, name, _), held in lingering_pods(holdings).items():
-        yield f"{namespace}/{name} lingers: kubelet has released {held.strip() or UNRECORDED}, but the pod's processes still run."
+        things = held.strip() or UNRECORDED
+        yield f"{namespace}/{name} lingers: kubelet has released {things}, but the pod's processes still run."
 
 
 def occupied(reply: Allocatable) -> Iterator[str]:

@@ -80,8 +80,8 @@ def _plugin_devices(
     physical_ids = {name: each.id for each in available.physical_devices for name in each.names}
     for each in states.values():
         units[each.resource_name, physical_ids.get(base_id(each.id), "")].append(each)
-    for holder, devices in held:
-        for device, each in drawn(devices):
+    for holder, own in held:
+        for device, each in drawn(own):
             each.is_unhealthy = device.unallocatable
             for real in _really_held(device, each, units):
                 real.holders[holder], real.is_free = None, False

@@ -25,6 +25,7 @@ class PluginReply:
     """Kubelet encodes each reply anew whenever it writes the checkpoint, with its maps in a new order.
 
     So two replies count as equal if their bytes have the same number and sum, and an equal one is not decoded again.
+    That is enough, because kubelet asks a plugin only once for each container and set of IDs.
     """
 
     def __init__(self, text: str) -> None:

@@ -11,6 +11,8 @@ from podresources_agent.sources.sysfs.pci import link_target
 
 _IOMMU_GROUP = re.compile(r"/dev/vfio/(?:noiommu-)?([0-9]+)")
 _NAME = re.compile(r"\w[\w.:+-]{0,63}", re.ASCII)
+# A device on USB, SATA, SCSI or I2C is not the PCI controller that it shares with others.
+_OTHER_BUS = re.compile(r"(?:usb|ata|host|i2c-)[0-9]+")
 _BRIDGE_CLASS = "0x06"
 
 
@@ -40,7 +42,8 @@ def _in_classes(classes: str, node: str) -> Iterator[str]:
         if os.path.exists(entry := f"{classes}/{each}/{name}") and _is_node(entry, node):
             # The last address in the path is the device's own, and those before it are bridges.
             steps = os.path.realpath(f"{entry}/device" if os.path.exists(f"{entry}/device") else entry).split("/")
-            yield from [step for step in steps if pci_address(step) == step][-1:]
+            if not any(map(_OTHER_BUS.fullmatch, steps[:-1])):
+                yield from [step for step in steps if pci_address(step) == step][-1:]
 
 
 def _is_node(entry: str, node: str) -> bool:
