@@ -3401,7 +3401,9 @@ class Device(google.protobuf.message.Message):
     """How many whole physical devices this one ID amounts to, such as 0.25. Unset when unknown."""
     @property
     def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """Empty when unknown. A device on several nodes is local to each."""
+        """Empty when unknown. A device on several nodes is local to each. If the plugin gave the container other hardware
+        than this ID names, the pod's alignment has the place of that hardware.
+        """
 
     @property
     def physical_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:

@@ -50,7 +50,7 @@ def traits_of(key: DraKey, hardware: Hardware) -> Traits:
     """What the attributes leave out comes from the device's name, and then from the hardware behind it."""
     traits = hardware.slices[key].traits if key in hardware.slices else NO_TRAITS
     address, place = (
-        traits.pci_address or hardware.identities.address_in_name(key),
+        traits.pci_address or hardware.identities.address_in_name(key.name),
         hardware.place(part := hardware.of_claim(key)),
     )
     nodes, root = traits.numa_nodes or place.numa_nodes, traits.pcie_root or place.pcie_root

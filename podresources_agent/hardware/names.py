@@ -46,7 +46,9 @@ class ThingName:
     def resolve(self, hardware: Hardware, addresses: Sequence[str] = ()) -> None:
         """Sysfs has a device by this name at the `addresses`, although nothing else on the node may mention it."""
         self.parts = hardware.at_address(self.address) if self.address else hardware.find(self.text)
-        self.parts = self.parts or set(map(hardware.part, addresses))
+        # Without a ResourceSlice, only its spelling ties a DRA device to the others at its address.
+        spelt = hardware.identities.address_in_name(self.text.rpartition("/")[2])
+        self.parts = self.parts or set(map(hardware.part, [spelt] if spelt in hardware.files.places else addresses))
         self.is_on_node = bool(self.parts)
         form = form_of("", short_name(self.text))
         if not self.parts and self.address:

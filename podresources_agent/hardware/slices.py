@@ -42,7 +42,10 @@ class SliceIdentities:
         traits, whole = device.traits, self._wholes.get(_counter_set(device))
         is_partition = bool(traits.parent_uuid) or device.kind in PARTITION_TYPES or key in self._twins
         is_partition |= any(fraction < 1 for _, fraction in device.fractions)
-        names = traits.pci_address or self.address_in_name(key), traits.parent_uuid if is_partition else traits.uuid
+        names = (
+            traits.pci_address or self.address_in_name(key.name),
+            traits.parent_uuid if is_partition else traits.uuid,
+        )
         if any(names):
             return Identity(tuple(filter(None, names)), is_partition)
         if form := read_name(row.names, key.driver, key.name):
@@ -52,10 +55,10 @@ class SliceIdentities:
         # Nothing else names it, but its counters show that it is one device.
         return Identity((key.spellings[-1],) if whole == key else (), is_partition)
 
-    def address_in_name(self, key: DraKey) -> str:
+    def address_in_name(self, name: str) -> str:
         """Many a name merely looks like an address. So after a prefix of the driver's own, sysfs has to confirm it."""
-        address = address_in_name(key.name) or ""
-        is_plain = key.name.removeprefix("pci-").startswith(address.partition(":")[0])
+        address = address_in_name(name) or ""
+        is_plain = name.removeprefix("pci-").startswith(address.partition(":")[0])
         return address if is_plain or address in self._known_addresses else ""
 
 

@@ -10,7 +10,7 @@ from xxhash import xxh3_128_hexdigest
 from podresources_agent.history.records import Holding, PodRecord
 from podresources_agent.model.hardware import Backing
 from podresources_agent.model.pods import Pod, PodName
-from podresources_agent.model.things import Things, things_of, withheld_things_of
+from podresources_agent.model.things import NO_DRIVER, Things, things_of, withheld_things_of
 
 
 def holdings_of(pod: Pod, since: float, since_earlier: bool) -> Iterator[Holding]:
@@ -43,12 +43,14 @@ def carry_over(found: Iterable[Holding], earlier: list[Holding]) -> list[Holding
 def _with_earlier_names(new: Holding, earlier: list[Holding]) -> list[Holding]:
     """A claim keeps its devices when they are no longer named, as after a restart while the API server is away."""
     named = _named(earlier, new.things) if new.things.is_unnamed else []
-    return [new._replace(things=things) for things in named] or [new]
+    return [new._replace(things=each) for each in named if each.resource_name == new.things.resource_name] or [new]
 
 
 def _with_later_names(old: Holding, found: list[Holding]) -> Holding:
     """What stood in for a claim's devices was those devices, so its size is no longer unknown."""
-    backings = [things.backing for things in _named(found, old.things)]
+    # Until a claim is prepared, its driver is unknown too.
+    named = _named(found, old.things)
+    backings = [each.backing for each in named if old.things.resource_name in (each.resource_name, NO_DRIVER)]
     amounts = [each.amount for each in backings if each.amount is not None]
     amount = sum(amounts) if len(amounts) == len(backings) else None
     backing = Backing(tuple(part for each in backings for part in each.parts), amount)
@@ -57,7 +59,7 @@ def _with_later_names(old: Holding, found: list[Holding]) -> Holding:
 
 def _named(holdings: list[Holding], unnamed: Things) -> list[Things]:
     counted = (each.things for each in holdings if each.is_counted and not each.things.is_unnamed)
-    return [each for each in counted if (each.resource_name, each.claim) == (unnamed.resource_name, unnamed.claim)]
+    return [each for each in counted if each.claim == unnamed.claim]
 
 
 def _carry_over(new: Holding, earlier: list[Holding]) -> list[Holding]:

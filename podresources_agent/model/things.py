@@ -11,6 +11,8 @@ from podresources_agent.model.pods import POD_LEVEL, Assignment, Claim, Pod, Pod
 
 # The device plugin API allows 63 characters, but kubelet does not enforce that, and a pod can linger for ever.
 _LONGEST_ID = 1024
+# This is the resource of a claim whose driver is unknown.
+NO_DRIVER = "claim"
 _ONE_CPU = Backing(amount=1.0, is_device=False)
 
 
@@ -97,7 +99,7 @@ def claim_things(claim: Claim) -> Iterator[Things]:
             backing = backing._replace(amount=backing.amount * shares[key])
         yield things._replace(names=names | things.names, claim=claim.name, shares=shares[key], backing=backing)
     # Before 1.31, kubelet names only the claim.
-    for driver in claim.unnamed_drivers or (() if claim.all_devices else ("claim",)):
+    for driver in claim.unnamed_drivers or (() if claim.all_devices else (NO_DRIVER,)):
         yield Things(driver, (claim.name,), names=names, claim=claim.name)
 
 

@@ -30,7 +30,9 @@ def log_event(event: Event, before: Snapshot) -> None:
     if pod.rivals and event.action is not Action.DELETED:
         known = {rival.uid for rival in before.pods[pod.key].rivals} if pod.key in before.pods else set()
         for rival in (each for each in pod.rivals if each.route is not Route.KUBELET and each.uid not in known):
-            log.warning("%s was given CPUs or hardware that %s/%s has too", pod.key, rival.namespace, rival.name)
+            ids = [*(name for _, name in rival.devices.keys()), *(each.key.id for each in rival.claim_devices)]
+            things = [f"cpu {format_cpu_list(rival.cpu_ids)}"] * bool(rival.cpu_ids) + sorted(ids)[:_MOST_IDS_IN_TEXT]
+            log.warning("%s was given what %s/%s has too: %s", pod.key, rival.namespace, rival.name, ", ".join(things))
 
 
 def log_change(change: Change, node: str) -> None:

@@ -148,9 +148,9 @@ def test_a_plugin_hands_out_another_device_than_kubelet_recorded(cluster, agent,
 
     assert (tenant.alignment.verdict, said.codes) == (Alignment.MISALIGNED, {"check": 1})
     assert all("tenant" in text for text in (said.who, said.list, said.topology, said.check, said.usage))
-    assert real in said.get
+    assert all(real in text for text in (said.get, said.check))
     assert said.metrics.by("pod_misaligned", "pod") == {"tenant": 1}
-    assert said.metrics.by("device_info", "pod", "device", "physical_device") == {("tenant", device.id, real): 1}
+    assert said.metrics.by("device_info", "device", "physical_device", "numa_nodes") == {(device.id, real, "1"): 1}
 
     row = usage(agent, uid)[resource]
     if resource == OPAQUE:
@@ -284,6 +284,7 @@ def test_a_driver_names_no_device(cluster, agent):
     assert DRIVER in said.get
     assert list(holdings(agent, "link")) == ["router"]
     assert not amounts(said.offer.total, NIC).HasField("free_physical")
+    assert (shown_free(said, NIC), "upper bound" in said.topology) == ("<=1", True)
     assert not [row for name, row in usage(agent, uid).items() if name != "cpu" and row.HasField("physical_seconds")]
 
     install(agent, INVENTORY)
@@ -339,6 +340,12 @@ def test_a_plugin_and_a_driver_offer_one_device(cluster, agent):
     assert "contested" in said.list
     assert warned(said.log, "classic", "modern")
     assert said.metrics.by("device_contested", "pod", "device") == {("classic", ADDRESS): 1, ("modern", DRA_ID): 1}
+
+    install(agent)
+    until(lambda: len(holdings(agent, ADDRESS)) == 2)
+    assert holders() == {"classic": True, "modern": True}
+    install(agent, INVENTORY)
+    wait_for_inventory(agent)
 
     cluster.kubectl("delete", "pod", "classic")
     agent.agree()

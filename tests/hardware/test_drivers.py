@@ -81,7 +81,7 @@ def test_field_case_71_a_plugin_and_a_driver_offer_one_gpu(node, api, connect, s
     assert "It is contested: it was given to default/a and default/b" in said("who", A)
     wait_for(lambda: [(each.name, each.route) for each in agent.get("a").rivals] == [("b", pb.Rival.HARDWARE)])
     assert said("check", code=1).endswith("2 pods: 2 faulty")
-    assert "default/b was given CPUs or hardware that default/a has too" in agent.log()
+    assert "default/b was given what default/a has too: node-a/gpu-0" in agent.log()
     assert not [each for each in agent.settled_story(mirror) if each.startswith("DELETED")]
 
     node.delete(first)
@@ -139,6 +139,8 @@ def test_field_case_78_without_the_inventory_the_claim_has_its_driver_and_the_re
     assert "run the agent with --dra-inventory" in said("who", FAR, code=3)
     assert holders_of(agent, A) == "NOBODY"
     assert physical(agent) == {NVIDIA: (1, 1), "example.com/nic": (1, None)}
+    assert f"all example.com/nic 1 0 <=1 {FAR}" in said("free")
+    assert all("example.com/nic is an upper bound" in said(command) for command in ("free", "topology"))
     assert "1 unknown" in said("check", code=3)
 
 

@@ -83,6 +83,15 @@ def test_field_case_70_a_lingering_claim_is_held_and_then_contested(node, api, c
     assert "admin access" not in said("free") + said("check", code=1)
 
 
+def test_without_the_inventory_the_next_claim_on_a_lingering_device_is_not_called_fine(node, start, said):
+    old = node.start(pod("old", claims=[claim("old", "gpu-0")]))
+    agent = start()
+    node.unlist(old)
+    wait_for(lambda: lingering(agent))
+    node.start(pod("next", claims=[claim("next", "gpu-0")]))
+    assert "default/old (lingering) has" in said("check", "next", code=3)
+
+
 @pytest.mark.parametrize(
     "known_from", ["checkpoint", "history of its lingering", "history of its life", "history of its release"]
 )

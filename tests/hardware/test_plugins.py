@@ -49,12 +49,12 @@ def test_field_case_73_hami_gives_a_quarter_of_another_gpu(node, start, said):
     assert f"Kubelet lists default/a with {A}-0, but the device plugin gave it {B}." in said("who", B)
     assert sizes(agent) == {("a", "cpu"): 1, ("a", NVIDIA): 0.25}
     assert [each.devices[0].free_physical for each in agent.allocatable().numa_nodes] == [1, 0]
-    assert "is on NUMA 1, away from NUMA 0" in said("check", code=1)
-    assert f"has 0.25 of {B}" in said("get", "a")
+    assert f"which has {B}, is on NUMA 1, away from NUMA 0" in said("check", code=1)
+    assert f"on NUMA 0 (says its plugin) - has 0.25 of {B}" in said("get", "a")
     assert f"[....] {A}" in said("topology")
     assert f"[A...] {B}" in said("topology")
     scrape = Scrape(agent)
-    assert scrape.by("device_info", "base_device", "physical_device") == {(B, B): 1}
+    assert scrape.by("device_info", "base_device", "physical_device", "numa_nodes") == {(B, B, "1"): 1}
     held, whole = (scrape.by(f"{name}_seconds_total", "resource")[NVIDIA] for name in ("held", "physical"))
     assert whole == pytest.approx(held / 4)
 
@@ -165,7 +165,7 @@ def test_a_vendor_that_has_no_row_is_known_by_its_device_nodes_and_keeps_its_sec
 
     assert holders_of(agent, FAR) == holders_of(agent, "acme1") == holders_of(agent, "w-a") == ["a"]
     assert holders_of(agent, NEAR) == holders_of(agent, "w-b") == "NOBODY"
-    assert "w-a of container main is on NUMA 1, away from NUMA 0" in said("check", code=1)
+    assert f"w-a of container main, which has {FAR}, is on NUMA 1, away from NUMA 0" in said("check", code=1)
     assert (physical(agent), sizes(agent)["a", "acme.example/widget"]) == ({"acme.example/widget": (None, None)}, None)
 
     replies = agent.list(), agent.allocatable(), agent.status(), agent.topology(), who(agent, FAR)

@@ -29,22 +29,29 @@ def reply(envs=(), nodes=(), mounts=(), annotations=(), cdi=()):
 def add_device_node(root, address, kind, node, *, has_node=True):
     """`node` is its path below /dev. Without an address, it belongs to a platform device."""
     name = node.rpartition("/")[2]
-    parent = _directory(root, address) if address else root / "sys/devices/platform" / name
+    parent = pci_directory(root, address) if address else root / "sys/devices/platform" / name
     put(parent / kind / name / "uevent", f"MAJOR=240\nDEVNAME={node}\n" if has_node else "SUBSYSTEM=other\n")
     _link(parent / kind / name / "device", parent)
     _link(root / "sys/class" / kind / name, parent / kind / name)
 
 
+def add_usb_camera(root, controller, number):
+    usb = pci_directory(root, controller) / f"usb1/1-{number + 1}/1-{number + 1}:1.0"
+    put(usb / f"video4linux/video{number}/uevent", f"DEVNAME=video{number}\n")
+    _link(usb / f"video4linux/video{number}/device", usb)
+    _link(root / f"sys/class/video4linux/video{number}", usb / f"video4linux/video{number}")
+
+
 def add_virtual_function(root, parent, address):
-    directory = _directory(root, parent).with_name(address)
-    put(directory / "numa_node", (_directory(root, parent) / "numa_node").read_text())
-    _link(directory / "physfn", _directory(root, parent))
+    directory = pci_directory(root, parent).with_name(address)
+    put(directory / "numa_node", (pci_directory(root, parent) / "numa_node").read_text())
+    _link(directory / "physfn", pci_directory(root, parent))
     _link(root / "sys/bus/pci/devices" / address, directory)
 
 
 def add_to_iommu_group(root, number, *addresses):
     for address in addresses:
-        _link(_directory(root, address) / "iommu_group", root / f"sys/kernel/iommu_groups/{number}")
+        _link(pci_directory(root, address) / "iommu_group", root / f"sys/kernel/iommu_groups/{number}")
 
 
 def add_nvidia_gpu(root, address, uuid, minor):
@@ -54,7 +61,7 @@ def add_nvidia_gpu(root, address, uuid, minor):
     (root / "proc/driver/nvidia/gpus/new").rename(root / "proc/driver/nvidia/gpus" / address)
 
 
-def _directory(root, address):
+def pci_directory(root, address):
     return (root / "sys/bus/pci/devices" / address).resolve()
 
 

@@ -63,7 +63,7 @@ def _fetch(target: Target, wanted: WantedPod, client: Client) -> Answer[NodeChec
     lingering = [each for each in check_lingering(listed.lingering) if wanted.name in ("", each.name, each.uid)]
     is_gone = lingering and not any(wanted.name in (each.name, each.uid) for each in listed.pods)
     pods = listed.pods if not wanted.name else () if is_gone else wanted.among(listed, target)
-    sharing = unexplained_sharing(listed.pods)
+    sharing = unexplained_sharing(listed)
     reports = [
         check_pod(each, sharing.get(name(each), ()), sees_cgroups=sees_cgroups, every_id=target.wants_document)
         for each in pods

@@ -109,13 +109,16 @@ def _memory(block: pb.Memory) -> str:
 def _devices(devices: Sequence[pb.Device]) -> Iterator[Piece]:
     for resource, indexes in words.by_resource(devices):
         is_counted = len(indexes) > words.MOST_IDS
+        others = (each for each in devices[indexes.start : indexes.stop] if each.physical_ids and each.numa_nodes)
+        stand_ins = {each.id for each in others if each.physical_ids[0] not in each.id}
         alike = Counter(
             ("" if is_counted else device.id, device.numa_source, device.unallocatable, tuple(device.numa_nodes))
             for device in devices[indexes.start : indexes.stop]
         )
         for (device_id, numa_source, is_unhealthy, nodes), number in alike.items():
             which = f"({words.count(number, 'device')})" if is_counted else device_id
-            text = f"{resource} {which} on {words.on_numa(nodes)}{' (from sysfs)' if numa_source == pb.SYSFS else ''}"
+            source = " (from sysfs)" if numa_source == pb.SYSFS else " (says its plugin)" * (device_id in stand_ins)
+            text = f"{resource} {which} on {words.on_numa(nodes)}{source}"
             yield Span(f"{text}, unhealthy or without its plugin", "yellow") if is_unhealthy else text
         # Many IDs can add up to one share of a device.
         amounts: dict[tuple[str, ...], float] = {}

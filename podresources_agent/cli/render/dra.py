@@ -51,12 +51,14 @@ def _listed(devices: Sequence[pb.ClaimDevice], every_id: bool) -> str:
     )
 
 
-def unexplained_sharing(pods: Iterable[pb.Pod]) -> dict[str, list[str]]:
+def unexplained_sharing(listed: pb.ListResponse) -> dict[str, list[str]]:
     """By pod: its devices that another claim has too, where it is unknown whether they allow that."""
     users = defaultdict[str, set[tuple[str, str]]](set)
-    for pod, claim in ((each, claim) for each in pods for claim in words.claims(each)):
+    for pod, claim in ((each, claim) for each in listed.pods for claim in words.claims(each)):
         for device in (each for each in (*claim.devices, *claim.other_devices) if not each.HasField("exclusive")):
             users[words.dra_name(device)].add((words.name(pod), f"{claim.namespace}/{claim.name}"))
+    for each in (each for each in listed.lingering if f"{each.resource_name}/{each.id}" in users):
+        users[f"{each.resource_name}/{each.id}"].add((f"{words.name(each)} (lingering)", ""))
     doubts = defaultdict(list)
     for name, found in users.items():
         for holder, own in sorted(found):

@@ -47,6 +47,7 @@ def _rows(capacity: pb.Capacity, reply: Reply, wide: bool) -> Iterator[list[str]
         known = {field.name: value for field, value in amounts.ListFields()}
         missing = "" if management == pb.NOT_MANAGED else UNKNOWN
         cells = [spell(known[name]) if name in known else missing for name in ("allocatable", "held", "free")]
+        cells[-1] = "<=" * hardware.is_in_doubt(amounts) + cells[-1]
         if wide:
             cells.insert(0, spell(amounts.capacity) if "capacity" in known else UNKNOWN)
         return ["all" if is_total else str(capacity.id), amounts.resource_name, *cells, which]

@@ -33,8 +33,19 @@ def lingering(holdings: Iterable[pb.Holding]) -> Iterator[str]:
         yield f"{namespace}/{name} lingers: kubelet has released {things}, but the pod's processes still run."
 
 
+def is_in_doubt(amounts: pb.Amounts) -> bool:
+    """Whether a pod may have the hardware behind IDs that kubelet takes to be free."""
+    return bool(amounts.free) and amounts.HasField("physical") and not amounts.HasField("free_physical")
+
+
+def doubts(reply: Allocatable) -> Iterator[str]:
+    amounts = (each for capacity in (*reply.numa_nodes, reply.total) for each in capacity.devices)
+    if names := ", ".join(sorted({each.resource_name for each in amounts if is_in_doubt(each)})):
+        yield f"What is free of {names} is an upper bound: a pod has hardware that is not identified. See who."
+
+
 def occupied(reply: Allocatable) -> Iterator[str]:
-    yield from lingering(reply.lingering)
+    yield from (*doubts(reply), *lingering(reply.lingering))
     if reply.occupied_cpu_ids or reply.occupied_devices:
         things = troubles.named(reply.occupied_cpu_ids, reply.occupied_devices, every_id=False)
         yield f"Kubelet may hand out {things}, but a pod has that hardware, so it is not counted as free. See who."

@@ -108,7 +108,8 @@ class _Picture:
             yield from paragraph([Span("Origins:", "dim"), "  "], origins, self._width)
         if self._available.free_is_upper_bound:
             yield from paragraph([Span("Note:", "yellow"), " "], words.UPPER_BOUND, self._width)
-        for doubt in (*dra.doubts(self._available), *hardware.lingering(self._view.listed.lingering)):
+        doubts = *dra.doubts(self._available), *hardware.doubts(self._available)
+        for doubt in (*doubts, *hardware.lingering(self._view.listed.lingering)):
             yield from paragraph([Span("Note:", "yellow"), " "], doubt, self._width)
 
     def _rule(self, title: str, subtitle: str, summary: str) -> Iterator[Line]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.render import troubles
-from podresources_agent.cli.render.words import MOST_IDS, on_numa
+from podresources_agent.cli.render.words import MOST_IDS, abridged, on_numa
 from podresources_agent.model.cpulist import format_cpu_list
 
 
@@ -15,7 +15,10 @@ def misalignments(pod: pb.Pod, *, every_id: bool = False) -> Iterator[str]:
         return
     # Under container scope, the pod's NUMA nodes are those of all its containers together.
     homes = {_identity(odd): c.alignment for c in pod.containers for _, odd in _named(c.alignment.misaligned, every_id)}
+    real = {(d.resource_name, d.id): d.physical_ids for c in pod.containers for d in c.devices if d.physical_ids}
     for what, odd in _named(pod.alignment.misaligned, every_id):
+        if others := [each for each in real.get((odd.resource_name, odd.id), ()) if each not in odd.id]:
+            what += f", which has {abridged(others, troubles.IDS_WIDTH)},"
         if not odd.id and len(odd.numa_nodes) > 1:
             yield f"{what} spans {on_numa(odd.numa_nodes)}"
         else:

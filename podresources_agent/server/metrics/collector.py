@@ -61,7 +61,7 @@ class AgentCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         families, snapshot = self._families, self.feed.snapshot
         pods = [snapshot.pods[name] for name in sorted(snapshot.pods)]
-        yield from holding_metrics(families, pods, snapshot.node.use.lingering)
+        yield from holding_metrics(families, pods, snapshot.node)
         yield from pod_metrics(families, pods)
         yield from container_metrics(families, pods)
         yield from node_metrics(families, snapshot.node)

@@ -1,7 +1,7 @@
 """Who holds which devices, CPUs and memory."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import cycle, islice
 from typing import NamedTuple
 
@@ -11,9 +11,10 @@ from podresources_agent.hardware.vendors import base_id
 from podresources_agent.model.cpulist import format_cpu_list
 from podresources_agent.model.devices import Device, DeviceGroup, DeviceKey
 from podresources_agent.model.hardware import Part
+from podresources_agent.model.node_state import NodeState
 from podresources_agent.model.pci import pci_address
 from podresources_agent.model.pods import POD_LEVEL, Assignment, Container, Pod
-from podresources_agent.model.things import Lingerer, claim_things
+from podresources_agent.model.things import claim_things
 from podresources_agent.server.metrics.families import Families, Row, clip
 from podresources_agent.server.metrics.pods import CONTAINER, labels_of
 
@@ -35,15 +36,16 @@ class _HeldDevice(NamedTuple):
     confirmed: bool | None = None
 
 
-def holding_metrics(families: Families, pods: Collection[Pod], lingering: Iterable[Lingerer]) -> Iterator[Metric]:
-    yield from _device_metrics(families, pods)
+def holding_metrics(families: Families, pods: Collection[Pod], node: NodeState) -> Iterator[Metric]:
+    places = {each.id: numa_label(each.numa_nodes) for each in (*node.physical_devices, *node.use.more_devices)}
+    yield from _device_metrics(families, pods, places)
     yield families.info(
         "device_lingering",
         "1 for a device or a set of CPUs that kubelet has released, but whose pod's processes still run.",
         (*CONTAINER, "resource", "device"),
         (
             (*each.pod, each.uid, container, things.resource_name, clip(device))
-            for each in lingering
+            for each in node.use.lingering
             for container, things in each.things
             for device in things.shown_ids[:MAX_DEVICES_PER_RESOURCE]
         ),
@@ -73,7 +75,8 @@ def holding_metrics(families: Families, pods: Collection[Pod], lingering: Iterab
     )
 
 
-def _device_metrics(families: Families, pods: Collection[Pod]) -> Iterator[Metric]:
+def _device_metrics(families: Families, pods: Collection[Pod], places: Mapping[str, str]) -> Iterator[Metric]:
+    """`places` has the NUMA nodes of each physical device, which go before what a plugin says of an ID."""
     counts: Counter[str] = Counter()
     shown: list[_HeldDevice] = []
     for pod in pods:
@@ -88,7 +91,8 @@ def _device_metrics(families: Families, pods: Collection[Pod]) -> Iterator[Metri
         "A device and its holder.",
         (*CONTAINER, "resource", "device", "base_device", "numa_nodes", "claim", "physical_device", "admin_access"),
         (
-            (*d.holder, d.resource, clip(d.id), clip(d.base_id), d.numa_nodes, d.claim, clip(d.physical_id))
+            (*d.holder, d.resource, clip(d.id), clip(d.base_id), places.get(d.physical_id) or d.numa_nodes, d.claim)
+            + (clip(d.physical_id),)
             + ("true",) * d.has_admin_access
             for d in shown
         ),
