@@ -21,6 +21,7 @@ from podresources_agent.history.records import Holding, Mark, PodRecord
 from podresources_agent.history.rows import holding_row
 from podresources_agent.messages.pods import timestamp
 from podresources_agent.model.api_pod import Owner
+from podresources_agent.model.hardware import Backing, Part
 from podresources_agent.model.pods import PodName
 from podresources_agent.model.things import Things
 from podresources_agent.store.events import Tenure
@@ -69,7 +70,10 @@ def fill(directory):
                 owner = Owner("apps/v1", "ReplicaSet", f"job-{workload}-{number % 2}", uid, f"job-{workload}")
                 pod = PodRecord(name, uid, "", Tenure(0, False), owner, labels, (), ())
                 for step in range(steps):
-                    things = Things(GPU, (f"GPU-{step}",)) if step % 2 else Things("cpu", cpu_ids=(step,))
+                    things = Things("cpu", cpu_ids=(step,), backing=Backing(amount=1.0, is_device=False))
+                    if step % 2:
+                        whole = Backing((Part(f"GPU-{step}", is_exclusive=True),), 1.0)
+                        things = Things(GPU, (f"GPU-{step}",), backing=whole)
                     at = start + number * steps + step
                     backlog.holdings.append(holding_row(pod, Holding(name, uid, "main", things, at, False, at + 1)))
             file.database.save(backlog, Present(start, Mark(clock.ticked_at, clock.ticked_at), {}, [segment]))

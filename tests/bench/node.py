@@ -10,6 +10,7 @@ from podresources_agent.simulator.node import SimulatedNode
 from podresources_agent.simulator.pods_api import encode_pod
 from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.apiserver import container_json
+from tests.support.hardware import reply
 from tests.support.pods_api import admitted
 
 GPU = "example.com/gpu"
@@ -57,12 +58,25 @@ def pod_object(pod):
     return encode_pod(admitted(pod, *containers, labels=labels, ownerReferences=[owner], managedFields="x" * 6500))
 
 
+def plugin_replies(pods):
+    """As from NVIDIA's plugin, each reply names the GPUs in a variable, by their device nodes and by CDI."""
+    found = {}
+    for pod, group in ((pod, group) for pod in pods for group in pod.containers[0].devices.groups):
+        gpus = sorted({each[:40] for each in group.ids})
+        nodes = [f"/dev/nvidia{name}" for name in ("ctl", "-uvm", "-uvm-tools", "-modeset", int(gpus[0][4:6], 16))]
+        found[pod.uid, group.resource_name] = reply(
+            {"NVIDIA_VISIBLE_DEVICES": ",".join(gpus)}, nodes, cdi=[f"nvidia.com/gpu={each}" for each in gpus]
+        )
+    return found
+
+
 def build(root, pods, devices=None, machine=None):
     """Nothing listens on kubelet's socket yet."""
     node = SimulatedNode(root)
     machine = machine or two_socket_machine(cores_per_socket=64, memory_bytes=512 << 30)
     node.install(machine, devices or [gpu(n, len(machine.numa_nodes)) for n in range(GPU_COUNT)])
     node.kubelet.pods = tuple(pods)
+    node.replies = plugin_replies(pods)
     node.checkpoint(*pods)
     for pod in pods:
         make_directories(node, pod)

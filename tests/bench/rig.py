@@ -15,7 +15,7 @@ from podresources_agent.model.devices import Devices
 from podresources_agent.simulator.checkpoints import admission_checkpoints, device_checkpoint, dra_checkpoint
 from podresources_agent.sockets import CHANNEL_OPTIONS, connect_error, grpc_target
 from tests.bench.kubelet import KubeletProcess
-from tests.bench.node import build, make_directories, pod_object
+from tests.bench.node import build, make_directories, plugin_replies, pod_object
 from tests.bench.pods_api import PodsApiProcess
 from tests.support.agent import Agent
 from tests.support.waiting import wait_for
@@ -56,7 +56,10 @@ class Rig:
         """Returns two functions: one puts the pod in kubelet's reply, and the other makes all its files at once."""
         node, pods = self.node, [*self.pods, pod]
         pool = self._pool.difference(*(container.cpu_ids for container in pod.containers))
-        files = admission_checkpoints(node.kubelet_root, node.device_plugins, pods, pool, self.allocatable)
+        node.replies |= plugin_replies([pod])
+        files = admission_checkpoints(
+            node.kubelet_root, node.device_plugins, pods, pool, self.allocatable, node.replies
+        )
         if pod.has_claims:
             files[node.kubelet_root / "dra_manager_state"] = dra_checkpoint(pods)
         rename = _stage(files)

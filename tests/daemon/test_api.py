@@ -25,7 +25,7 @@ def test_a_pod_is_served_whole_sorted_and_in_kubelets_container_order(node, star
     node.run(trainer)
     served = start().get(uid=trainer.uid)
 
-    device = pb.ClaimDevice(driver="tpu.example.com", pool="pool", name="tpu-0", share_id="share")
+    device = pb.ClaimDevice(driver="tpu.example.com", pool="pool", name="tpu-0", share_id="share", exclusive=False)
     assert (served.namespace, served.name) == ("ml", "trainer")
     assert [each.name for each in served.containers] == ["sidecar", "main"]
     main = served.containers[1]

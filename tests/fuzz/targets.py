@@ -4,6 +4,7 @@ Each either raises RefusedError, for an error that its caller in the daemon catc
 encoded, as the daemon would.
 """
 
+import base64
 import json
 import tempfile
 from dataclasses import replace
@@ -37,6 +38,7 @@ from podresources_agent.sources.cgroups import formats as cgroup_formats
 from podresources_agent.sources.checkpoints import formats as checkpoint_formats
 from podresources_agent.sources.checkpoints.admissions import AdmissionCheckpoint
 from podresources_agent.sources.checkpoints.changes import ManagerCheckpoint
+from podresources_agent.sources.checkpoints.grants import PluginReply
 from podresources_agent.sources.kubelet.client import KubeletError
 from podresources_agent.sources.kubelet.pod_objects import KubeletPods
 from podresources_agent.sources.kubelet.replies import AllocatableParser, ListParser
@@ -49,7 +51,8 @@ from tests.fit.machines import ask, node, sidecar, spec, wants
 from tests.fuzz import names
 from tests.support.apiserver import container_json, pod_json
 from tests.support.dra import claim_json, result_json
-from tests.support.pods import pod
+from tests.support.hardware import A, reply
+from tests.support.pods import GPU, pod
 from tests.support.recording import frames
 
 _FILES = frames("lifecycle")[0]["put"]
@@ -108,6 +111,12 @@ def checkpoint(manager):
                 encode(lambda served=served: container_message(served))
 
     return target
+
+
+def plugin_reply(data):
+    grant = PluginReply(base64.b64encode(data).decode()).take_grant("main", GPU)
+    listed = TrackedPod(**vars(pod("a", uid="u", gpus=[0, 1])))
+    encode(lambda: pod_message(describe_pod(listed, PodSources(grants=(grant,)), {}, Surroundings()), 1))
 
 
 def admissions(data):
@@ -285,6 +294,7 @@ _TARGETS = {
         checkpoint(checkpoint_formats.DEVICE_MANAGER),
         recorded("device-plugins/kubelet_internal_checkpoint"),
     ),
+    "plugin reply": (plugin_reply, reply({"NVIDIA_VISIBLE_DEVICES": A, "CUDA_DEVICE_SM_LIMIT": "5"}, ["/dev/nvidia0"])),
     "dra checkpoint": (checkpoint(checkpoint_formats.DRA_MANAGER), json.dumps(_DRA)),
     "allocation checkpoint": (admissions, json.dumps(_ALLOCATED)),
     "kubelet list": (kubelet_list, list_reply([_LISTED])),
@@ -308,7 +318,7 @@ _TARGETS = {
 _ERRORS = {
     **dict.fromkeys(("kubelet list", "kubelet allocatable"), KubeletError),
     **dict.fromkeys(("kubelet pod", "kubelet configuration", "kubelet flag file", "kubelet command line"), ()),
-    **dict.fromkeys(("numa distances", "pci address", "resctrl", "setting values"), ()),
+    **dict.fromkeys(("numa distances", "pci address", "resctrl", "setting values", "plugin reply"), ()),
     **dict.fromkeys(("log directory", "log link", "container cgroup"), names.ImpossibleNameError),
     **dict.fromkeys(("pod cgroup, cgroupfs", "pod cgroup, systemd"), names.ImpossibleNameError),
     "api watch": BadReplyError,

@@ -132,8 +132,8 @@ def check_whole_bills(url, monkeypatch):
     assert (one.exit_code, list(csv.reader(one.stdout.splitlines()))) == (
         0,
         [
-            ["namespace", "resource_name", "unit", "held_seconds", "partial"],
-            ["ml", "gpu", "device", "5760.000", "false"],
+            ["namespace", "resource_name", "unit", "held_seconds", "partial", "physical_seconds"],
+            ["ml", "gpu", "device", "5760.000", "false", ""],
         ],
     )
     expect(ask(url, 5, 6), 0, "on 4 nodes (daily, removed, restarted, twice.example), according to Prometheus")
