@@ -34,6 +34,10 @@ class Offer(NamedTuple):
     name: str | DraKey
     part: Part
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.name,) if isinstance(self.name, str) else self.name.spellings
+
 
 def catalog_of(devices: Devices) -> dict[tuple[str, str], Stock]:
     catalog: dict[tuple[str, str], Stock] = {}
@@ -60,7 +64,7 @@ class Hardware:
         self.identities = SliceIdentities(slices, files.places)
         # This has the part that each hardware name stands for, and the hardware names of each physical device.
         self._parts: dict[str, Part] = {}
-        self.hardware_names: dict[str, set[str]] = {}
+        self.hardware_names: dict[str, tuple[str, ...]] = {}
         self._identify(_joined(self._links()))
         for key, device in slices.items():
             if device.traits.uuid and (part := self.of_claim(key)).unit:
@@ -69,14 +73,13 @@ class Hardware:
         # The offers are by physical device or, where that is unknown, by partition.
         self.offers: dict[str, list[Offer]] = {}
         self.offers_by_route: dict[str, list[Offer]] = {}
-        self._labels: dict[str, set[Part]] = {}
         self._stated: dict[str, PciPlace] = {}
         for (route, base), stock in catalog.items():
             if base:
-                self._offer(Offer(route, base, self.of_form(route, stock.form)), [base], PciPlace(stock.numa_nodes))
+                self._offer(Offer(route, base, self.of_form(route, stock.form)), PciPlace(stock.numa_nodes))
         for key, device in slices.items():
             place = PciPlace(device.traits.numa_nodes, device.traits.pcie_root)
-            self._offer(Offer(key.driver, key, self.of_claim(key)), key.spellings, place)
+            self._offer(Offer(key.driver, key, self.of_claim(key)), place)
         gpus = (self.part(address).device for address in files.gpus)
         offered = (each.part.device for offers in self.offers.values() for each in offers)
         self.listed = frozenset(filter(None, (*gpus, *offered)))
@@ -106,7 +109,8 @@ class Hardware:
 
     def find(self, text: str) -> set[Part]:
         """The parts that a person may mean by a name."""
-        return {*self._labels.get(text, ()), *([self._parts[text]] if text in self._parts else ())}
+        offers = (each for offers in self.offers.values() for each in offers if text in each.labels)
+        return {*(each.part._replace(is_exclusive=False) for each in offers), *filter(None, [self._parts.get(text)])}
 
     def at_address(self, prefix: str) -> set[Part]:
         return {part for name, part in self._parts.items() if name.startswith(prefix)}
@@ -129,9 +133,8 @@ class Hardware:
         return PciPlace(found.numa_nodes or stated.numa_nodes, found.pcie_root or stated.pcie_root)
 
     def device(self, device_id: str) -> PhysicalDevice:
-        whole, names = self.part(device_id), self.hardware_names.get(device_id, {device_id})
-        offers = (each.name for each in self.offers.get(device_id, ()) if not each.part.unit)
-        labels = (label for name in offers for label in ([name] if isinstance(name, str) else name.spellings))
+        whole, names = self.part(device_id), self.hardware_names.get(device_id, (device_id,))
+        labels = (label for each in self.offers.get(device_id, ()) if not each.part.unit for label in each.labels)
         everything = {device_id, *names, *map(short_name, names), *labels}
         return PhysicalDevice(device_id, tuple(sorted(everything)), whole.address, *self.place(whole)[:2])
 
@@ -152,18 +155,16 @@ class Hardware:
                 functions.append((names, address, parent))
                 continue
             best = min(names, key=lambda name: (not name.startswith("GPU-"), name != address, name))
-            self.hardware_names[short_name(best)] = names
+            self.hardware_names[short_name(best)] = tuple(names)
             self._parts.update(dict.fromkeys((*names, *map(short_name, names)), Part(short_name(best), address)))
         for names, address, parent in functions:
             self._parts.update(dict.fromkeys(names, self.part(parent)._replace(unit=address)))
 
-    def _offer(self, offer: Offer, labels: Iterable[str], place: PciPlace) -> None:
+    def _offer(self, offer: Offer, place: PciPlace) -> None:
         part = offer.part
         self.offers.setdefault(part.device or part.unit, []).append(offer)
         self.offers_by_route.setdefault(offer.route, []).append(offer)
-        for label in labels:
-            self._labels.setdefault(label, set()).add(part._replace(is_exclusive=False))
-        if part.device:
+        if part.device and place != NOWHERE:
             known = self._stated.get(part.device, NOWHERE)
             self._stated[part.device] = PciPlace(
                 known.numa_nodes or place.numa_nodes, known.pcie_root or place.pcie_root

@@ -11,6 +11,8 @@ from podresources_agent.store.store import Snapshot
 from podresources_agent.sync.offload import offload
 
 _FILTERS_KEPT = 8
+# A larger reply is joined anew for each call, which costs less than sending it does.
+_LARGEST_KEPT = 2 << 20
 # Few events are remembered of pods whose messages have more devices than this.
 _LARGE = 1000
 
@@ -44,7 +46,7 @@ class ListEncoder:
             self._version, self._replies = snapshot.version, {}
             self._pods = {v: self._pods[v] for v in snapshot.pod_versions.values() if v in self._pods}
         replies = self._replies
-        if pod_filter not in replies:
+        if (reply := replies.get(pod_filter)) is None:
             # Protobuf messages merge when their bytes are joined.
             parts = [await self._pod(snapshot, name) for name in select(snapshot, pod_filter)]
             rest = pb.ListResponse(
@@ -55,8 +57,9 @@ class ListEncoder:
             )
             if len(replies) >= _FILTERS_KEPT:
                 replies.clear()
-            replies[pod_filter] = b"".join([*parts, rest.SerializeToString()])
-        return replies[pod_filter]
+            if len(reply := b"".join([*parts, rest.SerializeToString()])) <= _LARGEST_KEPT:
+                replies[pod_filter] = reply
+        return reply
 
     async def _pod(self, snapshot: Snapshot, name: PodName) -> bytes:
         version, pod = snapshot.pod_versions[name], snapshot.pods[name]

@@ -50,12 +50,15 @@ class AllocatableReader:
         while True:
             await self._wanted.wait()
             self._wanted.clear()
-            before, phase = (self.report, self.caught_up.is_set()), (self._connection, self._tracking.complete)
-            await self._call(self._connection, self._tracking)
-            if self.report.is_stale or phase == (self._connection, self._tracking.complete):
-                self.caught_up.set()
-            if (self.report, self.caught_up.is_set()) != before:
-                self._on_change()
+            await self._refresh()  # Its locals, which can be large, are gone while this waits.
+
+    async def _refresh(self) -> None:
+        before, phase = (self.report, self.caught_up.is_set()), (self._connection, self._tracking.complete)
+        await self._call(self._connection, self._tracking)
+        if self.report.is_stale or phase == (self._connection, self._tracking.complete):
+            self.caught_up.set()
+        if (self.report, self.caught_up.is_set()) != before:
+            self._on_change()
 
     async def _call(self, connection: int, tracking: Tracking) -> None:
         try:

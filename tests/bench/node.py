@@ -61,7 +61,7 @@ def pod_object(pod):
 def plugin_replies(pods):
     """As from NVIDIA's plugin, each reply names the GPUs in a variable, by their device nodes and by CDI."""
     found = {}
-    for pod, group in ((pod, group) for pod in pods for group in pod.containers[0].devices.groups):
+    for pod, group in ((each, group) for each in pods for group in each.containers[0].devices.groups):
         gpus = sorted({each[:40] for each in group.ids})
         nodes = [f"/dev/nvidia{name}" for name in ("ctl", "-uvm", "-uvm-tools", "-modeset", int(gpus[0][4:6], 16))]
         found[pod.uid, group.resource_name] = reply(

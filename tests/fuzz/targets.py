@@ -21,9 +21,10 @@ from podresources_agent.logs import Problems
 from podresources_agent.messages.node import topology_message
 from podresources_agent.messages.pods import container_message, fields_of, pod_message
 from podresources_agent.model.cpulist import parse_cpu_list
+from podresources_agent.model.devices import Devices
 from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.pci import pci_address
-from podresources_agent.model.pods import Claim, ClaimDevice, Container, Memory, Pod, TrackedPod
+from podresources_agent.model.pods import Assignment, Claim, ClaimDevice, Container, Memory, Pod, TrackedPod
 from podresources_agent.model.quantity import parse_bytes, parse_millis
 from podresources_agent.settings.load import SPECS, SettingsError, load_settings
 from podresources_agent.settings.schema import Settings
@@ -52,7 +53,7 @@ from tests.fuzz import names
 from tests.support.apiserver import container_json, pod_json
 from tests.support.dra import claim_json, result_json
 from tests.support.hardware import A, reply
-from tests.support.pods import GPU, pod
+from tests.support.pods import GPU, gpu, pod
 from tests.support.recording import frames
 
 _FILES = frames("lifecycle")[0]["put"]
@@ -115,7 +116,7 @@ def checkpoint(manager):
 
 def plugin_reply(data):
     grant = PluginReply(base64.b64encode(data).decode()).take_grant("main", GPU)
-    listed = TrackedPod(**vars(pod("a", uid="u", gpus=[0, 1])))
+    listed = TrackedPod("a", "b", (Assignment("main", devices=Devices.of([gpu(0), gpu(1)])),))
     encode(lambda: pod_message(describe_pod(listed, PodSources(grants=(grant,)), {}, Surroundings()), 1))
 
 
