@@ -13,6 +13,7 @@ pytest.register_assert_rewrite("tests.support")
 from podresources_agent.cli.main import podresources_agent  # noqa: E402
 from podresources_agent.simulator.node import SimulatedNode  # noqa: E402
 from tests.support.agent import Agent  # noqa: E402
+from tests.support.apiserver import FakeApiServer  # noqa: E402
 from tests.support.recording import RecordedNode  # noqa: E402
 from tests.support.stepper import Stepper  # noqa: E402
 
@@ -97,6 +98,12 @@ def agent(node, start):
     return start()
 
 
+@pytest.fixture
+def api(tmp_path):
+    with FakeApiServer(tmp_path) as server:
+        yield server
+
+
 @pytest.fixture(scope="session")
 def shared_fleet(tmp_path_factory):
     from tests.support.fleet import Fleet  # Most tests have no use for aiohttp.
@@ -118,3 +125,15 @@ def cli(root):
     """Runs a command in this process, on 80 columns, against the daemon that `start` starts."""
     runner = CliRunner(env={"COLUMNS": "80", "PODRESOURCES_AGENT_SOCKET": str(root / "run/agent.sock")})
     return lambda *arguments: runner.invoke(podresources_agent, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def said(cli):
+    """Runs a command, checks its exit code, and returns its output as one line."""
+
+    def run(*arguments, code=0):
+        result = cli(*arguments)
+        assert result.exit_code == code, result.output
+        return " ".join(result.output.split())
+
+    return run

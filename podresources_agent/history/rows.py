@@ -89,7 +89,7 @@ def holding_row(pod: PodRecord | None, h: Holding, *, live: bool = False) -> Hol
         "cpus": list(map(str, h.things.cpu_ids)),
         "claim": h.things.claim,
         "shares": h.things.shares,
-        "names": sorted(h.things.names),
+        "names": h.things.names,
         "aliases": h.things.aliases,
         "parts": [{key: value for key, value in part._asdict().items() if value} for part in backing.parts],
         "is_joint": h.is_joint,
@@ -130,7 +130,7 @@ def holding_of(row: HoldingRow) -> Holding:
     )
     things = Things(
         *(row.resource, ids, cpu_ids),
-        names=frozenset(fields.get("names", ())),
+        names=tuple(fields.get("names", ())),
         aliases=tuple(fields.get("aliases", ())),
         claim=fields.get("claim", ""),
         shares=fields.get("shares", 0),

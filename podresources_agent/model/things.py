@@ -22,8 +22,8 @@ class Things(NamedTuple):
     resource_name: str
     ids: tuple[str, ...] = ()
     cpu_ids: tuple[int, ...] = ()
-    # A claim's device goes by these names, and not by the forms of a device plugin's IDs.
-    names: frozenset[str] = frozenset()
+    # A claim's device goes by these sorted names, and not by the forms of a device plugin's IDs.
+    names: tuple[str, ...] = ()
     # Its UUIDs and its PCI address can be learnt while it is held.
     aliases: tuple[str, ...] = ()
     claim: str = ""
@@ -91,18 +91,19 @@ def _things_of(containers: Iterable[Assignment]) -> Iterator[tuple[str, Things]]
 
 
 def claim_things(claim: Claim) -> Iterator[Things]:
-    names = frozenset({claim.name, claim.key, *claim.cdi_devices})
+    names = {claim.name, claim.key, *claim.cdi_devices}
     shares = Counter(device.key for device in claim.devices if device.share_id)
     for key, device in {device.key: device for device in claim.devices}.items():
         things, backing = dra_things(key, device.traits), device.backing
         if backing.amount and shares[key] > 1:
             backing = backing._replace(amount=backing.amount * shares[key])
-        yield things._replace(names=names | things.names, claim=claim.name, shares=shares[key], backing=backing)
+        own = tuple(sorted(names.union(things.names)))
+        yield things._replace(names=own, claim=claim.name, shares=shares[key], backing=backing)
     # Before 1.31, kubelet names only the claim.
     for driver in claim.unnamed_drivers or (() if claim.all_devices else (NO_DRIVER,)):
-        yield Things(driver, (claim.name,), names=names, claim=claim.name)
+        yield Things(driver, (claim.name,), names=tuple(sorted(names)), claim=claim.name)
 
 
 def dra_things(key: DraKey, traits: Traits) -> Things:
     aliases = tuple(filter(None, (traits.uuid, traits.parent_uuid, traits.pci_address)))
-    return Things(key.driver, (key.id,), names=frozenset(key.spellings), aliases=aliases)
+    return Things(key.driver, (key.id,), names=tuple(sorted(key.spellings)), aliases=aliases)

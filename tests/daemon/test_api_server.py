@@ -7,19 +7,13 @@ import pytest
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.simulator.files import put
 from podresources_agent.simulator.sysfs import two_socket_machine
-from tests.support.apiserver import NODE, FakeApiServer, container_json, mirror_pod_json, pod_json
+from tests.support.apiserver import NODE, container_json, mirror_pod_json, pod_json
 from tests.support.pods import container, pod, static_pod, uids
 from tests.support.waiting import wait_for
 
 RDT = "rdt.resources.beta.kubernetes.io"
 BLOCKIO = "blockio.resources.beta.kubernetes.io"
 STARTED = {"startTime": "2026-01-01T00:00:00Z"}
-
-
-@pytest.fixture
-def api(tmp_path):
-    with FakeApiServer(tmp_path) as server:
-        yield server
 
 
 @pytest.fixture

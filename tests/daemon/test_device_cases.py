@@ -29,16 +29,6 @@ def start(start):
 
 
 @pytest.fixture
-def said(cli):
-    def run(*arguments, code=0):
-        result = cli(*arguments)
-        assert result.exit_code == code, result.output
-        return " ".join(result.output.split())
-
-    return run
-
-
-@pytest.fixture
 def holders(cli):
     def ask(thing, *options, field="id"):
         reply = json.loads(cli("who", thing, "-o", "json", *options).stdout)

@@ -3,22 +3,13 @@
 import re
 from datetime import UTC, datetime
 
-import pytest
-
 from podresources_agent.api import agent_pb2 as pb
-from tests.support.apiserver import FakeApiServer
 from tests.support.mirror import Event
 from tests.support.recording import frames
 from tests.support.waiting import wait_for
 
 HEALTH_FILE = "var/lib/kubelet/dra_health_state"
 NUMA_NODES = {"gpu-0": 0, "gpu-1": 0, "gpu-2": 1, "gpu-3": 1, "pci-0000-41-00-0": 0, "pci-0000-81-00-0": 1}
-
-
-@pytest.fixture
-def api(tmp_path):
-    with FakeApiServer(tmp_path) as server:
-        yield server
 
 
 def play(frame, recorded, api):

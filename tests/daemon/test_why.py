@@ -9,7 +9,7 @@ import pytest
 
 from podresources_agent.simulator.pods_api import SimulatedPodsApi
 from podresources_agent.simulator.sysfs import two_socket_machine
-from tests.support.apiserver import NODE, FakeApiServer, container_json, pod_json
+from tests.support.apiserver import NODE, container_json, pod_json
 from tests.support.history import come_and_go
 from tests.support.metrics import ANY_PORT, Scrape
 from tests.support.past import next_second, settled
@@ -30,12 +30,6 @@ def node(make_node):
 @pytest.fixture
 def start(start):
     return partial(start, node_name=NODE)
-
-
-@pytest.fixture
-def api(tmp_path):
-    with FakeApiServer(tmp_path) as server:
-        yield server
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import pytest
 
 from podresources_agent.model.devices import Devices
 from podresources_agent.simulator.sysfs import two_socket_machine, write_sysfs
-from tests.support.apiserver import FakeApiServer
 from tests.support.metrics import ANY_PORT
 from tests.support.waiting import wait_for
 
@@ -38,12 +37,6 @@ def start(start):
 
 
 @pytest.fixture
-def api(tmp_path):
-    with FakeApiServer(tmp_path) as server:
-        yield server
-
-
-@pytest.fixture
 def connect(api, start):
     def start_connected(**settings):
         agent = start(dra_inventory=True, kubeconfig=api.kubeconfig, **settings)
@@ -51,13 +44,3 @@ def connect(api, start):
         return agent
 
     return start_connected
-
-
-@pytest.fixture
-def said(cli):
-    def run(*arguments, code=0):
-        result = cli(*arguments)
-        assert result.exit_code == code, result.output
-        return " ".join(result.output.split())
-
-    return run
