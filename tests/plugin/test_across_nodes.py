@@ -190,6 +190,9 @@ def test_the_time_before_a_node_existed_is_not_missing(busy):
     busy.api.add(Node("joining", created=until.timestamp() + 1))
     expect(plugin(f"usage -A --until {until.isoformat()}"), 0, "no answer from node joining")
     del busy.api.nodes["joining"]
+    # The daemon's start alone becomes a negligible share of the node's life once the shared fleet is a minute old.
+    busy.api.nodes["node-c"].created -= 60
+    expect(plugin("usage -A --since 1w"), 0, "short outages of")
     busy.agent_pod("node-c").restarts = "1 (5s ago)"
     expect(plugin("usage -A --since 1w"), 4, "not on record for node node-c")
 
