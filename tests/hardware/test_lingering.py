@@ -56,12 +56,15 @@ def test_field_case_69_a_pod_deleted_by_force_keeps_its_gpu_and_cpus(node, start
     assert contested(agent, "cpu2") == {"old": False}
     assert f"default/old lingers on cpu 3, {GPU} GPU-0" in said("check", "next", code=1)
     assert said("check", code=1).endswith("2 pods: 2 faulty")
-    then = time.time()
+    # A MODIFIED follows if the agent saw the pod before its container's cgroup was written.
+    story, then = agent.settled_story(mirror), time.time()
+    assert story[:2] == ["DELETED old POD_ENDED", "ADDED next"]
+    assert set(story[2:]) <= {"MODIFIED next"}
 
     node.cgroups.stop_containers(old)
     wait_for(lambda: contested(agent, "GPU-0") == {"next": False})
     assert (lingering(agent), agent.get("next").rivals, said("check")[-6:]) == (set(), [], "1 fine")
-    assert agent.settled_story(mirror) == ["DELETED old POD_ENDED", "ADDED next", "MODIFIED next"]
+    assert agent.settled_story(mirror) == [*story, "MODIFIED next"]
     past = [(each.name, each.lingering, each.HasField("until")) for each in who(agent, "GPU-0", at=then).holdings]
     assert past == [("old", True, True), ("next", False, False)]
     assert {key: value for key, value in held(usage(agent)).items() if key[0] == "old"} == billed
