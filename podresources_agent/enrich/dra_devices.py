@@ -1,6 +1,6 @@
-"""The locality and health of each DRA device, and the pods that a change of health touches."""
+"""The locality and health of each DRA device, and the pods that a change of a device or claim touches."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from podresources_agent.hardware.survey import Hardware
 from podresources_agent.model.dra import NO_TRAITS, UNKNOWN_HEALTH, DraFacts, DraKey, Health, OfferedDevice, Traits
@@ -11,21 +11,24 @@ from podresources_agent.model.pods import Claim, PodName
 class DraDevices:
     def __init__(self) -> None:
         self._facts = DraFacts()
-        self._keys: dict[PodName, set[DraKey]] = {}
-        self.holders: dict[DraKey, set[PodName]] = {}
+        # Both have each claim, by its namespace/name, and each of its devices.
+        self._keys: dict[PodName, tuple[str | DraKey, ...]] = {}
+        self.holders: dict[str | DraKey, tuple[PodName, ...]] = {}
         # These are the devices of the ResourceSlices. A map that has been handed out never changes.
         self.offered: Mapping[DraKey, OfferedDevice] = {}
 
-    def put(self, name: PodName, claims: Iterable[Claim]) -> None:
-        old, new = self._keys.pop(name, set()), {device.key for claim in claims for device in claim.all_devices}
-        if new:
-            self._keys[name] = new
-        for key in new - old:
-            self.holders.setdefault(key, set()).add(name)
-        for key in old - new:
-            self.holders[key].remove(name)
-            if not self.holders[key]:
-                del self.holders[key]
+    def put(self, name: PodName, claims: Collection[Claim]) -> None:
+        for key in self._keys.pop(name, ()):
+            if others := tuple([each for each in self.holders.pop(key) if each != name]):
+                self.holders[key] = others
+        keys: set[str | DraKey] = {device.key for claim in claims for device in claim.all_devices}
+        keys.update(claim.key for claim in claims)
+        if keys:
+            self._keys[name] = tuple(keys)
+            self.holders.update({key: (*self.holders.get(key, ()), name) for key in keys})
+
+    def pods_with(self, keys: Iterable[str | DraKey]) -> set[PodName]:
+        return {name for key in keys for name in self.holders.get(key, ())}
 
     def update(self, facts: DraFacts, hardware: Hardware, *, has_moved: bool) -> set[PodName]:
         """Return the pods whose devices' health has changed. `has_moved` says that `hardware` has other answers."""
@@ -40,7 +43,7 @@ class DraDevices:
                 )
             if offered != self.offered:
                 self.offered = offered
-        return {name for key in keys for name in self.holders.get(key, ())}
+        return self.pods_with(keys)
 
     def health(self, key: DraKey) -> Health:
         return self._facts.health.get(key, UNKNOWN_HEALTH)

@@ -149,8 +149,7 @@ class Enricher:
         self._dirty |= self._dra.update(facts.dra, self.hardware, has_moved=has_moved)
         old, new = claims.resource_claims, facts.resource_claims
         if old is not new and (changed := changed_keys(old, new) | (new.keys() - old.keys())):
-            pods = filter(None, (each.described for each in self._pods.values()))
-            self._dirty.update(pod.key for pod in pods if any(claim.key in changed for claim in pod.all_claims))
+            self._dirty |= self._dra.pods_with(changed)
             claims = claims._replace(resource_claims=facts.resource_claims)
         self._around = self._around._replace(hardware=self.hardware, claims=claims)
 

@@ -28,7 +28,7 @@ class HardwareInUse:
         # The rivals of these pods may have changed. The caller empties it.
         self.affected: set[Occupant] = set()
 
-    def survey(self, facts: Facts, claimed: Container[DraKey]) -> bool:
+    def survey(self, facts: Facts, claimed: Container[str | DraKey]) -> bool:
         """Return whether every pod that has devices must be described again."""
         allocatable, inventory = facts.allocatable.value, facts.dra.inventory
         offered = allocatable.devices if allocatable else NO_DEVICES, inventory.pools if inventory else _NO_POOLS

@@ -7,21 +7,21 @@ from operator import attrgetter
 
 from podresources_agent.hardware.survey import Hardware
 from podresources_agent.hardware.vendors import KNOWN_NODE, Form, form_of, runs, vendor_of
-from podresources_agent.model.devices import DeviceGroup, Devices
+from podresources_agent.model.devices import DeviceGroup, Devices, joined
 from podresources_agent.model.hardware import UNKNOWN_BACKING, Backing, Grant, Part
 
 
 def back_devices(devices: Devices, grants: Sequence[Grant], hardware: Hardware) -> Devices:
     """Split a container's devices by their backing. `grants` are the replies that this container got."""
-    ids = defaultdict[DeviceGroup, list[str]](list)
+    ids = defaultdict[DeviceGroup, list[tuple[str, ...]]](list)
     for resource, groups in groupby(devices.groups, attrgetter("resource_name")):
         found = [(group._replace(ids=()), form, run) for group in groups for form, run in runs(group)]
         handout = _Handout(resource, [(form, len(run)) for _, form, run in found], grants, hardware)
         for (kind, _, run), backing in zip(found, handout.backings(), strict=True):
-            ids[kind._replace(backing=backing)] += run
+            ids[kind._replace(backing=backing)].append(run)
     if all(kind.backing == UNKNOWN_BACKING for kind in ids):
         return devices
-    return Devices(tuple([kind._replace(ids=tuple(each)) for kind, each in ids.items()]))
+    return Devices(tuple([kind._replace(ids=joined(each)) for kind, each in ids.items()]))
 
 
 class _Handout:

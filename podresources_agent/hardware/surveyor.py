@@ -20,7 +20,12 @@ class Surveyor:
         self.devices: tuple[PhysicalDevice, ...] = ()
 
     def update(
-        self, files: HardwareFiles, devices: Devices, pools: Pools, occupancy: Occupancy, claimed: Container[DraKey]
+        self,
+        files: HardwareFiles,
+        devices: Devices,
+        pools: Pools,
+        occupancy: Occupancy,
+        claimed: Container[str | DraKey],
     ) -> bool:
         """Return whether earlier answers may have changed.
 

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, compress, groupby, repeat
@@ -111,7 +111,7 @@ class Devices:
 
     def ids_by_resource(self) -> list[tuple[str, tuple[str, ...]]]:
         return [
-            (name, tuple(sorted(chain.from_iterable(group.ids for group in groups))))
+            (name, joined([group.ids for group in groups]))
             for name, groups in groupby(self.groups, attrgetter("resource_name"))
         ]
 
@@ -124,6 +124,11 @@ class Devices:
     def _select(self, choices: Callable[[DeviceGroup], Iterable[bool]]) -> "Devices":
         groups = (group._replace(ids=tuple(compress(group.ids, choices(group)))) for group in self.groups)
         return Devices(tuple([group for group in groups if group.ids]))
+
+
+def joined(runs: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
+    """Merge runs of sorted IDs. A single run is shared rather than copied, since it can have thousands."""
+    return runs[0] if len(runs) == 1 else tuple(sorted(chain.from_iterable(runs)))
 
 
 NO_DEVICES = Devices()

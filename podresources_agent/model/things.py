@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 from podresources_agent.model.cpulist import format_cpu_list
+from podresources_agent.model.devices import joined
 from podresources_agent.model.dra import DraKey, Traits
 from podresources_agent.model.hardware import UNKNOWN_BACKING, Backing
 from podresources_agent.model.pods import POD_LEVEL, Assignment, Claim, Pod, PodName
@@ -82,11 +83,11 @@ def _things_of(containers: Iterable[Assignment]) -> Iterator[tuple[str, Things]]
     for container in containers:
         if container.cpu_ids:
             yield container.name, Things("cpu", cpu_ids=container.cpu_ids, backing=_ONE_CPU)
-        alike = defaultdict[tuple[str, Backing], list[str]](list)
+        alike = defaultdict[tuple[str, Backing], list[tuple[str, ...]]](list)
         for group in container.devices.groups:
-            alike[group.resource_name, group.backing] += group.ids
-        for (resource, backing), ids in alike.items():
-            yield container.name, Things(resource, tuple(sorted(ids)), backing=backing)
+            alike[group.resource_name, group.backing].append(group.ids)
+        for (resource, backing), runs in alike.items():
+            yield container.name, Things(resource, joined(runs), backing=backing)
         yield from ((container.name, things) for claim in container.claims for things in claim_things(claim))
 
 
