@@ -52,14 +52,16 @@ class HardwareInUse:
 
     def add_to(self, node: NodeState) -> NodeState:
         """`node` has kubelet's accounts. This returns the same object for as long as nothing changes."""
-        occupancy, available = self.occupancy, node.availability
-        if (inputs := (node, self.hardware, occupancy.revision)) != self._inputs:
+        occupancy, available, surveyor = self.occupancy, node.availability, self._surveyor
+        if (inputs := (node, surveyor.counts, occupancy.revision)) != self._inputs:
             self._inputs, in_use = inputs, occupancy.offers_in_use()
             self.dra_states = {offer.name: state for offer, state in in_use.items() if isinstance(offer.name, DraKey)}
             self._node = replace(
                 node,
-                availability=available and self._surveyor.counts.add_to(available, occupancy),
-                physical_devices=self._surveyor.devices,
-                use=hardware_use(tuple(self._lingerers.values()), available, occupancy, self.hardware),
+                availability=available and surveyor.counts.add_to(available, occupancy),
+                physical_devices=surveyor.devices,
+                use=hardware_use(
+                    tuple(self._lingerers.values()), available, occupancy, self.hardware, surveyor.allocatable
+                ),
             )
         return self._node

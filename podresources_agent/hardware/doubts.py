@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from podresources_agent.hardware.survey import Hardware, short_name
@@ -71,7 +72,10 @@ def _names(part: Part, hardware: Hardware) -> Iterable[str]:
 
 
 def _kinds(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(map(_kind, filter(None, names)))
+
+
+@lru_cache(512)
+def _kind(name: str) -> str:
     """A kind is an address, or what comes before the first dash or digit: GPU, MIG, card, nvidia and so on."""
-    return frozenset(
-        _ADDRESS if pci_address(name) else re.split("[-0-9]", short_name(name))[0] for name in names if name
-    )
+    return _ADDRESS if pci_address(name) else re.split("[-0-9]", short_name(name))[0]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from podresources_agent.hardware.doubts import might_have
 from podresources_agent.hardware.occupancy import Occupancy
-from podresources_agent.hardware.survey import Hardware, Offer
+from podresources_agent.hardware.survey import Catalog, Hardware, Offer
 from podresources_agent.hardware.vendors import runs
 from podresources_agent.model.capacity import Amounts, Availability, Capacity
 from podresources_agent.model.devices import NO_DEVICES, DeviceGroup, Devices
@@ -15,17 +15,17 @@ from podresources_agent.model.things import Lingerer
 
 
 class PhysicalCounts:
-    def __init__(self, hardware: Hardware) -> None:
-        self._hardware = hardware
+    def __init__(self, hardware: Hardware, allocatable: Catalog) -> None:
+        self._hardware, self._allocatable = hardware, allocatable
         # This has each resource's devices with their NUMA nodes, if the hardware behind all of its IDs is known.
         self._devices: dict[str, dict[str, tuple[int, ...]]] = {}
         self._offers: dict[str, dict[str, Offer]] = {}
         self._doubts: tuple[object, set[str]] = None, set()
-        for (resource, base), stock in hardware.catalog.items():
-            if resource not in self._offers and stock.allocatable:
+        for (resource, base), stock in allocatable.items():
+            if resource not in self._offers:
                 self._offers[resource] = {str(each.name): each for each in hardware.offers_by_route.get(resource, ())}
                 self._devices[resource] = {}
-            if stock.allocatable and resource in self._devices:
+            if resource in self._devices:
                 if base and hardware.is_proven(part := self._offers[resource][base].part):
                     self._devices[resource][part.device] = stock.numa_nodes or hardware.place(part).numa_nodes
                 else:
@@ -77,13 +77,17 @@ class PhysicalCounts:
                 for group in (each for each in available.free_devices.groups if each.resource_name == resource):
                     free.update({form.base: len(ids) for form, ids in runs(group)})
                 for base in self._offers[resource]:
-                    stock = self._hardware.catalog[resource, base]
-                    if stock.allocatable - free[base] > occupancy.listed[resource, base]:
+                    stock = self._allocatable.get((resource, base))
+                    if stock and stock.size - free[base] > occupancy.listed[resource, base]:
                         yield resource, base
 
 
 def hardware_use(
-    lingering: tuple[Lingerer, ...], available: Availability | None, occupancy: Occupancy, hardware: Hardware
+    lingering: tuple[Lingerer, ...],
+    available: Availability | None,
+    occupancy: Occupancy,
+    hardware: Hardware,
+    allocatable: Catalog,
 ) -> HardwareUse:
     more = occupancy.devices.keys() - hardware.listed
     use = HardwareUse(lingering, more_devices=tuple(map(hardware.device, sorted(more))))
@@ -106,16 +110,16 @@ def hardware_use(
     return use._replace(
         occupied_cpu_ids=tuple(sorted(cpus)),
         occupied_devices=available.free_devices.among(keys) if keys else NO_DEVICES,
-        vacant_devices=Devices.of_groups(_vacant(occupancy, hardware)),
+        vacant_devices=Devices.of_groups(_vacant(occupancy, hardware, allocatable)),
     )
 
 
-def _vacant(occupancy: Occupancy, hardware: Hardware) -> Iterable[DeviceGroup]:
+def _vacant(occupancy: Occupancy, hardware: Hardware, allocatable: Catalog) -> Iterable[DeviceGroup]:
     """The held IDs that each name a whole device that nobody has."""
     whole = (things for things in occupancy.nominal_things() if not things.backing.is_share)
     held = {(things.resource_name, each) for things in whole for each in things.ids}
     for resource, device_id in held:
-        if (stock := hardware.catalog.get((resource, device_id))) and stock.allocatable:
+        if stock := allocatable.get((resource, device_id)):
             part = hardware.of_form(resource, stock.form)
             if not occupancy.has_any_of(part):
                 yield DeviceGroup(resource, (device_id,), stock.numa_nodes or hardware.place(part).numa_nodes)

@@ -18,8 +18,6 @@ class Stock(NamedTuple):
     form: Form
     size: int
     numa_nodes: tuple[int, ...]
-    # This many of them are allocatable now. The others are held, or their plugin is away.
-    allocatable: int
 
 
 # A key is a resource and a base ID. The IDs of a resource that name no hardware are together under the empty base.
@@ -44,9 +42,9 @@ def catalog_of(devices: Devices) -> dict[tuple[str, str], Stock]:
     for group in devices.groups:
         for form, ids in runs(group):
             key = group.resource_name, form.base if form.is_known else ""
-            known = catalog.get(key) or Stock(form, 0, (), 0)
+            known = catalog.get(key) or Stock(form, 0, ())
             size, nodes = known.size + len(ids), tuple(sorted({*known.numa_nodes, *group.numa_nodes}))
-            catalog[key] = Stock(form, size, nodes, size)
+            catalog[key] = Stock(form, size, nodes)
     return catalog
 
 

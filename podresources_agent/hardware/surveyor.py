@@ -16,7 +16,9 @@ class Surveyor:
         # These DRA devices have left the ResourceSlices.
         self._remembered: Collection[DraKey] = ()
         self.hardware = NO_HARDWARE
-        self.counts = PhysicalCounts(self.hardware)
+        # Kubelet offers this part of the catalog now. The rest is held but unhealthy, or its plugin is away.
+        self.allocatable: Catalog = {}
+        self.counts = PhysicalCounts(self.hardware, self.allocatable)
         self.devices: tuple[PhysicalDevice, ...] = ()
 
     def update(
@@ -33,8 +35,9 @@ class Surveyor:
         the hardware, so what pods hold keeps what was last said of it.
         """
         old, catalog, slices = self.hardware, self.hardware.catalog, self.hardware.slices
-        if devices is not self._devices:
-            self._devices, catalog = devices, _with_held(catalog_of(devices), catalog, occupancy.listed)
+        if has_new_devices := devices is not self._devices:
+            self._devices, self.allocatable = devices, catalog_of(devices)
+            catalog = _with_held(self.allocatable, catalog, occupancy.listed)
 
         def is_in_use(key: DraKey) -> bool:
             return key in claimed or old.of_claim(key).device in occupancy.devices
@@ -49,13 +52,14 @@ class Surveyor:
         is_same = catalog == old.catalog and (slices is old.slices or slices == old.slices)
         if files is not old.files or not is_same:
             self.hardware = hardware = Hardware(files, catalog, slices)
-            self.counts = PhysicalCounts(hardware)
             self.devices = tuple(map(hardware.device, sorted(hardware.listed)))
+        if has_new_devices or self.hardware is not old:
+            self.counts = PhysicalCounts(self.hardware, self.allocatable)
         return has_new_pools or not is_same or files.revision != old.files.revision
 
 
 def _with_held(current: Catalog, earlier: Catalog, held: Mapping[tuple[str, str], int]) -> Catalog:
     """Add what pods hold but kubelet no longer offers: IDs that are unhealthy, and resources whose plugin is away."""
     away = {resource for resource, _ in held} - {resource for resource, _ in current}
-    kept = {key: each._replace(allocatable=0) for key, each in earlier.items() if key in held or key[0] in away}
+    kept = {key: each for key, each in earlier.items() if key in held or key[0] in away}
     return kept | {key: each._replace(size=max(each.size, held.get(key, 0))) for key, each in current.items()}

@@ -85,7 +85,7 @@ class Rig:
         """Returns two functions, as for an admission, that make just these devices unhealthy."""
         healthy = Devices.of(device for device in self.allocatable.devices if device not in unhealthy)
         path = self.node.device_plugins / "kubelet_internal_checkpoint"
-        rename = _stage({path: device_checkpoint(self.pods, healthy)})
+        rename = _stage({path: device_checkpoint(self.pods, healthy, self.node.replies)})
         return self.kubelet.prepare(self.pods, replace(self.allocatable, devices=healthy), self._replies), rename
 
     @contextmanager
