@@ -47,7 +47,7 @@ def discard_logs() -> None:
     logging.basicConfig(handlers=[logging.NullHandler()])
 
 
-class Reason(str):
+class ReadFault(str):
     """Text that says why a file could not be read. It carries the type of the cause to where it is reported."""
 
     cause_type: CauseType
@@ -69,10 +69,10 @@ def cause_type_of(error: BaseException) -> CauseType:
     return CauseType.OTHER
 
 
-def reason(error: OSError | ValueError) -> Reason:
+def reason(error: OSError | ValueError) -> ReadFault:
     """Say why a file could not be read, without naming the file."""
     text = error.strerror.lower() if isinstance(error, OSError) and error.strerror else str(error)
-    return Reason(text, cause_type_of(error))
+    return ReadFault(text, cause_type_of(error))
 
 
 @dataclass(frozen=True, slots=True)

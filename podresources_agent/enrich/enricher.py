@@ -18,13 +18,13 @@ from podresources_agent.enrich.pod import PodSources, Surroundings, describe_pod
 from podresources_agent.enrich.rivals import with_rivals
 from podresources_agent.enrich.waits import Waits
 from podresources_agent.hardware.survey import Hardware
+from podresources_agent.model.allotments import UNRECORDED, Lingerer, allotments_of
 from podresources_agent.model.details import PodEnforcement
 from podresources_agent.model.evidence import changed_keys
 from podresources_agent.model.facts import Facts, Tracking
 from podresources_agent.model.node_state import NodeState
 from podresources_agent.model.pods import NO_ITEMS, Pod, PodName, TrackedPod
 from podresources_agent.model.policies import Policies
-from podresources_agent.model.things import UNRECORDED, Lingerer, things_of
 
 
 class Description(NamedTuple):
@@ -130,7 +130,7 @@ class Enricher:
             if entry.described:
                 claims = entry.described.all_claims
                 joint = {c.name for c in claims if any(device.key in self._dra.holders for device in c.all_devices)}
-                ended.append(Lingerer.of(name, entry.tracked.uid, things_of(entry.described), joint))
+                ended.append(Lingerer.of(name, entry.tracked.uid, allotments_of(entry.described), joint))
             del self._pods[name]
         if pod:
             self._pods.setdefault(name, _Entry(pod)).tracked = pod
@@ -161,7 +161,7 @@ class Enricher:
             if had := facts.checkpoints.allocations.get(uid):
                 tracked = TrackedPod(*(name or PodName("", uid)), had.containers, had.cpu_ids, uid=uid)
                 pod = describe_pod(tracked, PodSources(unlisted_claims=had.claims, grants=had.grants), {}, self._around)
-                return Lingerer.of(pod.key, uid, things_of(pod)), False
+                return Lingerer.of(pod.key, uid, allotments_of(pod)), False
             return name and Lingerer(name, uid, (("", UNRECORDED),)), False
 
         def may_be_listed(name: PodName) -> bool:

@@ -6,12 +6,12 @@ from dataclasses import replace
 from podresources_agent.hardware.free import hardware_use
 from podresources_agent.hardware.occupancy import Occupancy, Occupant
 from podresources_agent.hardware.surveyor import Surveyor
+from podresources_agent.model.allotments import Lingerer, allotments_of
 from podresources_agent.model.devices import NO_DEVICES
 from podresources_agent.model.dra import DeviceState, DraKey, Pools
 from podresources_agent.model.facts import Facts
 from podresources_agent.model.node_state import NodeState
 from podresources_agent.model.pods import Pod, PodName
-from podresources_agent.model.things import Lingerer, things_of
 
 _NO_POOLS = Pools()
 
@@ -38,7 +38,7 @@ class HardwareInUse:
 
     def put(self, pod: Pod, unread_claims: Container[str] = ()) -> None:
         """A claim counts once its ResourceClaim has been asked for, since that may show it to have admin access."""
-        held = (each for _, each in things_of(pod) if f"{pod.namespace}/{each.claim}" not in unread_claims)
+        held = (each for _, each in allotments_of(pod) if f"{pod.namespace}/{each.claim}" not in unread_claims)
         self.affected |= self.occupancy.put(Occupant(pod.key, pod.uid), held, self.hardware)
 
     def remove(self, name: PodName, uid: str) -> None:
@@ -47,7 +47,7 @@ class HardwareInUse:
     def set_lingering(self, lingerers: tuple[Lingerer, ...]) -> None:
         old, self._lingerers = self._lingerers, {Occupant(each.pod, each.uid, lingers=True): each for each in lingerers}
         for who in old.keys() | self._lingerers.keys():
-            held = [things for _, things in self._lingerers[who].things] if who in self._lingerers else []
+            held = [allotment for _, allotment in self._lingerers[who].allotments] if who in self._lingerers else []
             self.affected |= self.occupancy.put(who, held, self.hardware)
 
     def add_to(self, node: NodeState) -> NodeState:

@@ -7,9 +7,9 @@ a driver cannot be killed, and keeps using them.
 from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import dataclass
 
+from podresources_agent.model.allotments import Lingerer
 from podresources_agent.model.facts import Facts
 from podresources_agent.model.pods import PodName
-from podresources_agent.model.things import Lingerer
 
 
 @dataclass(slots=True)
@@ -61,7 +61,7 @@ class Lingering:
         for uid, leaver in list(self._leavers.items()):
             if uid in published or (facts.pod_cgroups is not None and cgroups.get(uid) != (leaver.inode, True)):
                 del self._leavers[uid]
-            elif cgroups and leaver.lingerer and leaver.lingerer.things and not leaver.is_confirmed:
+            elif cgroups and leaver.lingerer and leaver.lingerer.allotments and not leaver.is_confirmed:
                 if now < (due := leaver.since + self._grace):
                     self.deadline = min(due, self.deadline or due)
                 else:

@@ -11,7 +11,7 @@ from podresources_agent.fit.kubelets import Kubelet
 from podresources_agent.fit.managers import Managers
 from podresources_agent.fit.needs import Need, pod_need
 from podresources_agent.fit.pod_level import check_shared_pool
-from podresources_agent.fit.prediction import ContainerFit, Decision, Grant, Nodes, Prediction
+from podresources_agent.fit.prediction import Allocation, ContainerFit, Decision, NumaRange, Prediction
 from podresources_agent.fit.spec import Role
 from podresources_agent.model.cpulist import format_cpu_list
 from podresources_agent.model.rejections import TOPOLOGY_ERROR
@@ -127,8 +127,8 @@ class Admissions:
         self._compromises.setdefault(_subject(need), set()).add(why)
         return affinity
 
-    def _record(self, container: str, grants: Sequence[Grant]) -> None:
-        nodes = reduce(Nodes.both, (grant.nodes for grant in grants), Nodes())
+    def _record(self, container: str, grants: Sequence[Allocation]) -> None:
+        nodes = reduce(NumaRange.both, (grant.nodes for grant in grants), NumaRange())
         if other := self._fits.get(container):
             nodes = nodes.either(other.nodes)
             pairs = zip(grants, other.grants, strict=True)

@@ -7,7 +7,7 @@ from podresources_agent.fit.masks import Mask, mask_of
 from podresources_agent.model.topology import Topology
 
 
-class Level:
+class CpuGrouping:
     """Divides the CPUs into NUMA nodes, sockets, caches or cores."""
 
     def __init__(self, id_of_cpu: Mapping[int, int]) -> None:
@@ -38,8 +38,8 @@ class CpuLayout:
         for cpu in sorted(node):
             group = topology.core_of_cpu[cpu]
             core[cpu] = first.setdefault((node[cpu], socket[cpu], group if group.id is None else group.id), cpu)
-        self.numa, self.sockets, self.cores = Level(node), Level(socket), Level(core)
-        self.caches = Level(self._uncore_caches(topology))
+        self.numa, self.sockets, self.cores = CpuGrouping(node), CpuGrouping(socket), CpuGrouping(core)
+        self.caches = CpuGrouping(self._uncore_caches(topology))
         self.nodes = mask_of(node.values())
         self.capacity = self.count_by_node(node)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations, cycle, zip_longest
 from typing import NamedTuple
 
-from podresources_agent.fit.cpu_layout import CpuLayout, Level
+from podresources_agent.fit.cpu_layout import CpuGrouping, CpuLayout
 from podresources_agent.fit.errors import CannotTellError
 from podresources_agent.fit.masks import limited
 
@@ -118,7 +118,7 @@ class _Taking:
         self.free.difference_update(cpus)
         self.missing -= len(cpus)
 
-    def take_whole(self, level: Level) -> None:
+    def take_whole(self, level: CpuGrouping) -> None:
         """A socket or a core counts as unused if as many of its CPUs are free as the average one has."""
         by_average, free = level in (self._layout.sockets, self._layout.cores), level.count(self.free)
         for group in self.order(level):
@@ -126,7 +126,7 @@ class _Taking:
             if free[group] == (level.average if by_average else size) and size <= self.missing:
                 self.take(level.cpus[group])
 
-    def order(self, level: Level) -> list[int]:
+    def order(self, level: CpuGrouping) -> list[int]:
         """Returns the groups with free CPUs. At every level, the group with the fewest comes first."""
         if not self.missing:
             return []

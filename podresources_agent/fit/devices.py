@@ -11,7 +11,7 @@ from podresources_agent.fit.explain import name_nodes, shortage
 from podresources_agent.fit.hints import Affinity, Demand, Hints
 from podresources_agent.fit.masks import Mask, fewest, mask_of, union
 from podresources_agent.fit.needs import Need
-from podresources_agent.fit.prediction import Grant, Nodes
+from podresources_agent.fit.prediction import Allocation, NumaRange
 from podresources_agent.fit.spec import Role
 from podresources_agent.model.cpulist import ids_in_mask
 from podresources_agent.model.rejections import ALLOCATION_ERROR
@@ -66,7 +66,7 @@ class DeviceManager:
 
     def allocate(
         self, need: Need, affinity: Affinity, *, branch: bool
-    ) -> Iterator[tuple["DeviceManager", list[Grant]]]:
+    ) -> Iterator[tuple["DeviceManager", list[Allocation]]]:
         """Yields every possible outcome if `branch` is set, and otherwise one summary, which cannot give hints."""
         wanted = need.devices.get(self.resource)
         if wanted is not None and not self.any_healthy:
@@ -95,14 +95,14 @@ class DeviceManager:
                 rest if index == last else tier if index > last else () for index, tier in enumerate(tiers)
             ]
             reusable += taken if need.role is Role.INIT else ()
-            nodes = _nodes(taken, wanted, affinity.nodes).both(Nodes(forced, forced))
+            nodes = _nodes(taken, wanted, affinity.nodes).both(NumaRange(forced, forced))
             yield (
                 replace(self, free=_tidy(chain(*free)), reusable=_tidy(reusable)),
-                [Grant(self.resource, wanted, nodes)],
+                [Allocation(self.resource, wanted, nodes)],
             )
 
 
-def _nodes(lots: Lots, size: int, affinity: Mask) -> Nodes:
+def _nodes(lots: Lots, size: int, affinity: Mask) -> NumaRange:
     """Returns the nodes of any `size` of these devices. One on several nodes counts as on its container's nodes."""
     stocks = [(lot.size, [(where & affinity or where, count) for where, count in lot.stock]) for lot in lots]
     possible = union(where for _, stock in stocks for where, _ in stock)
@@ -110,7 +110,7 @@ def _nodes(lots: Lots, size: int, affinity: Mask) -> Nodes:
     def most_elsewhere(node: int) -> int:
         return sum(min(limit, sum(n for where, n in stock if not where >> node & 1)) for limit, stock in stocks)
 
-    return Nodes(mask_of(node for node in ids_in_mask(possible) if size > most_elsewhere(node)), possible)
+    return NumaRange(mask_of(node for node in ids_in_mask(possible) if size > most_elsewhere(node)), possible)
 
 
 def _choices(lots: Sequence[Lot], size: int) -> Iterator[tuple[Lots, Lots]]:

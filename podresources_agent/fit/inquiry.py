@@ -10,7 +10,7 @@ from podresources_agent.fit.kubelets import MAX_NODES_OPTION, MOST_NODES_TO_ENUM
 from podresources_agent.fit.managers import Managers
 from podresources_agent.fit.needs import Need, Pinning, container_needs, pod_need
 from podresources_agent.fit.pod_level import GATE, budget_and_needs
-from podresources_agent.fit.prediction import NOT_EVALUATED, ContainerFit, Decision, Nodes, Prediction
+from podresources_agent.fit.prediction import NOT_EVALUATED, ContainerFit, Decision, NumaRange, Prediction
 from podresources_agent.fit.spec import PodSpec, is_extended
 from podresources_agent.model.booleans import parse_bool
 from podresources_agent.model.capacity import Management
@@ -65,7 +65,7 @@ class Inquiry:
         try:
             budget, needs = self._needs()
             everything = [*needs, budget] if budget else needs
-            containers = tuple(ContainerFit(need.container, Nodes(), ()) for need in needs)
+            containers = tuple(ContainerFit(need.container, NumaRange(), ()) for need in needs)
             prediction = Prediction(Decision.ADMITTED, containers=containers)
             if not all(need.is_empty for need in everything):
                 admissions = Admissions(needs, self.scope, budget)

@@ -9,7 +9,7 @@ from podresources_agent.fit.devices import DeviceManager
 from podresources_agent.fit.hints import Affinity, Hints
 from podresources_agent.fit.memory import MemoryManager
 from podresources_agent.fit.needs import Need
-from podresources_agent.fit.prediction import Grant
+from podresources_agent.fit.prediction import Allocation
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +25,12 @@ class Managers:
 
     def allocate(
         self, need: Need, affinity: Affinity, aligned_later: Collection[str]
-    ) -> Iterator[tuple["Managers", list[Grant]]]:
+    ) -> Iterator[tuple["Managers", list[Allocation]]]:
         """Yields each possible outcome. The choice of devices matters only for resources that are `aligned_later`."""
 
-        def share_out(managers: Sequence[DeviceManager]) -> Iterator[tuple[tuple[DeviceManager, ...], list[Grant]]]:
+        def share_out(
+            managers: Sequence[DeviceManager],
+        ) -> Iterator[tuple[tuple[DeviceManager, ...], list[Allocation]]]:
             if not managers:
                 yield (), []
                 return

@@ -8,7 +8,7 @@ from podresources_agent.fit.explain import conflict, name_nodes
 from podresources_agent.fit.hints import Affinity, Demand, Hints
 from podresources_agent.fit.masks import Amounts, Mask, fewest, singly, union, within
 from podresources_agent.fit.needs import Need
-from podresources_agent.fit.prediction import Grant, Nodes
+from podresources_agent.fit.prediction import Allocation, NumaRange
 from podresources_agent.fit.spec import Role
 from podresources_agent.model.rejections import ALLOCATION_ERROR
 
@@ -40,7 +40,7 @@ class MemoryManager:
         hints = self._hints(need.memory)
         return [hints] if hints.widest(0) else []
 
-    def allocate(self, need: Need, affinity: Affinity) -> tuple["MemoryManager", list[Grant]]:
+    def allocate(self, need: Need, affinity: Affinity) -> tuple["MemoryManager", list[Allocation]]:
         if self.pod_nodes:
             return self, _grants(need, self.pod_nodes)
         if not need.memory:
@@ -118,8 +118,8 @@ def _of_type(sizes: Sizes, name: str) -> Amounts:
     return {nodes: size for (kind, nodes), size in sizes.items() if kind == name and size}
 
 
-def _grants(need: Need, mask: Mask) -> list[Grant]:
-    return [Grant(name, size, Nodes(mask, mask)) for name, size in need.memory.items() if size]
+def _grants(need: Need, mask: Mask) -> list[Allocation]:
+    return [Allocation(name, size, NumaRange(mask, mask)) for name, size in need.memory.items() if size]
 
 
 def _to(group: Mask) -> str:

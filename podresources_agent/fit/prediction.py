@@ -15,30 +15,30 @@ class Decision(Enum):
     CANNOT_TELL = auto()
 
 
-class Nodes(NamedTuple):
+class NumaRange(NamedTuple):
     """The certain and the possible NUMA nodes differ where kubelet's choice is arbitrary."""
 
     certain: Mask = 0
     possible: Mask = 0
 
-    def both(self, other: "Nodes") -> "Nodes":
-        return Nodes(self.certain | other.certain, self.possible | other.possible)
+    def both(self, other: "NumaRange") -> "NumaRange":
+        return NumaRange(self.certain | other.certain, self.possible | other.possible)
 
-    def either(self, other: "Nodes") -> "Nodes":
-        return Nodes(self.certain & other.certain, self.possible | other.possible)
+    def either(self, other: "NumaRange") -> "NumaRange":
+        return NumaRange(self.certain & other.certain, self.possible | other.possible)
 
 
-class Grant(NamedTuple):
+class Allocation(NamedTuple):
     resource: str
     amount: int
-    nodes: Nodes
+    nodes: NumaRange
 
 
 @dataclass(frozen=True, slots=True)
 class ContainerFit:
     name: str
-    nodes: Nodes
-    grants: tuple[Grant, ...]
+    nodes: NumaRange
+    grants: tuple[Allocation, ...]
 
     def either(self, other: "ContainerFit") -> "ContainerFit":
         """Both are for the same container and the same resources."""
@@ -57,7 +57,7 @@ class Prediction:
     containers: tuple[ContainerFit, ...] = ()
     notes: tuple[str, ...] = ()
     # The pod as a whole gets these, and its containers' CPUs and memory are part of them.
-    pod_grants: tuple[Grant, ...] = ()
+    pod_grants: tuple[Allocation, ...] = ()
 
     def agreement(self, other: "Prediction") -> "Prediction | None":
         """What holds whichever of the two is right, or None if they differ in the verdict or in what is pinned."""

@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 from podresources_agent.hardware.survey import Hardware, short_name
 from podresources_agent.hardware.vendors import DRIVERS, OTHER_DRIVER, form_of, vendor_of
+from podresources_agent.model.allotments import UNRECORDED, Allotment
 from podresources_agent.model.dra import DraKey
 from podresources_agent.model.hardware import Part
 from podresources_agent.model.pci import pci_address
-from podresources_agent.model.things import UNRECORDED, Things
 
 _ADDRESS = "address"
 _ACCELERATORS = {"GPU", "MIG", "nvidia", "card", "renderD", "davinci", "neuron"}
 
 
 class Suspect(NamedTuple):
-    """All that matters of some held things here. A node has only a few different ones."""
+    """All that matters of an allotment here. A node has only a few different ones."""
 
     route: str
     is_claimed: bool
@@ -28,19 +28,19 @@ class Suspect(NamedTuple):
     kinds: frozenset[str]
 
 
-def suspect_of(things: Things, hardware: Hardware) -> Suspect | None:
-    backing = things.backing
-    if not things.ids or not backing.is_device or backing.has_admin_access:
+def suspect_of(allotment: Allotment, hardware: Hardware) -> Suspect | None:
+    backing = allotment.backing
+    if not allotment.ids or not backing.is_device or backing.has_admin_access:
         return None
-    names = [*things.aliases, *(name for part in backing.parts for name in _names(part, hardware))]
-    if not (backing.parts or backing.is_nominal or things.claim):
-        names.append(form_of(things.resource_name, things.ids[0]).name)
-    could_be_any = backing.is_vague or things == UNRECORDED
-    return Suspect(things.resource_name, bool(things.claim), things.is_unnamed, could_be_any, _kinds(names))
+    names = [*allotment.aliases, *(name for part in backing.parts for name in _names(part, hardware))]
+    if not (backing.parts or backing.is_nominal or allotment.claim):
+        names.append(form_of(allotment.resource_name, allotment.ids[0]).name)
+    could_be_any = backing.is_vague or allotment == UNRECORDED
+    return Suspect(allotment.resource_name, bool(allotment.claim), allotment.is_unnamed, could_be_any, _kinds(names))
 
 
 def might_have(suspect: Suspect, part: Part, hardware: Hardware) -> bool:
-    """It might, unless something shows that it cannot. Ask only about things that do not have the part by name."""
+    """It might, unless something shows that it cannot. Ask only about allotments that do not have the part by name."""
     kinds, offers = _kinds(_names(part, hardware)), hardware.offers.get(part.device or part.unit, ())
     if not kinds.isdisjoint(suspect.kinds):
         return False  # Each has a name of the same kind, such as an address, and those names differ.
@@ -60,9 +60,12 @@ def might_have(suspect: Suspect, part: Part, hardware: Hardware) -> bool:
     )
 
 
-def might_have_cpus(things: Things) -> bool:
+def might_have_cpus(allotment: Allotment) -> bool:
     """A DRA driver for CPUs does not tell kubelet which ones a claim has."""
-    return bool(things.claim and DRIVERS.get(things.resource_name, OTHER_DRIVER).cpu_capacity) or things == UNRECORDED
+    return (
+        bool(allotment.claim and DRIVERS.get(allotment.resource_name, OTHER_DRIVER).cpu_capacity)
+        or allotment == UNRECORDED
+    )
 
 
 def _names(part: Part, hardware: Hardware) -> Iterable[str]:

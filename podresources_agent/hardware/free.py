@@ -8,10 +8,10 @@ from podresources_agent.hardware.doubts import might_have
 from podresources_agent.hardware.occupancy import Occupancy
 from podresources_agent.hardware.survey import Catalog, Hardware, Offer
 from podresources_agent.hardware.vendors import runs
+from podresources_agent.model.allotments import Lingerer
 from podresources_agent.model.capacity import Amounts, Availability, Capacity
 from podresources_agent.model.devices import NO_DEVICES, DeviceGroup, Devices
 from podresources_agent.model.node_state import HardwareUse
-from podresources_agent.model.things import Lingerer
 
 
 class PhysicalCounts:
@@ -93,7 +93,7 @@ def hardware_use(
     use = HardwareUse(lingering, more_devices=tuple(map(hardware.device, sorted(more))))
     if available is None:
         return use
-    left = [things for each in lingering for _, things in each.things]
+    left = [allotment for each in lingering for _, allotment in each.allotments]
     in_use = {(offer.route, offer.name) for offer in occupancy.offers_in_use()}
     # A lingering pod's own IDs are in use even if their hardware is unknown.
     keys = {(t.resource_name, each) for t in left if t.backing.is_device and not t.backing.is_nominal for each in t.ids}
@@ -106,7 +106,7 @@ def hardware_use(
             if (group.resource_name, form.base) in in_use
             for each in ids
         )
-    cpus = {cpu for things in left for cpu in things.cpu_ids}.intersection(available.total.free_cpu_ids)
+    cpus = {cpu for allotment in left for cpu in allotment.cpu_ids}.intersection(available.total.free_cpu_ids)
     return use._replace(
         occupied_cpu_ids=tuple(sorted(cpus)),
         occupied_devices=available.free_devices.among(keys) if keys else NO_DEVICES,
@@ -116,8 +116,8 @@ def hardware_use(
 
 def _vacant(occupancy: Occupancy, hardware: Hardware, allocatable: Catalog) -> Iterable[DeviceGroup]:
     """The held IDs that each name a whole device that nobody has."""
-    whole = (things for things in occupancy.nominal_things() if not things.backing.is_share)
-    held = {(things.resource_name, each) for things in whole for each in things.ids}
+    whole = (allotment for allotment in occupancy.nominal_allotments() if not allotment.backing.is_share)
+    held = {(allotment.resource_name, each) for allotment in whole for each in allotment.ids}
     for resource, device_id in held:
         if stock := allocatable.get((resource, device_id)):
             part = hardware.of_form(resource, stock.form)

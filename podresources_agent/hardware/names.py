@@ -1,14 +1,14 @@
-"""The many names that people have for a device or a CPU, and which held things each of them means."""
+"""The many names that people have for a device or a CPU, and which held CPUs and devices each of them means."""
 
 import re
 from collections.abc import Sequence
 
 from podresources_agent.hardware.survey import Hardware, short_name
 from podresources_agent.hardware.vendors import DRIVERS, base_id, form_of, read_name
+from podresources_agent.model.allotments import Allotment
 from podresources_agent.model.cpulist import parse_cpu_list
 from podresources_agent.model.hardware import Part
 from podresources_agent.model.pci import pci_address
-from podresources_agent.model.things import Things
 
 # NVIDIA's driver logs an address without its function, as in "NVRM: Xid (PCI:0000:41:00): 79". People paste any
 # part of that. Without the prefix or the domain it must be the whole text, because a time looks the same.
@@ -67,36 +67,36 @@ class ThingName:
             parents.update(names if part.unit and not part.is_virtual_function else ())
         self.aliases, self.parents = tuple(sorted(aliases)), tuple(sorted(parents))
 
-    def matches(self, things: Things) -> list[str]:
-        """The IDs of the things that it names. A set of CPUs has one ID."""
-        if things.cpu_ids:
-            return [] if self.cpu_ids.isdisjoint(things.cpu_ids) else list(things.shown_ids)
-        if self.has_hardware(things):
-            return list(things.ids)
-        if things.names:
-            is_named = self.text in things.names or any(map(self._is_called, things.aliases))
-            return list(things.ids) if is_named else []
-        if things.backing.parts or things.backing.is_nominal:
-            return [each for each in things.ids if each == self.text or self._is_at_address(each)]
+    def matches(self, allotment: Allotment) -> list[str]:
+        """The IDs in the allotment that this name means. A set of CPUs has one ID."""
+        if allotment.cpu_ids:
+            return [] if self.cpu_ids.isdisjoint(allotment.cpu_ids) else list(allotment.shown_ids)
+        if self.has_hardware(allotment):
+            return list(allotment.ids)
+        if allotment.names:
+            is_named = self.text in allotment.names or any(map(self._is_called, allotment.aliases))
+            return list(allotment.ids) if is_named else []
+        if allotment.backing.parts or allotment.backing.is_nominal:
+            return [each for each in allotment.ids if each == self.text or self._is_at_address(each)]
         # Nothing is on record of their hardware. A replica is named after its device, as in GPU-a::0, and a partition
         # after its parent, as in nvidia0/gi1.
         texts = (self.text, *filter(None, self.aliases))
         parents = tuple(f"{text}/" for text in texts)
         return [
             each
-            for each in things.ids
+            for each in allotment.ids
             if (each.startswith(texts) and (each in texts or each.startswith(parents) or base_id(each) in texts))
             or (self.address and "." in each and self._is_at_address(base_id(each)))
         ]
 
-    def has_hardware(self, things: Things) -> bool:
-        """Whether the things are, or are part of, or include the hardware that it names."""
+    def has_hardware(self, allotment: Allotment) -> bool:
+        """Whether the allotment is, is part of, or includes the hardware that this name means."""
         return any(
             self._is_called(part.device)
             or self._is_called(part.unit)
             or self._is_at_address(part.address)
             or (part.device in self.parents and not part.unit)
-            for part in things.backing.parts
+            for part in allotment.backing.parts
         )
 
     def _is_called(self, name: str) -> bool:

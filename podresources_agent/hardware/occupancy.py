@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeVar
 from podresources_agent.hardware.doubts import Suspect, suspect_of
 from podresources_agent.hardware.survey import Hardware, Offer
 from podresources_agent.hardware.vendors import runs
+from podresources_agent.model.allotments import Allotment
 from podresources_agent.model.devices import DeviceGroup
 from podresources_agent.model.dra import DeviceState, DraKey
 from podresources_agent.model.hardware import Part
 from podresources_agent.model.pods import PodName
-from podresources_agent.model.things import Things
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ class Occupant(NamedTuple):
     lingers: bool = False
 
 
-def contested(ours: Things, us: Occupant, theirs: Things, them: Occupant) -> tuple[object, ...]:
+def contested(ours: Allotment, us: Occupant, theirs: Allotment, them: Occupant) -> tuple[object, ...]:
     """Our CPUs or IDs that they have too, although the two were not meant to share."""
     is_one_claim = ours.claim and (ours.claim, us.pod.namespace) == (theirs.claim, them.pod.namespace)
     # Pods share a claim on purpose, but a pod that lingers was not meant to share it with its successor.
@@ -45,7 +45,7 @@ def contested(ours: Things, us: Occupant, theirs: Things, them: Occupant) -> tup
 class _Share(NamedTuple):
     """What one occupant adds to the totals."""
 
-    things: tuple[Things, ...]
+    allotments: tuple[Allotment, ...]
     hardware: Hardware
     # These are physical devices or, where those are unknown, partitions.
     keys: set[str]
@@ -68,13 +68,13 @@ class Occupancy:
         # These occupants have hardware that is also on offer under a name that they do not hold.
         self._in_the_way: dict[Occupant, dict[Offer, DeviceState]] = {}
         # These occupants hold IDs that name other hardware than they have.
-        self._elsewhere: dict[Occupant, list[Things]] = {}
+        self._elsewhere: dict[Occupant, list[Allotment]] = {}
         self.revision = 0
 
-    def put(self, who: Occupant, held: Iterable[Things], hardware: Hardware) -> set[Occupant]:
+    def put(self, who: Occupant, held: Iterable[Allotment], hardware: Hardware) -> set[Occupant]:
         """Return the others whose rivals may have changed."""
-        things = tuple([_renamed(each, hardware) for each in held if not each.backing.has_admin_access])
-        if (things, hardware) == self._shares.get(who, ((), hardware))[:2]:
+        allotments = tuple([_renamed(each, hardware) for each in held if not each.backing.has_admin_access])
+        if (allotments, hardware) == self._shares.get(who, ((), hardware))[:2]:
             return set()
         affected = {them for them, _, _ in self.rivals(who)}
         if old := self._shares.pop(who, None):
@@ -89,19 +89,19 @@ class Occupancy:
             self._elsewhere.pop(who, None)
             self._lingering.discard(who)
         self.revision += 1
-        if things:
-            self._add(who, things, hardware)
+        if allotments:
+            self._add(who, allotments, hardware)
         return affected.union(them for them, _, _ in self.rivals(who))
 
-    def rivals(self, who: Occupant) -> Iterator[tuple[Occupant, Things, tuple[object, ...]]]:
-        """Yield each rival with some things of this occupant, and which of those it has too."""
+    def rivals(self, who: Occupant) -> Iterator[tuple[Occupant, Allotment, tuple[object, ...]]]:
+        """Yield each rival with an allotment of this occupant, and which CPUs or IDs of it the rival has too."""
         if share := self._shares.get(who):
             others = (
                 set(self._shares) if who.lingers else self._lingering.union(*map(self._users.__getitem__, share.keys))
             )
             for them in sorted(others - {who}):
-                for ours in share.things:
-                    for theirs in self._shares[them].things:
+                for ours in share.allotments:
+                    for theirs in self._shares[them].allotments:
                         if items := contested(ours, who, theirs, them):
                             yield them, ours, items
 
@@ -111,16 +111,16 @@ class Occupancy:
         return dict(found)
 
     def has_any_of(self, part: Part) -> bool:
-        held = (things for who in self._users.get(part.device, ()) for things in self._shares[who].things)
-        return any(part.overlaps(each) for things in held for each in things.backing.parts)
+        held = (allotment for who in self._users.get(part.device, ()) for allotment in self._shares[who].allotments)
+        return any(part.overlaps(each) for allotment in held for each in allotment.backing.parts)
 
-    def nominal_things(self) -> list[Things]:
-        return [things for each in self._elsewhere.values() for things in each]
+    def nominal_allotments(self) -> list[Allotment]:
+        return [allotment for each in self._elsewhere.values() for allotment in each]
 
-    def _add(self, who: Occupant, things: tuple[Things, ...], hardware: Hardware) -> None:
-        share = self._shares[who] = _Share(things, hardware, set(), set(), Counter(), set())
+    def _add(self, who: Occupant, allotments: tuple[Allotment, ...], hardware: Hardware) -> None:
+        share = self._shares[who] = _Share(allotments, hardware, set(), set(), Counter(), set())
         in_the_way: dict[Offer, DeviceState] = {}
-        for each in things:
+        for each in allotments:
             bases = Counter[tuple[str, str]]()
             if each.ids and not each.claim and not who.lingers and (each.backing.parts or each.backing.is_nominal):
                 for form, ids in runs(DeviceGroup(each.resource_name, each.ids)):
@@ -146,9 +146,9 @@ class Occupancy:
             self._lingering.add(who)
 
 
-def _is_own(offer: Offer, things: Things, bases: Counter[tuple[str, str]]) -> bool:
+def _is_own(offer: Offer, allotment: Allotment, bases: Counter[tuple[str, str]]) -> bool:
     if isinstance(offer.name, DraKey):
-        return (offer.route, (offer.name.id,)) == (things.resource_name, things.ids)
+        return (offer.route, (offer.name.id,)) == (allotment.resource_name, allotment.ids)
     return (offer.route, offer.name) in bases
 
 
@@ -161,13 +161,17 @@ def _state(offer: Offer, held: Part) -> DeviceState | None:
     return DeviceState.HELD if held.is_exclusive or not held.device else DeviceState.PARTLY_HELD
 
 
-def _renamed(things: Things, hardware: Hardware) -> Things:
+def _renamed(allotment: Allotment, hardware: Hardware) -> Allotment:
     """A lingering pod's devices were recorded under the best name that they had then."""
     parts = tuple(
         part._replace(device=hardware.part(part.address or part.device).device) if part.device else part
-        for part in things.backing.parts
+        for part in allotment.backing.parts
     )
-    return things if parts == things.backing.parts else things._replace(backing=things.backing._replace(parts=parts))
+    return (
+        allotment
+        if parts == allotment.backing.parts
+        else allotment._replace(backing=allotment.backing._replace(parts=parts))
+    )
 
 
 def _take(totals: Counter[T], share: Counter[T]) -> None:

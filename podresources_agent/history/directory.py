@@ -52,7 +52,7 @@ def _corrupt(path: Path, cause: object) -> StorageError:
     return StorageError(text, is_final=True)
 
 
-class Directory:
+class StateDirectory:
     def __init__(
         self, directory: Path, max_size: int, max_age: float, start: Segment, labels: Sequence[str] = ()
     ) -> None:

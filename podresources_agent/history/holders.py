@@ -13,11 +13,11 @@ from podresources_agent.hardware.occupancy import Occupant, contested
 from podresources_agent.hardware.survey import Hardware
 from podresources_agent.history.queries import Past
 from podresources_agent.history.records import Cause, Holding
-from podresources_agent.history.timeline import Time, WallGap
+from podresources_agent.history.timeline import Instant, WallGap
+from podresources_agent.model.allotments import UNRECORDED, Allotment, dra_allotment
 from podresources_agent.model.devices import Devices
 from podresources_agent.model.dra import DeviceState
 from podresources_agent.model.hardware import Part
-from podresources_agent.model.things import UNRECORDED, Things, dra_things
 from podresources_agent.store.store import Snapshot
 
 _MOST_MATCHES = 10_000
@@ -63,7 +63,7 @@ class HolderReport(NamedTuple):
     caveat: str
 
 
-def recollect(past: Past, name: ThingName, since: Time, until: Time) -> Recollection:
+def recollect(past: Past, name: ThingName, since: Instant, until: Instant) -> Recollection:
     history_since = past.whole_since("holdings")
     is_moment, then, count = since.uptime == until.uptime, list[Holding](), 0
     start = since if since.uptime > -inf else past.timeline.time(min(history_since, until.uptime))
@@ -73,13 +73,15 @@ def recollect(past: Past, name: ThingName, since: Time, until: Time) -> Recollec
         for holding in past.holdings(since.uptime, until.uptime, None if is_moment else name):
             if count >= _MOST_MATCHES and not is_moment:
                 return Recollection(then, gaps, history_since, caveat=_TRUNCATED)
-            matched = name.matches(holding.things)
+            matched = name.matches(holding.allotment)
             count += len(matched)
             # The IDs that were not asked for can be very many.
-            things = (
-                holding.things if is_moment or not holding.things.ids else holding.things._replace(ids=tuple(matched))
+            allotment = (
+                holding.allotment
+                if is_moment or not holding.allotment.ids
+                else holding.allotment._replace(ids=tuple(matched))
             )
-            then.append(holding._replace(things=things))
+            then.append(holding._replace(allotment=allotment))
         then += () if is_moment or count else past.sample_holdings(since.uptime, until.uptime)
     last: list[Holding] = []
     for holding in () if count or since.uptime == -inf else past.earlier_holdings(since.uptime, name):
@@ -95,7 +97,7 @@ def report_holders(
 ) -> HolderReport:
     then, gaps, holdings = found.holdings, found.gaps, _matches(name, found.holdings)
     is_forgotten = any(gap.cause in (Cause.NO_HISTORY, Cause.NOT_SAVED) and gap.since > -inf for gap in gaps)
-    on_node = chain(_things_on(snapshot), _dra_things_on(snapshot))
+    on_node = chain(_offered(snapshot), _offered_by_dra(snapshot))
     is_known = bool(holdings) or found.was_ever_held or name.is_on_node or any(map(name.matches, on_node))
     # A name that the node does not know may be that of a device which its driver has not named.
     doubt = _doubt(name, name.parts or ({Part()} if not (is_known or name.cpu_ids) else set()), then, hardware)
@@ -109,33 +111,35 @@ def report_holders(
         verdict, caveat = Verdict.UNKNOWN_HARDWARE, doubt
     else:
         verdict = Verdict.NOBODY
-        if is_now and any(map(name.matches, _dra_things_on(snapshot, DeviceState.HELD, DeviceState.SHARED))):
+        if is_now and any(map(name.matches, _offered_by_dra(snapshot, DeviceState.HELD, DeviceState.SHARED))):
             caveat = _CLAIM_CAVEAT
         elif not is_known and not name.cpu_ids:
             # It is probably misspelt, but a driver's own UUIDs can have any form.
             caveat = _doubt(
-                name, {Part(name.text)}, [h for h in then if h.things.claim and not h.things.aliases], hardware
+                name, {Part(name.text)}, [h for h in then if h.allotment.claim and not h.allotment.aliases], hardware
             )
     return HolderReport(verdict, holdings, [] if holdings else _matches(name, found.last), is_known, caveat)
 
 
 def named_devices(name: ThingName, devices: Devices) -> Devices:
-    groups = (g._replace(ids=tuple(name.matches(Things(g.resource_name, g.ids)))) for g in devices.groups)
+    groups = (g._replace(ids=tuple(name.matches(Allotment(g.resource_name, g.ids)))) for g in devices.groups)
     return Devices.of_groups(groups)
 
 
 def _matches(name: ThingName, holdings: Collection[Holding]) -> list[Match]:
     """Oldest first. Of the pods that kubelet lists with one thing, all but one at most have it withheld."""
-    found = [(holding, each) for holding in holdings for each in name.matches(holding.things)]
+    found = [(holding, each) for holding in holdings for each in name.matches(holding.allotment)]
     found.sort(key=lambda pair: (pair[0].since, pair[0].pod, pair[0].container, pair[1]))
 
     def items(holding: Holding, found_id: str) -> Iterable[object]:
-        return name.cpu_ids.intersection(holding.things.cpu_ids) or [found_id]
+        return name.cpu_ids.intersection(holding.allotment.cpu_ids) or [found_id]
 
-    withheld = {(h.things.resource_name, item) for h, each in found if h.is_withheld for item in items(h, each)}
+    withheld = {(h.allotment.resource_name, item) for h, each in found if h.is_withheld for item in items(h, each)}
     clashes = _clashes({id(holding) for holding, _ in found}, holdings)
     return [
-        Match(h, each, any((h.things.resource_name, it) in withheld or it in clashes[id(h)] for it in items(h, each)))
+        Match(
+            h, each, any((h.allotment.resource_name, it) in withheld or it in clashes[id(h)] for it in items(h, each))
+        )
         for h, each in found
     ]
 
@@ -144,50 +148,52 @@ def _clashes(wanted: set[int], holdings: Collection[Holding]) -> defaultdict[int
     """For each wanted holding, by its identity: the CPUs and IDs whose hardware another pod had at the same time."""
     clashes = defaultdict[int, set[object]](set)
     any_lingers = any(each.is_lingering for each in holdings)
-    relevant = (each for each in holdings if not each.is_withheld and (any_lingers or each.things.backing.parts))
+    relevant = (each for each in holdings if not each.is_withheld and (any_lingers or each.allotment.backing.parts))
     lasting: list[Holding] = []
     for new in sorted(relevant, key=lambda each: each.since):
         lasting = [each for each in lasting if each.until is None or each.until > new.since]
         for ours, theirs in (pair for old in lasting for pair in ((old, new), (new, old)) if id(pair[0]) in wanted):
             us, them = (Occupant(each.pod, each.uid, each.is_lingering) for each in (ours, theirs))
-            clashes[id(ours)].update(contested(ours.things, us, theirs.things, them))
+            clashes[id(ours)].update(contested(ours.allotment, us, theirs.allotment, them))
         lasting.append(new)
     return clashes
 
 
 def _doubt(name: ThingName, parts: set[Part], holdings: Iterable[Holding], hardware: Hardware) -> str:
     """Name a holding that might be part of what was asked for, and say how to learn more."""
-    others = [each for each in holdings if not name.has_hardware(each.things)]
-    suspects = {suspect_of(each.things, hardware): each for each in others}
+    others = [each for each in holdings if not name.has_hardware(each.allotment)]
+    suspects = {suspect_of(each.allotment, hardware): each for each in others}
     found = [h for each, h in suspects.items() if each and any(might_have(each, part, hardware) for part in parts)]
-    found += (h for h in others if might_have_cpus(h.things) and (name.cpu_ids or h.things == UNRECORDED))
+    found += (h for h in others if might_have_cpus(h.allotment) and (name.cpu_ids or h.allotment == UNRECORDED))
     if not found:
         return ""
-    pod, things = found[0].pod, found[0].things
-    if things == UNRECORDED:
+    pod, allotment = found[0].pod, found[0].allotment
+    if allotment == UNRECORDED:
         return f"{pod} lingers, and what it was given is not on record"
-    if might_have_cpus(things):
-        return f"{pod} has CPUs from {things.resource_name}, which does not say which: see its cpuset with get"
-    if things.is_unnamed:
-        what = f"the claim {things.claim}, whose devices {things.resource_name} has not named"
+    if might_have_cpus(allotment):
+        return f"{pod} has CPUs from {allotment.resource_name}, which does not say which: see its cpuset with get"
+    if allotment.is_unnamed:
+        what = f"the claim {allotment.claim}, whose devices {allotment.resource_name} has not named"
     else:
-        what = f"{things.resource_name} {things.ids[0]}, and nothing on the node tells the two apart"
-    if things.claim and not hardware.slices:
+        what = f"{allotment.resource_name} {allotment.ids[0]}, and nothing on the node tells the two apart"
+    if allotment.claim and not hardware.slices:
         what += "; run the agent with --dra-inventory"
-    elif things.backing.physical_ids and name.address:
+    elif allotment.backing.physical_ids and name.address:
         what += "; if you know the device's UUID, ask by that"
     return f"{pod} may have a part of it: it was given {what}"
 
 
-def _dra_things_on(snapshot: Snapshot, *states: DeviceState) -> Iterable[Things]:
+def _offered_by_dra(snapshot: Snapshot, *states: DeviceState) -> Iterable[Allotment]:
     """The devices of the node's ResourceSlices: all, or those in these states."""
     if not (dra := snapshot.node.dra):
         return ()
-    return (dra_things(key, d.traits) for key, d in dra.devices.items() if not states or dra.states.get(key) in states)
+    return (
+        dra_allotment(key, d.traits) for key, d in dra.devices.items() if not states or dra.states.get(key) in states
+    )
 
 
-def _things_on(snapshot: Snapshot) -> list[Things]:
+def _offered(snapshot: Snapshot) -> list[Allotment]:
     allocatable = snapshot.node.allocatable
     cpus = (*(snapshot.node.topology.online_cpu_ids or ()), *(allocatable.cpu_ids if allocatable else ()))
     groups = (*(allocatable.devices.groups if allocatable else ()), *snapshot.node.withdrawn_devices.groups)
-    return [Things("cpu", cpu_ids=cpus), *(Things(group.resource_name, group.ids) for group in groups)]
+    return [Allotment("cpu", cpu_ids=cpus), *(Allotment(group.resource_name, group.ids) for group in groups)]

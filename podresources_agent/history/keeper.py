@@ -19,7 +19,7 @@ from typing import TypeVar
 from podresources_agent.history.backlog import Backlog
 from podresources_agent.history.clock import Clock
 from podresources_agent.history.database import Database, Limits, Present
-from podresources_agent.history.directory import DATABASE, Directory, failures
+from podresources_agent.history.directory import DATABASE, StateDirectory, failures
 from podresources_agent.history.errors import HistoryUnavailableError, StorageError
 from podresources_agent.history.queries import Past
 from podresources_agent.history.recorder import Recorder
@@ -50,7 +50,7 @@ class Keeper:
         self._stuck_ticks = 0
         self._fault: StorageError | None = None
         # Only the thread uses the rest.
-        self._directory: Directory | None = None
+        self._directory: StateDirectory | None = None
         self._memory: Database | None = None
         # These records are not in the state directory yet.
         self._unsaved = Backlog()
@@ -194,7 +194,7 @@ class Keeper:
         if not settings.state_dir or (self._refused and self._refused == self._fingerprint()):
             return
         limits = settings.state_max_size, settings.state_max_age
-        directory = Directory(settings.state_dir, *limits, self._clock.start, settings.labels or ())
+        directory = StateDirectory(settings.state_dir, *limits, self._clock.start, settings.labels or ())
         self._directory, self._memory, self._fault = directory, None, None
         if directory.observed_until is not None:
             with recorder.lock:
@@ -203,7 +203,7 @@ class Keeper:
                 recorder.resume(dict(directory.database.pods), directory.recent, directory.observed_until)
         log.info("history is kept in %s", directory.path)
 
-    def _write(self, directory: Directory, present: Present) -> None:
+    def _write(self, directory: StateDirectory, present: Present) -> None:
         database = directory.database
         with failures("write", directory.path):
             directory.require_same_file()

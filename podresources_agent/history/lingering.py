@@ -4,8 +4,8 @@ from collections import OrderedDict
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 
 from podresources_agent.history.records import Holding, PodRecord
+from podresources_agent.model.allotments import Lingerer
 from podresources_agent.model.pods import PodName
-from podresources_agent.model.things import Lingerer
 
 _MOST_RELEASES = 1024
 
@@ -44,7 +44,7 @@ class LingeringHoldings:
                 holdings[each.uid] = tuple(h._replace(until=None, until_later=False) for h in known)
             else:
                 since = self._released_at.get(each.uid, now), each.uid not in self._released_at
-                found = (Holding(each.pod, each.uid, *held, *since) for held in each.things)
+                found = (Holding(each.pod, each.uid, *held, *since) for held in each.allotments)
                 holdings[each.uid] = tuple(h._replace(is_counted=False, is_lingering=True) for h in found)
         for uid in self.holdings.keys() - holdings.keys():
             yield from (each._replace(until=each.until or now) for each in self.holdings[uid])
@@ -68,5 +68,5 @@ def _last(holdings: tuple[Holding, ...]) -> tuple[Holding, ...]:
 
 def _lingerer(pod: PodName, uid: str, holdings: Iterable[Holding]) -> Lingerer:
     held = [each for each in holdings if not each.is_withheld]
-    joint = {each.things.claim for each in held if each.is_joint}
-    return Lingerer.of(pod, uid, ((each.container, each.things) for each in held), joint)
+    joint = {each.allotment.claim for each in held if each.is_joint}
+    return Lingerer.of(pod, uid, ((each.container, each.allotment) for each in held), joint)

@@ -86,7 +86,7 @@ class Meter:
         labels = self._undescribed if pod.labels is None else _metric_labels(pod.labels)
         return [
             (
-                Account(pod.name.namespace, each.things.resource_name, each.is_shared, labels),
+                Account(pod.name.namespace, each.allotment.resource_name, each.is_shared, labels),
                 _totals(each, max(0.0, until - max(each.since, since))),
             )
             for each in holdings

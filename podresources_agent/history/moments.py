@@ -15,7 +15,7 @@ from podresources_agent.history.errors import HistoryUnavailableError, UnknownPa
 from podresources_agent.history.queries import Past
 from podresources_agent.history.records import Cause
 from podresources_agent.history.states import LAYOUT, OFFER, POD, USE
-from podresources_agent.history.timeline import Time, WallGap
+from podresources_agent.history.timeline import Instant, WallGap
 from podresources_agent.messages.node import encode_devices
 from podresources_agent.messages.pods import timestamp
 from podresources_agent.model.capacity import Allocatable, Amounts, Availability, Capacity, Management
@@ -55,7 +55,7 @@ def containers_of(pod: pb.Pod) -> list[pb.Container]:
 class Moment:
     """Decoding can take seconds on a node with very many devices, so use it in the keeper's thread."""
 
-    def __init__(self, past: Past, at: Time) -> None:
+    def __init__(self, past: Past, at: Instant) -> None:
         """Raises UnknownPastError if the node's state at that time is unknown."""
         self.time, parts = at.wall, defaultdict(list)
         causes = list(map(_unobserved, past.gaps(at, at, "states")))

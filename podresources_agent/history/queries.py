@@ -14,7 +14,7 @@ from podresources_agent.history import rows
 from podresources_agent.history.database import PAGE_BYTES, Database
 from podresources_agent.history.errors import HistoryUnavailableError, TooManyRowsError
 from podresources_agent.history.records import Cause, Gap, Holding
-from podresources_agent.history.timeline import Time, Timeline, WallGap
+from podresources_agent.history.timeline import Instant, Timeline, WallGap
 from podresources_agent.model.labels import LabelFilter, Requirement
 
 # A record's own end is not part of it, unless the record has no length.
@@ -86,7 +86,7 @@ class Past:
     def whole_since(self, table: str) -> float:
         return max(self.began_at, *(self._dropped.get(name, -inf) for name in (table, "gaps")))
 
-    def gaps(self, since: Time, until: Time, table: str = "holdings") -> list[WallGap]:
+    def gaps(self, since: Instant, until: Instant, table: str = "holdings") -> list[WallGap]:
         found = [
             Gap(-inf, self.began_at, Cause.NO_HISTORY),
             Gap(self.began_at, self.whole_since(table), Cause.NO_HISTORY),
@@ -222,7 +222,7 @@ class Past:
             text = rows.things_text(row).lower()
             if any(needle in text for needle in needles.values()):
                 holding = rows.holding_of(row)
-                yield from [holding] if name is None or name.matches(holding.things) else []
+                yield from [holding] if name is None or name.matches(holding.allotment) else []
 
     def _run(self, query: str, since: float, until: float, values: dict[str, Any] | None = None) -> sqlite3.Cursor:
         span = {"since": self._db.stored(since), "until": self._db.stored(until)}

@@ -18,9 +18,9 @@ from podresources_agent.history.lingering import LingeringHoldings
 from podresources_agent.history.meter import Meter
 from podresources_agent.history.records import Cause, Change, Gap, Holding, Labels, PodRecord
 from podresources_agent.history.rows import holding_row
+from podresources_agent.model.allotments import Lingerer
 from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.pods import Pod, PodName
-from podresources_agent.model.things import Lingerer
 from podresources_agent.store.events import Action, Event, Reason, Tenure
 
 
@@ -148,9 +148,9 @@ class Recorder:
             return False
         known = self.pods[pod.key]
         has_other_metadata = (pod.owner, _labels(pod)) != (known.owner, self._new_labels.get(pod.key, known.labels))
-        has_details = any(each.is_withheld or each.things.claim for each in known.holdings)
+        has_details = any(each.is_withheld or each.allotment.claim for each in known.holdings)
         backings = {group.backing for each in pod.all_containers for group in each.devices.groups}
-        has_other_hardware = not backings.issubset(each.things.backing for each in known.holdings)
+        has_other_hardware = not backings.issubset(each.allotment.backing for each in known.holdings)
         return has_other_metadata or has_details or has_other_hardware or pod.has_claims or pod.conflict is not None
 
     def _update(self, pod: Pod, tenure: Tenure, now: float) -> None:
@@ -242,7 +242,7 @@ def _ended(holdings: Iterable[Holding], until: float, *, is_cut_short: bool) -> 
 
 
 def _sizes(holdings: Iterable[Holding]) -> set[object]:
-    return {(each.things.resource_name, each.things.backing.amount) for each in holdings}
+    return {(each.allotment.resource_name, each.allotment.backing.amount) for each in holdings}
 
 
 def _labels(pod: Pod) -> Labels | None:
@@ -251,5 +251,5 @@ def _labels(pod: Pod) -> Labels | None:
 
 
 def _items(pod: PodRecord) -> Iterable[object]:
-    for things in (each.things for each in pod.holdings if each.is_counted):
-        yield from things.cpu_ids or ((things.resource_name, each) for each in things.ids)
+    for allotment in (each.allotment for each in pod.holdings if each.is_counted):
+        yield from allotment.cpu_ids or ((allotment.resource_name, each) for each in allotment.ids)

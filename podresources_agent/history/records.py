@@ -3,9 +3,9 @@
 from enum import Enum
 from typing import NamedTuple
 
+from podresources_agent.model.allotments import Allotment
 from podresources_agent.model.api_pod import Owner
 from podresources_agent.model.pods import Memory, PodName
-from podresources_agent.model.things import Things
 from podresources_agent.store.events import Tenure
 
 Labels = tuple[tuple[str, str], ...]
@@ -15,7 +15,7 @@ class Holding(NamedTuple):
     pod: PodName
     uid: str
     container: str
-    things: Things
+    allotment: Allotment
     since: float
     since_earlier: bool
     until: float | None = None
@@ -30,21 +30,21 @@ class Holding(NamedTuple):
 
     @property
     def is_shared(self) -> bool:
-        return self.is_joint or self.things.backing.is_share
+        return self.is_joint or self.allotment.backing.is_share
 
     @property
     def amount(self) -> int:
         """The number of CPUs, devices or shares that usage counts."""
-        return self.things.shares or len(self.things.ids or self.things.cpu_ids) if self.is_counted else 0
+        return self.allotment.shares or len(self.allotment.ids or self.allotment.cpu_ids) if self.is_counted else 0
 
     @property
     def physical_amount(self) -> float | None:
         """The number of whole devices or CPUs. Nothing says how the pods of one claim divide it."""
-        things = self.things
+        allotment = self.allotment
         return (
             None
-            if self.is_joint or things.backing.amount is None
-            else things.backing.amount * len(things.ids or things.cpu_ids)
+            if self.is_joint or allotment.backing.amount is None
+            else allotment.backing.amount * len(allotment.ids or allotment.cpu_ids)
         )
 
 

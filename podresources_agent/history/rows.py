@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from podresources_agent.hardware.names import ThingName
 from podresources_agent.history.records import Holding, PodRecord
+from podresources_agent.model.allotments import Allotment
 from podresources_agent.model.api_pod import Owner
 from podresources_agent.model.hardware import Backing, Part
 from podresources_agent.model.pods import Memory, PodName
-from podresources_agent.model.things import Things
 from podresources_agent.store.events import Tenure
 
 VERSION = 2
@@ -83,26 +83,26 @@ class HoldingRow(NamedTuple):
 
 def holding_row(pod: PodRecord | None, h: Holding, *, live: bool = False) -> HoldingRow:
     """A holding that lingers has no `pod`."""
-    backing = h.things.backing
-    things = {
-        "ids": h.things.ids,
-        "cpus": list(map(str, h.things.cpu_ids)),
-        "claim": h.things.claim,
-        "shares": h.things.shares,
-        "names": h.things.names,
-        "aliases": h.things.aliases,
+    backing = h.allotment.backing
+    fields = {
+        "ids": h.allotment.ids,
+        "cpus": list(map(str, h.allotment.cpu_ids)),
+        "claim": h.allotment.claim,
+        "shares": h.allotment.shares,
+        "names": h.allotment.names,
+        "aliases": h.allotment.aliases,
         "parts": [{key: value for key, value in part._asdict().items() if value} for part in backing.parts],
         "is_joint": h.is_joint,
         # A flag is stored only where it differs from the default.
-        "is_no_device": not (backing.is_device or h.things.cpu_ids),
+        "is_no_device": not (backing.is_device or h.allotment.cpu_ids),
         "has_admin_access": backing.has_admin_access,
         "is_nominal": backing.is_nominal,
         "is_vague": backing.is_vague,
     }
-    text = to_json({key: value for key, value in things.items() if value})
+    text = to_json({key: value for key, value in fields.items() if value})
     packed = zlib.compress(text.encode(), 1) if len(text) > _LONGEST_TEXT else text
     owner, deployment = (f"{pod.owner.kind}/{pod.owner.name}", pod.owner.deployment) if pod and pod.owner else ("", "")
-    what = h.things.resource_name, packed, h.amount, h.is_shared, h.is_withheld
+    what = h.allotment.resource_name, packed, h.amount, h.is_shared, h.is_withheld
     when = h.since, h.since_earlier, h.until, h.until_later
     more = deployment, pod and _labels_text(pod), live, h.physical_amount, h.is_lingering
     return HoldingRow._make((*h.pod, h.uid, owner, h.container, *what, *when, *more))
@@ -128,7 +128,7 @@ def holding_of(row: HoldingRow) -> Holding:
         is_nominal="is_nominal" in fields,
         is_vague="is_vague" in fields,
     )
-    things = Things(
+    allotment = Allotment(
         *(row.resource, ids, cpu_ids),
         names=tuple(fields.get("names", ())),
         aliases=tuple(fields.get("aliases", ())),
@@ -138,7 +138,7 @@ def holding_of(row: HoldingRow) -> Holding:
     )
     when = row.since, bool(row.since_earlier), row.until, bool(row.until_later)
     how = bool(row.unconfirmed), row.amount > 0, is_joint, bool(row.lingering)
-    return Holding(PodName(row.namespace, row.name), row.uid, row.container, things, *when, *how)
+    return Holding(PodName(row.namespace, row.name), row.uid, row.container, allotment, *when, *how)
 
 
 def needles(name: ThingName) -> list[str]:

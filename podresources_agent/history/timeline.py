@@ -18,7 +18,7 @@ STEP_SECONDS = 0.05
 _SKEW_SECONDS = 1.0
 
 
-class Time(NamedTuple):
+class Instant(NamedTuple):
     uptime: float
     wall: float
 
@@ -39,8 +39,8 @@ class Timeline(NamedTuple):
     def wall(self, uptime: float) -> float:
         return round(uptime + self.segments[max(0, bisect_right(self.segments, (uptime, inf)) - 1)].offset, 6)
 
-    def time(self, uptime: float) -> Time:
-        return Time(uptime, self.wall(uptime))
+    def time(self, uptime: float) -> Instant:
+        return Instant(uptime, self.wall(uptime))
 
     def span(self, since: float, until: float) -> tuple[float, float]:
         """Wall times for a span. After a step back, the start is given by the corrected clock, to come first."""
@@ -54,7 +54,7 @@ class Timeline(NamedTuple):
         found = ((round(wall - s.offset, 6), s.since, end) for s, end in zip(self.segments, ends, strict=True))
         return [min(uptime, self.now) for uptime, since, end in found if since - slack <= uptime < end]
 
-    def moment(self, wall: float, callers_now: float | None = None) -> Time:
+    def moment(self, wall: float, callers_now: float | None = None) -> Instant:
         """While the clock is repeating times, a caller means the later pass. Afterwards nobody can tell."""
         time = self._locate(wall, callers_now)
         if time.uptime > self.now:
@@ -68,11 +68,13 @@ class Timeline(NamedTuple):
             )
         return time
 
-    def period(self, since: float | None, until: float | None, callers_now: float | None = None) -> tuple[Time, Time]:
+    def period(
+        self, since: float | None, until: float | None, callers_now: float | None = None
+    ) -> tuple[Instant, Instant]:
         """Each wall time has one uptime as a boundary, so the usage of consecutive periods adds up."""
         if since is not None and until is not None and since > until:
             raise BadQuestionError("since is later than until")
-        start = Time(-inf, -inf) if since is None else self._locate(since, callers_now)
+        start = Instant(-inf, -inf) if since is None else self._locate(since, callers_now)
         if start.uptime > self.now:
             raise BadQuestionError("since is in the future")
         if self.wall(start.uptime) > start.wall + STEP_SECONDS:
@@ -84,7 +86,7 @@ class Timeline(NamedTuple):
             raise BadQuestionError("the node's clock was stepped back, so it showed until before it showed since")
         return start, end if end.uptime <= self.now else self.time(self.now)
 
-    def gaps(self, gaps: Sequence[Gap], since: Time, until: Time) -> list[WallGap]:
+    def gaps(self, gaps: Sequence[Gap], since: Instant, until: Instant) -> list[WallGap]:
         """The gaps in wall times, with the steps forward in the period that lie in none of them."""
         found = [(gap.since, self._wall_gap(gap, since, until)) for gap in gaps]
         for step, skipped in self._skips():
@@ -96,7 +98,7 @@ class Timeline(NamedTuple):
                 found.append((step, skipped))
         return [gap for _, gap in sorted(found, key=lambda pair: pair[0])]
 
-    def _locate(self, wall: float, callers_now: float | None) -> Time:
+    def _locate(self, wall: float, callers_now: float | None) -> Instant:
         if callers_now is not None:
             ago = callers_now - wall
             booted_at = max((segment.since for segment in self.segments if segment.follows_boot), default=-inf)
@@ -106,11 +108,11 @@ class Timeline(NamedTuple):
         if readings := self.readings(wall):
             # A clock that was corrected afterwards must not move the boundaries of bills that are closed.
             errors = {each: round(abs(wall - each - self._settled_offset(each)), 1) for each in reversed(readings)}
-            return Time(min(errors, key=errors.__getitem__), wall)
+            return Instant(min(errors, key=errors.__getitem__), wall)
         if wall > self.wall(self.now):
-            return Time(inf, wall)
+            return Instant(inf, wall)
         steps: Iterable[float] = (step for step, skipped in self._skips() if skipped.since <= wall < skipped.until)
-        return Time(max(steps, default=min(round(wall - self.segments[0].offset, 6), self.now)), wall)
+        return Instant(max(steps, default=min(round(wall - self.segments[0].offset, 6), self.now)), wall)
 
     def _settled_offset(self, uptime: float) -> float:
         """The clock can be wrong for a while after a boot. Its last setting before the next boot tells best."""
@@ -122,7 +124,7 @@ class Timeline(NamedTuple):
             if after.offset > before.offset + STEP_SECONDS:
                 yield after.since, WallGap(after.since + before.offset, self.wall(after.since), Cause.CLOCK_STEP)
 
-    def _wall_gap(self, gap: Gap, first: Time, last: Time) -> WallGap:
+    def _wall_gap(self, gap: Gap, first: Instant, last: Instant) -> WallGap:
         until = self.now if gap.until is None else gap.until
         start, end = self.span(gap.since, until)
         if any(each.follows_boot and gap.since < each.since <= until for each in self.segments):

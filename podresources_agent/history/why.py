@@ -16,7 +16,7 @@ from podresources_agent.history.moments import Moment, matches, spell
 from podresources_agent.history.queries import Past
 from podresources_agent.history.states import POD
 from podresources_agent.history.stocks import stocks_of
-from podresources_agent.history.timeline import Time, Timeline
+from podresources_agent.history.timeline import Instant, Timeline
 from podresources_agent.messages.pods import timestamp
 from podresources_agent.model.evidence import Checkpoints
 from podresources_agent.model.rejections import ALLOCATION_ERROR, ALLOCATION_REASONS
@@ -39,7 +39,7 @@ _READMITTED = (
 
 
 class _Trial(NamedTuple):
-    at: Time
+    at: Instant
     fit: pb.FitResponse
     stocks: list[pb.Stock]
     free_is_upper_bound: bool
@@ -105,7 +105,7 @@ async def explain(rejection: pb.Rejection, seen: float, resources: set[str], kee
     return _conclude(rejection, trials, [at.uptime for at in times], end)
 
 
-def _times(past: Past, rejection: pb.Rejection, seen: float) -> tuple[list[Time], float]:
+def _times(past: Past, rejection: pb.Rejection, seen: float) -> tuple[list[Instant], float]:
     """Return the earliest time of the rejection and the node's changes after it, and the latest time."""
     start = _start(past.timeline, rejection.time.seconds, seen)
     end = max(start, min(start + 1, seen))
@@ -137,7 +137,7 @@ def _is_own(key: str, rejection: pb.Rejection) -> bool:
 
 
 def _prepare(
-    past: Past, at: Time, own: pb.Rejection, resources: set[str]
+    past: Past, at: Instant, own: pb.Rejection, resources: set[str]
 ) -> tuple[_Trial, tuple[Snapshot, Checkpoints]]:
     moment = Moment(past, at)
     pending, published = moment.use.pending_pods, {f"{each.namespace}/{each.name}" for each in moment.pods}

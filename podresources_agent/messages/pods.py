@@ -7,13 +7,13 @@ from typing import Any
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.model.allotments import Allotment, Lingerer
 from podresources_agent.model.api_pod import Owner, ResizePolicy
 from podresources_agent.model.details import Alignment, Placement
 from podresources_agent.model.devices import Devices
 from podresources_agent.model.dra import DraKey, Health, Traits
 from podresources_agent.model.pods import Claim, ClaimDevice, Container, Memory, Pod, PodName, Rival
 from podresources_agent.model.resources import Resources
-from podresources_agent.model.things import Lingerer, Things
 from podresources_agent.store.events import Event, Tenure
 
 _HEALTH = {None: pb.ClaimDevice.HEALTH_UNSPECIFIED, True: pb.ClaimDevice.HEALTHY, False: pb.ClaimDevice.UNHEALTHY}
@@ -104,15 +104,17 @@ def device_messages(devices: Devices) -> Iterator[pb.Device]:
         yield message
 
 
-def holding_message(pod: PodName, uid: str, container: str, things: Things, thing_id: str, **more: Any) -> pb.Holding:
-    backing = things.backing
+def holding_message(
+    pod: PodName, uid: str, container: str, allotment: Allotment, thing_id: str, **more: Any
+) -> pb.Holding:
+    backing = allotment.backing
     return pb.Holding(
         **pod._asdict(),
         uid=uid,
         container=container,
-        resource_name=things.resource_name,
+        resource_name=allotment.resource_name,
         id=thing_id,
-        claim=things.claim,
+        claim=allotment.claim,
         physical_ids=backing.physical_ids,
         admin_access=backing.has_admin_access,
         elsewhere=backing.is_nominal and bool(backing.parts),
@@ -122,8 +124,10 @@ def holding_message(pod: PodName, uid: str, container: str, things: Things, thin
 
 def lingering_messages(lingerers: Iterable[Lingerer], namespace: str = "") -> Iterator[pb.Holding]:
     for pod, uid, held in (each for each in lingerers if namespace in ("", each.pod.namespace)):
-        for container, things in held:
-            yield from (holding_message(pod, uid, container, things, each, lingering=True) for each in things.shown_ids)
+        for container, allotment in held:
+            yield from (
+                holding_message(pod, uid, container, allotment, each, lingering=True) for each in allotment.shown_ids
+            )
 
 
 def memory_message(memory: Memory) -> pb.Memory:

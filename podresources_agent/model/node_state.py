@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from podresources_agent.model.allotments import Lingerer
 from podresources_agent.model.capacity import Allocatable, Availability
 from podresources_agent.model.classes import ClassResource
 from podresources_agent.model.devices import NO_DEVICES, Devices
 from podresources_agent.model.dra import DraAvailability
 from podresources_agent.model.hardware import PhysicalDevice
 from podresources_agent.model.policies import Policies
-from podresources_agent.model.things import Lingerer
 from podresources_agent.model.topology import Topology
 
 

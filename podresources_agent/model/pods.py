@@ -202,7 +202,7 @@ class Conflict:
     containers: tuple[Assignment, ...] = ()
 
 
-class Route(Enum):
+class RivalRoute(Enum):
     KUBELET = auto()
     HARDWARE = auto()
     LINGERING = auto()
@@ -218,7 +218,7 @@ class Rival:
     cpu_ids: tuple[int, ...]
     devices: Devices
     claim_devices: tuple[ClaimDevice, ...] = ()
-    route: Route = Route.KUBELET
+    route: RivalRoute = RivalRoute.KUBELET
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from grpc import StatusCode
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.fit.inquiry import Inquiry
-from podresources_agent.fit.prediction import ContainerFit, Grant, Nodes
+from podresources_agent.fit.prediction import Allocation, ContainerFit, NumaRange
 from podresources_agent.fit.spec import PodSpec, parse_spec
 from podresources_agent.model.cpulist import ids_in_mask
 from podresources_agent.model.evidence import Checkpoints
@@ -51,9 +51,9 @@ def _container(fit: ContainerFit) -> pb.ContainerFit:
     return pb.ContainerFit(name=fit.name, resources=map(_resource, fit.grants), **_nodes(fit.nodes))
 
 
-def _resource(grant: Grant) -> pb.ResourceFit:
+def _resource(grant: Allocation) -> pb.ResourceFit:
     return pb.ResourceFit(resource_name=grant.resource, amount=grant.amount, **_nodes(grant.nodes))
 
 
-def _nodes(nodes: Nodes) -> dict[str, Any]:
+def _nodes(nodes: NumaRange) -> dict[str, Any]:
     return {"numa_nodes": ids_in_mask(nodes.certain), "chance_numa_nodes": ids_in_mask(nodes.possible & ~nodes.certain)}

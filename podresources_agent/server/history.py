@@ -17,7 +17,7 @@ from podresources_agent.history.holders import Match, Recollection, named_device
 from podresources_agent.history.keeper import Keeper
 from podresources_agent.history.queries import Past, UsageQuery
 from podresources_agent.history.records import Cause
-from podresources_agent.history.timeline import Time, Timeline, WallGap
+from podresources_agent.history.timeline import Instant, Timeline, WallGap
 from podresources_agent.messages.pods import device_messages, holding_message, timestamp
 from podresources_agent.model.labels import LabelFilter, label_name, parse_selector
 from podresources_agent.server.handlers import Context, RefusalError, stale_header
@@ -165,10 +165,10 @@ class HistoryCalls:
         self._feed.tick()
         return self._feed.clock.timeline
 
-    def _moment(self, request: Message) -> Time:
+    def _moment(self, request: Message) -> Instant:
         return self._timeline().moment(_seconds(request, "at") or 0, _seconds(request, "now"))
 
-    def _period(self, request: Message) -> tuple[Time, Time]:
+    def _period(self, request: Message) -> tuple[Instant, Instant]:
         return self._timeline().period(*(_seconds(request, field) for field in ("since", "until", "now")))
 
 
@@ -179,7 +179,7 @@ def _seconds(message: Message, field: str) -> float | None:
     return round(time.seconds + time.nanos / 1e9, 6) if message.HasField(field) else None
 
 
-def _usage_reply(past: Past, query: UsageQuery, since: Time, until: Time, selector: str) -> bytes:
+def _usage_reply(past: Past, query: UsageQuery, since: Instant, until: Instant, selector: str) -> bytes:
     if since.uptime == -inf:
         # Even a time that has been dropped in part can have holdings that are counted, so its gap is in the period.
         since = past.timeline.time(min(past.began_at, until.uptime))
@@ -217,7 +217,7 @@ def _holdings(matches: Iterable[Match], timeline: Timeline) -> Iterator[pb.Holdi
     for holding, thing_id, is_contested in matches:
         since, until = timeline.span(holding.since, timeline.now if holding.until is None else holding.until)
         yield holding_message(
-            *(holding.pod, holding.uid, holding.container, holding.things, thing_id),
+            *(holding.pod, holding.uid, holding.container, holding.allotment, thing_id),
             since=timestamp(since),
             since_earlier=holding.since_earlier,
             until=None if holding.until is None else timestamp(until),

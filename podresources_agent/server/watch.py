@@ -1,4 +1,4 @@
-"""Serves Watch streams. Each is a cursor into the store's history, and waits only for its own reader."""
+"""Serves Watch streams. Each is a cursor into the store's event log, and waits only for its own reader."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ from podresources_agent.store.events import Subscription
 from podresources_agent.store.store import Snapshot, VersionOutOfRangeError
 from podresources_agent.sync.feed import Feed
 
-# A stalled stream can keep this many events alive after the history has dropped them.
+# A stalled stream can keep this many events alive after the event log has dropped them.
 _BATCH = 64
 
 

@@ -149,7 +149,7 @@ class Settings:
     linger_grace: float = _duration("5s", "How long the processes of a pod that kubelet has released may take to end.")
 
     history_size: int = _setting(values.positive_integer, "N", "10000", "How many events a watcher may fall behind.")
-    history_bytes: int = _setting(values.size, "SIZE", "16Mi", "Approximate memory limit for the event history.")
+    history_bytes: int = _setting(values.size, "SIZE", "16Mi", "Approximate memory limit for the event log.")
     max_watchers: int = _setting(values.positive_integer, "N", "4096", "How many Watch streams may be open at once.")
     holder_history_size: int = _setting(
         values.positive_integer,

@@ -12,7 +12,7 @@ from podresources_agent.simulator.files import put
 
 
 @dataclass(frozen=True)
-class Layout:
+class CgroupLayout:
     version: int = 2
     driver: str = "systemd"
     # Kubelet's cgroupRoot, level by level. kind uses ("kubelet",).
@@ -20,7 +20,7 @@ class Layout:
 
 
 class SimulatedCgroups:
-    def __init__(self, mount: Path, layout: Layout) -> None:
+    def __init__(self, mount: Path, layout: CgroupLayout) -> None:
         self._layout = layout
         self._top = mount if layout.version == 2 else mount / "cpuset"
         if layout.version == 2:

@@ -15,7 +15,7 @@ from podresources_agent.model.devices import Device, Devices
 from podresources_agent.model.dra import DraKey, Health
 from podresources_agent.model.pods import Memory, Pod
 from podresources_agent.model.topology import Topology
-from podresources_agent.simulator.cgroups import Layout, SimulatedCgroups, container_id
+from podresources_agent.simulator.cgroups import CgroupLayout, SimulatedCgroups, container_id
 from podresources_agent.simulator.checkpoints import dra_health_state, with_shared_pool, write_checkpoints
 from podresources_agent.simulator.files import put
 from podresources_agent.simulator.kubelet import SimulatedKubelet
@@ -27,14 +27,14 @@ _RESERVED_BYTES = 1 << 30
 class SimulatedNode:
     """Lives below `root`, which is what to give the daemon as --host-root."""
 
-    def __init__(self, root: Path, layout: Layout | None = None, kubelet_root: str = "var/lib/kubelet") -> None:
+    def __init__(self, root: Path, layout: CgroupLayout | None = None, kubelet_root: str = "var/lib/kubelet") -> None:
         self.root = root
         self.kubelet_root = root / kubelet_root
         self.device_plugins = root / "var/lib/kubelet/device-plugins"
         self.pod_logs = root / "var/log/pods"
         self.container_logs = root / "var/log/containers"
         self.kubelet = SimulatedKubelet(self.kubelet_root / "pod-resources/kubelet.sock")
-        self.cgroups = SimulatedCgroups(root / "sys/fs/cgroup", layout or Layout())
+        self.cgroups = SimulatedCgroups(root / "sys/fs/cgroup", layout or CgroupLayout())
         # Kubelet 1.37 lists pod-level CPUs and memory, and 1.36 only records them.
         self.lists_pod_level = True
         self.replies: dict[tuple[str, str], bytes] = {}

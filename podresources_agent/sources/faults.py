@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from itertools import islice
 
-from podresources_agent.logs import Problems, Reason, Source
+from podresources_agent.logs import Problems, ReadFault, Source
 from podresources_agent.model.causes import CauseType
 
 _NAMED = 3
@@ -18,6 +18,6 @@ def report_faults(problems: Problems, source: Source, faults: Mapping[str, str])
     rest = f"; and {len(faults) - _NAMED} more" if len(faults) > _NAMED else ""
     # A denied read decides the type, because its fix is the same for every file.
     is_denied = any(
-        isinstance(why, Reason) and why.cause_type is CauseType.PERMISSION_DENIED for why in faults.values()
+        isinstance(why, ReadFault) and why.cause_type is CauseType.PERMISSION_DENIED for why in faults.values()
     )
     problems.report(source, f"cannot read {named}{rest}", CauseType.PERMISSION_DENIED if is_denied else CauseType.OTHER)

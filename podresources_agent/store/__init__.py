@@ -1,1 +1,1 @@
-"""The published state: resource versions, the event log, filters and past holders."""
+"""The published state: resource versions, the event log and filters."""

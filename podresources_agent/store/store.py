@@ -1,4 +1,4 @@
-"""The published state and its recent history, ordered by resource version.
+"""The published state and its event log, ordered by resource version.
 
 There is one writer. A watcher is no more than a version, so a slow one costs no memory, and being too slow is
 the same as asking for a version that is too old.
@@ -34,11 +34,11 @@ class Snapshot:
 
 
 class Store:
-    def __init__(self, base_version: int, history_size: int, history_bytes: int) -> None:
+    def __init__(self, base_version: int, most_events: int, most_bytes: int) -> None:
         self.snapshot = Snapshot(base_version)
-        self._history_size = history_size
-        self._history_bytes = history_bytes
-        self._history: deque[Event] = deque()
+        self._most_events = most_events
+        self._most_bytes = most_bytes
+        self._event_log: deque[Event] = deque()
         self._sizes: deque[int] = deque()
         self._total_size = 0
         # This gives the tenure of a pod that an earlier run saw with the same assignment.
@@ -111,19 +111,19 @@ class Store:
     def _remember(self, events: list[Event]) -> None:
         # An event's text grows with everything in it, and is of the same order as the memory that it keeps alive.
         sizes = [len(repr(event)) for event in events]
-        self._history.extend(events)
+        self._event_log.extend(events)
         self._sizes.extend(sizes)
         self._total_size += sum(sizes)
         # The latest commit stays whole, or a large one would cut off even the watchers that keep up.
-        while len(self._history) > len(events) and (
-            len(self._history) > self._history_size or self._total_size > self._history_bytes
+        while len(self._event_log) > len(events) and (
+            len(self._event_log) > self._most_events or self._total_size > self._most_bytes
         ):
-            self._history.popleft()
+            self._event_log.popleft()
             self._total_size -= self._sizes.popleft()
 
     def events_after(self, version: int, limit: int) -> list[Event]:
         newest = self.snapshot.version
-        oldest = newest - len(self._history)
+        oldest = newest - len(self._event_log)
         if not oldest <= version <= newest:
             problem = "too old" if version < oldest else "in the future"
             raise VersionOutOfRangeError(
@@ -132,4 +132,4 @@ class Store:
             )
         # Most watchers are close to the end, so walk from there.
         behind = newest - version
-        return list(islice(reversed(self._history), max(0, behind - limit), behind))[::-1]
+        return list(islice(reversed(self._event_log), max(0, behind - limit), behind))[::-1]

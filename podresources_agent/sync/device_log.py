@@ -4,9 +4,9 @@ from collections.abc import Collection
 from heapq import nsmallest
 
 from podresources_agent.logs import log
+from podresources_agent.model.allotments import Lingerer
 from podresources_agent.model.devices import Devices
 from podresources_agent.model.node_state import NodeState
-from podresources_agent.model.things import Lingerer
 
 _MOST_IDS = 8
 
@@ -27,8 +27,8 @@ def log_device_changes(before: NodeState, after: NodeState) -> None:
 def log_lingering(before: Collection[Lingerer], after: Collection[Lingerer], node: str) -> None:
     for each in (each for each in (*before, *after) if (each in before) != (each in after)):
         ids: dict[str, set[str]] = {}
-        for _, things in each.things:
-            ids.setdefault(things.resource_name, set()).update(things.shown_ids)
+        for _, allotment in each.allotments:
+            ids.setdefault(allotment.resource_name, set()).update(allotment.shown_ids)
         held = "; ".join(f"{resource} {_abridged(of_resource)}" for resource, of_resource in sorted(ids.items()))
         held = held.strip() or "whatever it had"
         fields = {"node": node, "namespace": each.pod.namespace, "pod": each.pod.name, "uid": each.uid}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from podresources_agent.history.records import Change, PodRecord
 from podresources_agent.logs import log
 from podresources_agent.model.cpulist import format_cpu_list
-from podresources_agent.model.pods import Route
+from podresources_agent.model.pods import RivalRoute
 from podresources_agent.store.events import Action, Event
 from podresources_agent.store.store import Snapshot
 
@@ -29,10 +29,10 @@ def log_event(event: Event, before: Snapshot) -> None:
         log.warning("kubelet lists %s with CPUs or devices that it also lists for another pod", pod.key)
     if pod.rivals and event.action is not Action.DELETED:
         known = {rival.uid for rival in before.pods[pod.key].rivals} if pod.key in before.pods else set()
-        for rival in (each for each in pod.rivals if each.route is not Route.KUBELET and each.uid not in known):
+        for rival in (each for each in pod.rivals if each.route is not RivalRoute.KUBELET and each.uid not in known):
             ids = [*(name for _, name in rival.devices.keys()), *(each.key.id for each in rival.claim_devices)]
-            things = [f"cpu {format_cpu_list(rival.cpu_ids)}"] * bool(rival.cpu_ids) + sorted(ids)[:_MOST_IDS_IN_TEXT]
-            log.warning("%s was given what %s/%s has too: %s", pod.key, rival.namespace, rival.name, ", ".join(things))
+            names = [f"cpu {format_cpu_list(rival.cpu_ids)}"] * bool(rival.cpu_ids) + sorted(ids)[:_MOST_IDS_IN_TEXT]
+            log.warning("%s was given what %s/%s has too: %s", pod.key, rival.namespace, rival.name, ", ".join(names))
 
 
 def log_change(change: Change, node: str) -> None:
@@ -55,10 +55,10 @@ def log_change(change: Change, node: str) -> None:
 
 def _held(pod: PodRecord | None) -> _Held:
     cpu_ids, ids = list[int](), dict[str, list[str]]()
-    for things in (each.things for each in (pod.holdings if pod else ()) if each.is_counted):
-        cpu_ids += things.cpu_ids
-        if things.ids:
-            ids.setdefault(things.resource_name, []).extend(things.ids)
+    for allotment in (each.allotment for each in (pod.holdings if pod else ()) if each.is_counted):
+        cpu_ids += allotment.cpu_ids
+        if allotment.ids:
+            ids.setdefault(allotment.resource_name, []).extend(allotment.ids)
     parts, devices = [f"cpu {format_cpu_list(sorted(cpu_ids))}"] if cpu_ids else [], []
     for resource, each in sorted(ids.items()):
         each.sort()

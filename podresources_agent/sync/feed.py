@@ -141,8 +141,8 @@ class Feed:
         return now
 
     def published_at(self, version: int) -> float:
-        """When a version in the history was published, on the monotonic clock."""
-        # The history outgrows its size only to keep one commit whole, and all of that has one time.
+        """When a version in the event log was published, on the monotonic clock."""
+        # The event log outgrows its size only to keep one commit whole, and all of that has one time.
         return self._published_at[max(version - self.snapshot.version - 1, -len(self._published_at))]
 
     def wake_all(self) -> None:

@@ -16,14 +16,14 @@ from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.history.backlog import Backlog
 from podresources_agent.history.clock import Clock
 from podresources_agent.history.database import Present
-from podresources_agent.history.directory import Directory
+from podresources_agent.history.directory import StateDirectory
 from podresources_agent.history.records import Holding, Mark, PodRecord
 from podresources_agent.history.rows import holding_row
 from podresources_agent.messages.pods import timestamp
+from podresources_agent.model.allotments import Allotment
 from podresources_agent.model.api_pod import Owner
 from podresources_agent.model.hardware import Backing, Part
 from podresources_agent.model.pods import PodName
-from podresources_agent.model.things import Things
 from podresources_agent.store.events import Tenure
 from tests.bench.changes import ADMISSIONS_WITH_OPTION, admission_times, latency_rows
 from tests.bench.measure import idle_load, on_disk, peak_memory, row, seconds, used_memory
@@ -61,7 +61,7 @@ def fill(directory):
     rng, clock, steps = random.Random(1), Clock(), HOLDINGS // PODS
     start = clock.ticked_at - HOLDINGS - 60
     segment = clock.start._replace(since=start)
-    with closing(Directory(directory, 1 << 30, inf, segment)) as file:
+    with closing(StateDirectory(directory, 1 << 30, inf, segment)) as file:
         for first in range(0, PODS, 500):
             backlog = Backlog()
             for number in range(first, first + 500):
@@ -70,12 +70,12 @@ def fill(directory):
                 owner = Owner("apps/v1", "ReplicaSet", f"job-{workload}-{number % 2}", uid, f"job-{workload}")
                 pod = PodRecord(name, uid, "", Tenure(0, False), owner, labels, (), ())
                 for step in range(steps):
-                    things = Things("cpu", cpu_ids=(step,), backing=Backing(amount=1.0, is_device=False))
+                    allotment = Allotment("cpu", cpu_ids=(step,), backing=Backing(amount=1.0, is_device=False))
                     if step % 2:
                         whole = Backing((Part(f"GPU-{step}", is_exclusive=True),), 1.0)
-                        things = Things(GPU, (f"GPU-{step}",), backing=whole)
+                        allotment = Allotment(GPU, (f"GPU-{step}",), backing=whole)
                     at = start + number * steps + step
-                    backlog.holdings.append(holding_row(pod, Holding(name, uid, "main", things, at, False, at + 1)))
+                    backlog.holdings.append(holding_row(pod, Holding(name, uid, "main", allotment, at, False, at + 1)))
             file.database.save(backlog, Present(start, Mark(clock.ticked_at, clock.ticked_at), {}, [segment]))
     return clock.event_time(clock.ticked_at)
 

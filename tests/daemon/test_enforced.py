@@ -8,7 +8,7 @@ import pytest
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.model.details import Enforced
 from podresources_agent.model.pods import Memory
-from podresources_agent.simulator.cgroups import Layout, container_id
+from podresources_agent.simulator.cgroups import CgroupLayout, container_id
 from podresources_agent.simulator.files import put
 from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.pods import container, pod
@@ -38,7 +38,9 @@ def limits(enforced):
     return [getattr(enforced, n) if enforced.HasField(n) else None for n in ("cpu_limit_millis", "memory_limit_bytes")]
 
 
-@pytest.mark.parametrize("layout", [Layout(2, "systemd"), Layout(1, "cgroupfs"), Layout(1, "systemd", ("kubelet",))])
+@pytest.mark.parametrize(
+    "layout", [CgroupLayout(2, "systemd"), CgroupLayout(1, "cgroupfs"), CgroupLayout(1, "systemd", ("kubelet",))]
+)
 def test_cpusets_and_limits_under_either_version(make_node, start, layout):
     node = make_node(layout)
     node.install(two_socket_machine())

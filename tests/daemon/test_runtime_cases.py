@@ -6,7 +6,7 @@ from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.model.capacity import Allocatable
 from podresources_agent.model.details import Enforced
 from podresources_agent.model.pods import Memory
-from podresources_agent.simulator.cgroups import Layout, container_id
+from podresources_agent.simulator.cgroups import CgroupLayout, container_id
 from podresources_agent.simulator.files import put
 from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.metrics import ANY_PORT, Scrape
@@ -14,7 +14,7 @@ from tests.support.pods import pod
 from tests.support.waiting import wait_for
 
 ALL_CPUS = tuple(range(8))
-V1, V2 = Layout(1, "cgroupfs"), Layout(2, "systemd")
+V1, V2 = CgroupLayout(1, "cgroupfs"), CgroupLayout(2, "systemd")
 
 
 def main(agent, name):

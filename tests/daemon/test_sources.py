@@ -11,7 +11,7 @@ import pytest
 from podresources_agent.model.capacity import Allocatable
 from podresources_agent.model.methods import GET_ALLOCATABLE, LIST
 from podresources_agent.model.pods import Claim, Memory
-from podresources_agent.simulator.cgroups import Layout
+from podresources_agent.simulator.cgroups import CgroupLayout
 from tests.support.kubelet import list_calls
 from tests.support.pods import container, pod, static_pod, uids
 from tests.support.waiting import TIMEOUT, wait_for
@@ -21,7 +21,7 @@ from tests.support.waiting import TIMEOUT, wait_for
 @pytest.mark.parametrize("driver", ["systemd", "cgroupfs"])
 @pytest.mark.parametrize("cgroup_root", [(), ("kubelet",)])
 def test_uids_in_every_cgroup_layout(make_node, start, version, driver, cgroup_root):
-    node = make_node(Layout(version, driver, cgroup_root))
+    node = make_node(CgroupLayout(version, driver, cgroup_root))
     pods = (pod("guaranteed", cpus=[1]), pod("burstable"), static_pod("etcd"))
     for each in pods:
         node.run(each)

@@ -13,7 +13,7 @@ from podresources_agent.fit.hints import Affinity, TopologyManager
 from podresources_agent.fit.masks import fewest, singly, within
 from podresources_agent.fit.memory import MemoryManager
 from podresources_agent.fit.needs import Need
-from podresources_agent.fit.prediction import Nodes
+from podresources_agent.fit.prediction import NumaRange
 from podresources_agent.fit.spec import Role
 
 NODES = 0b1111
@@ -90,5 +90,5 @@ def test_summing_up_the_choices_of_devices_claims_no_more_than_they_all_have(loc
         ((summed, (grant,)),) = summed.allocate(need, Affinity(mask), branch=False)
         outcomes = [outcome for each in branches for outcome in each.allocate(need, Affinity(mask), branch=True)]
         branches = {after for after, _ in outcomes}
-        exact = reduce(Nodes.either, (grants[0].nodes for _, grants in outcomes))
+        exact = reduce(NumaRange.either, (grants[0].nodes for _, grants in outcomes))
         assert grant.nodes.either(exact) == grant.nodes

@@ -7,7 +7,7 @@ import pytest
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.model.devices import Device
-from podresources_agent.simulator.cgroups import Layout
+from podresources_agent.simulator.cgroups import CgroupLayout
 from podresources_agent.simulator.files import put
 from podresources_agent.simulator.kubelet import list_reply
 from tests.support.dra import claim, claim_json, device_json, result_json, slice_json
@@ -198,7 +198,7 @@ def test_pods_that_a_starting_kubelet_has_not_listed_yet_do_not_linger(node):
 
 
 def test_under_cgroup_v1_the_pids_controller_tells_a_leftover_directory_from_a_process(make_node):
-    node = make_node(Layout(version=1))
+    node = make_node(CgroupLayout(version=1))
     node.run(subject := pod("a", gpus=[0]))
     below = node.cgroups.pod_path(subject).relative_to(node.root / "sys/fs/cgroup").parts[1:]
     count, stepper = node.root.joinpath("sys/fs/cgroup/pids", *below, "pids.current"), Clocked(node)

@@ -15,7 +15,7 @@ import pytest
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.history import rows
 from podresources_agent.history.database import Database, Limits
-from podresources_agent.history.directory import Directory
+from podresources_agent.history.directory import StateDirectory
 from podresources_agent.history.errors import StorageError
 from podresources_agent.history.records import Segment
 from podresources_agent.model.api_pod import Owner
@@ -33,7 +33,7 @@ LASTING = "11111111-1111-4111-8111-111111111111"
 
 
 def open_directory(path, size=1 << 20, age=1e9):
-    return closing(Directory(path, size, age, Segment(1000, 0)))
+    return closing(StateDirectory(path, size, age, Segment(1000, 0)))
 
 
 def copy_sample(directory, number, *changes):

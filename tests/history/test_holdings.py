@@ -176,6 +176,6 @@ def test_a_change_of_one_claim_looks_at_no_other_pod():
     pods = history.recorder.pods
     pods[bystander.key] = pods[bystander.key]._replace(holdings=Unreadable())
     history.at(12, bystander, both, pod("twin", namespace="other", claims=[theirs]))
-    assert {each.things.claim: each.is_shared for each in pods[both.key].holdings} == {"ours": False, "theirs": True}
+    assert {each.allotment.claim: each.is_shared for each in pods[both.key].holdings} == {"ours": False, "theirs": True}
     history.at(13, bystander, both, pod("joiner", claims=[ours]))
-    assert {each.things.claim: each.is_shared for each in pods[both.key].holdings} == {"ours": True, "theirs": True}
+    assert {each.allotment.claim: each.is_shared for each in pods[both.key].holdings} == {"ours": True, "theirs": True}

@@ -3,14 +3,14 @@
 import pytest
 
 from podresources_agent.cli.billing.bill import Question
-from podresources_agent.cli.billing.counters import HELD, PHYSICAL, UNSIZED, Meter, Scrape
+from podresources_agent.cli.billing.counters import HELD, PHYSICAL, UNSIZED, PeriodTotals, Scrape
 
 CPU = (("namespace", "ml"), ("resource", "cpu"))
 
 
 def total(*scrapes):
     """Each scrape is a time, the start of its run, and the counter's value or None."""
-    meter = Meter(Question("namespace"), 0, 10_000)
+    meter = PeriodTotals(Question("namespace"), 0, 10_000)
     for time, start, value in scrapes:
         meter.add(Scrape(time, "a", start, {} if value is None else {CPU: value}))
     [row] = meter.replies()["a"].rows
@@ -45,7 +45,7 @@ def test_a_clock_that_is_ahead_on_the_node_loses_nothing():
     [(9000, 5, "", False), (100, 5, "", True), (10**6, 601, "", True), (100, 601, "ml", False)],
 )
 def test_usage_with_unknown_labels_is_tolerated_only_if_it_is_negligible(known, unknown, namespace, is_partial):
-    meter = Meter(Question("label", "team", namespace), 0, 100)
+    meter = PeriodTotals(Question("label", "team", namespace), 0, 100)
     undescribed = (("labels_unknown", "true"), ("namespace", "web"), ("resource", "cpu"))
     meter.add(Scrape(30, "a", 0, {CPU: known, undescribed: unknown}, ["team"]))
     assert meter.replies()["a"].labels_unknown is is_partial
@@ -56,7 +56,7 @@ def test_usage_with_unknown_labels_is_tolerated_only_if_it_is_negligible(known, 
 )
 def test_physical_seconds_are_given_only_if_next_to_nothing_was_unsized(physical, unsized, expected):
     values = {HELD: 1000, PHYSICAL: physical, UNSIZED: unsized}
-    meter = Meter(Question("namespace"), 0, 10_000)
+    meter = PeriodTotals(Question("namespace"), 0, 10_000)
     meter.add(Scrape(100, "a", 1, {(("__name__", name), *CPU): value for name, value in values.items() if value}))
     [row] = meter.replies()["a"].rows
     assert (row.held_seconds, row.physical_seconds if row.HasField("physical_seconds") else None) == (1000, expected)

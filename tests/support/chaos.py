@@ -11,7 +11,7 @@ from podresources_agent.model.devices import Device, Devices
 from podresources_agent.model.dra import Health, Inventory
 from podresources_agent.model.methods import GET_ALLOCATABLE
 from podresources_agent.model.pods import Memory
-from podresources_agent.simulator.cgroups import Layout, container_id
+from podresources_agent.simulator.cgroups import CgroupLayout, container_id
 from podresources_agent.simulator.files import put
 from podresources_agent.simulator.kubelet import list_reply
 from podresources_agent.simulator.node import SimulatedNode
@@ -34,7 +34,7 @@ PAUSES = (0.03, 0.03, 0.2, 0.2, 2, 6, 35)
 class Chaos:
     def __init__(self, root, seed):
         self.random = random.Random(seed)
-        self.node = node = SimulatedNode(root, self.random.choice([Layout(2), Layout(1, "cgroupfs")]))
+        self.node = node = SimulatedNode(root, self.random.choice([CgroupLayout(2), CgroupLayout(1, "cgroupfs")]))
         node.install(MACHINE, DEVICES)
         node.lists_pod_level = self.random.random() < 0.5
         write_sysfs(root, MACHINE, {NIC.id: 1})

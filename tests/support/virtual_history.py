@@ -13,7 +13,7 @@ from podresources_agent.history.queries import Past, UsageQuery
 from podresources_agent.history.recorder import Recorder
 from podresources_agent.history.records import Mark, Segment
 from podresources_agent.history.states import Framer
-from podresources_agent.history.timeline import Time, Timeline
+from podresources_agent.history.timeline import Instant, Timeline
 from podresources_agent.model.evidence import Checkpoints
 from podresources_agent.model.facts import Tracking
 from podresources_agent.model.labels import LabelFilter, parse_selector
@@ -76,7 +76,7 @@ class VirtualHistory:
 
     def report(self, thing, since, until):
         with self.past() as past:
-            found = recollect(past, ThingName(thing), Time(since, since), Time(until, until))
+            found = recollect(past, ThingName(thing), Instant(since, since), Instant(until, until))
         return report_holders(ThingName(thing), found, self.store.snapshot, NO_HARDWARE, is_now=False)
 
     def ask(self, thing, since, until=None):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from podresources_agent.simulator.cgroups import Layout
+from podresources_agent.simulator.cgroups import CgroupLayout
 from podresources_agent.simulator.node import SimulatedNode
 from tests.support.chaos import DEVICES, MACHINE, NIC
 from tests.support.faults import overflow_inotify
@@ -43,7 +43,7 @@ def come_and_go(node, observer, name):
     assert observer.after(0.5) == [("DELETED", each.uid)]
 
 
-@pytest.mark.parametrize("layout", [Layout(2), Layout(1, "cgroupfs")], ids=["v2", "v1"])
+@pytest.mark.parametrize("layout", [CgroupLayout(2), CgroupLayout(1, "cgroupfs")], ids=["v2", "v1"])
 def test_nothing_grows(root, layout):
     node = SimulatedNode(root, layout)
     node.install(MACHINE, DEVICES)

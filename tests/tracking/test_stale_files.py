@@ -3,7 +3,7 @@
 import os
 from types import SimpleNamespace
 
-from podresources_agent.simulator.cgroups import Layout, SimulatedCgroups
+from podresources_agent.simulator.cgroups import CgroupLayout, SimulatedCgroups
 from podresources_agent.simulator.node import SimulatedNode
 from tests.support.faults import out_of_descriptors
 from tests.support.observer import observing
@@ -46,11 +46,11 @@ def test_what_could_not_be_read_is_read_as_soon_as_it_can_be(root):
 
 def test_a_new_cgroup_tree_is_found_while_the_old_one_still_has_pods(root):
     """After a change of cgroup driver, kubelet can open its socket before it makes the new tree."""
-    node, old, new = SimulatedNode(root, Layout(2, "cgroupfs")), pod("old"), pod("new")
+    node, old, new = SimulatedNode(root, CgroupLayout(2, "cgroupfs")), pod("old"), pod("new")
     observer = observing(node, old)
     observer.connection = 1
     observer.after(1)
-    node.cgroups = SimulatedCgroups(root / "sys/fs/cgroup", Layout(2, "systemd"))
+    node.cgroups = SimulatedCgroups(root / "sys/fs/cgroup", CgroupLayout(2, "systemd"))
     node.run(new)
     assert observer.after(6) == [("ADDED", new.uid)]
 

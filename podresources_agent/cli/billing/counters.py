@@ -88,7 +88,7 @@ class _Node:
     scraped_until: float = -inf
 
 
-class Meter:
+class PeriodTotals:
     """Adds up one period. Give it the scrapes in the order of their times, from somewhat before to somewhat after."""
 
     def __init__(self, question: Question, since: float, until: float) -> None:

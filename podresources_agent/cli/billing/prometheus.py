@@ -17,7 +17,7 @@ from yarl import URL
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.billing.bill import Bill, Question
-from podresources_agent.cli.billing.counters import HELD, PHYSICAL, UNSIZED, Hole, Meter, Scrape, Series
+from podresources_agent.cli.billing.counters import HELD, PHYSICAL, UNSIZED, Hole, PeriodTotals, Scrape, Series
 from podresources_agent.cli.billing.coverage import SHORT_OUTAGE, Age, coverage
 from podresources_agent.cli.billing.prometheus_api import PrometheusApi, Samples, connect
 from podresources_agent.cli.progress import progress
@@ -75,7 +75,7 @@ async def _read_bill(
         start, end = since.timestamp() + shift, min(until.timestamp() + shift, now)
         if start >= end:
             raise InvalidArgumentError("--since is in the future")
-        meter = Meter(question, start, end)
+        meter = PeriodTotals(question, start, end)
         await _read_counters(api, meter, start, end, now)
     if labels := meter.uncollected_labels():
         raise InvalidArgumentError(
@@ -93,7 +93,7 @@ async def _read_bill(
     return bill, sorted(api.warnings)
 
 
-async def _read_counters(api: PrometheusApi, meter: Meter, since: float, until: float, now: float) -> None:
+async def _read_counters(api: PrometheusApi, meter: PeriodTotals, since: float, until: float, now: float) -> None:
     """Each window is named by the whole second at which it ends."""
     if not await api.label_values("node", f"{{{_NAMES}}}"):
         raise UnavailableError(
@@ -126,7 +126,7 @@ async def _read_counters(api: PrometheusApi, meter: Meter, since: float, until: 
     await _read_returns(api, meter, until, range(windows[-1], ceil(min(now, until + _RETURN_SECONDS)), _DAY))
 
 
-async def _read_returns(api: PrometheusApi, meter: Meter, until: float, days: range) -> None:
+async def _read_returns(api: PrometheusApi, meter: PeriodTotals, until: float, days: range) -> None:
     """Find the later runs that count from before the period's end. Their nodes were not removed, but had no agent."""
     query = f"min by (node) (min_over_time({_START}[{_DAY}s])) < {until}"
     with progress("Looking for agents that came back", len(days)) as advance:
@@ -146,7 +146,7 @@ async def _from_first_sample(api: PrometheusApi, windows: range) -> range:
     return windows[low:]
 
 
-async def _read_outages(api: PrometheusApi, meter: Meter, jobs: Iterable[str], first: int, last: int) -> None:
+async def _read_outages(api: PrometheusApi, meter: PeriodTotals, jobs: Iterable[str], first: int, last: int) -> None:
     """Find the long outages that the counters do not show, and the agents that are too old."""
 
     def throughout(series: str, extreme: str, value: int) -> str:

@@ -12,7 +12,7 @@ from podresources_agent.hardware.vendors import base_id
 
 
 @dataclass(eq=False)
-class DeviceState:
+class ShownDevice:
     resource_name: str
     id: str
     numa_nodes: Sequence[int]
@@ -44,15 +44,15 @@ Pools = dict[tuple[int | None, str], Pool]
 _NOWHERE = (None,)
 
 
-def take_inventory(available: Allocatable, pods: list[pb.Pod]) -> tuple[list[DeviceState], Pools]:
+def take_inventory(available: Allocatable, pods: list[pb.Pod]) -> tuple[list[ShownDevice], Pools]:
     containers = [(words.name(pod), container) for pod in pods for container in all_containers(pod)]
     pools = _pools(available, containers)
     held: list[tuple[str, Sequence[pb.Device]]] = [(holder, container.devices) for holder, container in containers]
     held += ((words.name(pod), pod.conflict.devices) for pod in pods)
-    unnamed: dict[tuple[str, str], DeviceState] = {}
+    unnamed: dict[tuple[str, str], ShownDevice] = {}
     for holder, claim in ((words.name(pod), claim) for pod in pods for claim in words.claims(pod)):
         for driver in claim.unnamed_drivers or (() if claim.devices or claim.other_devices else ["claim"]):
-            unnamed.setdefault((driver, claim.name), DeviceState(driver, claim.name, ())).holders[holder] = None
+            unnamed.setdefault((driver, claim.name), ShownDevice(driver, claim.name, ())).holders[holder] = None
     dra_states, dra_pools = _take_dra_inventory(available, pods)
     everything = [*_plugin_devices(available, held, {name for _, name in pools}), *unnamed.values(), *dra_states]
     everything.sort(key=lambda d: (d.resource_name, _natural(base_id(d.id)), _natural(d.id)))
@@ -61,14 +61,14 @@ def take_inventory(available: Allocatable, pods: list[pb.Pod]) -> tuple[list[Dev
 
 def _plugin_devices(
     available: Allocatable, held: list[tuple[str, Sequence[pb.Device]]], counted: set[str]
-) -> Iterable[DeviceState]:
+) -> Iterable[ShownDevice]:
     """The resources that are `counted` have too many devices to draw."""
-    states: dict[tuple[str, str], DeviceState] = {}
+    states: dict[tuple[str, str], ShownDevice] = {}
 
-    def drawn(devices: Sequence[pb.Device]) -> Iterator[tuple[pb.Device, DeviceState]]:
+    def drawn(devices: Sequence[pb.Device]) -> Iterator[tuple[pb.Device, ShownDevice]]:
         for resource, indexes in words.by_resource(devices):
             for each in () if resource in counted else devices[indexes.start : indexes.stop]:
-                yield each, states.setdefault((resource, each.id), DeviceState(resource, each.id, each.numa_nodes))
+                yield each, states.setdefault((resource, each.id), ShownDevice(resource, each.id, each.numa_nodes))
 
     for devices, is_free in ((available.devices, False), (available.free_devices, True)):
         for _, each in drawn(devices):
@@ -76,7 +76,7 @@ def _plugin_devices(
     for _, each in drawn(available.occupied_devices):
         each.is_occupied = True
     # These are the IDs of each resource on each physical device.
-    units = defaultdict[tuple[str, str], list[DeviceState]](list)
+    units = defaultdict[tuple[str, str], list[ShownDevice]](list)
     physical_ids = {name: each.id for each in available.physical_devices for name in each.names}
     for each in states.values():
         units[each.resource_name, physical_ids.get(base_id(each.id), "")].append(each)
@@ -89,8 +89,8 @@ def _plugin_devices(
 
 
 def _really_held(
-    device: pb.Device, listed: DeviceState, units: Mapping[tuple[str, str], list[DeviceState]]
-) -> list[DeviceState]:
+    device: pb.Device, listed: ShownDevice, units: Mapping[tuple[str, str], list[ShownDevice]]
+) -> list[ShownDevice]:
     """If a plugin gave the pod another device than the ID names, the pod is drawn on that one."""
     real = [units.get((device.resource_name, each), []) for each in device.physical_ids]
     if not (real and all(real)) or any(listed in replicas for replicas in real):
@@ -99,12 +99,12 @@ def _really_held(
     return [next((each for each in replicas if not each.holders), replicas[0]) for replicas in real]
 
 
-def _take_dra_inventory(available: Allocatable, pods: list[pb.Pod]) -> tuple[list[DeviceState], Pools]:
+def _take_dra_inventory(available: Allocatable, pods: list[pb.Pod]) -> tuple[list[ShownDevice], Pools]:
     held = [(words.name(pod), device) for pod in pods for device in words.dra_devices(pod)]
     devices = {words.dra_key(d): d for d in (*(device for _, device in held), *available.dra_devices)}
     names, offered = dra.short_names(devices.values()), set(map(words.dra_key, available.dra_devices))
     states = {
-        key: DeviceState(
+        key: ShownDevice(
             device.driver,
             names[key],
             device.numa_nodes,

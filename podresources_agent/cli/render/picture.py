@@ -8,7 +8,7 @@ from rich.cells import set_cell_size
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.render import dra, hardware, words
-from podresources_agent.cli.render.inventory import DeviceState, device_count, take_inventory
+from podresources_agent.cli.render.inventory import ShownDevice, device_count, take_inventory
 from podresources_agent.cli.render.marks import Marks
 from podresources_agent.cli.render.policies import headline_origins
 from podresources_agent.cli.render.text import UNKNOWN, Line, Piece, Span, padded, paragraph, table, width_of
@@ -182,7 +182,7 @@ class _Picture:
             return [format_size_down(amounts.capacity) if amounts.HasField("capacity") else UNKNOWN, f", {state}"]
         return _bar(amounts.free, amounts.allocatable, format_size_down)
 
-    def _device_lines(self, devices: list[DeviceState], numa_node: int | None) -> Iterator[Line]:
+    def _device_lines(self, devices: list[ShownDevice], numa_node: int | None) -> Iterator[Line]:
         room = self._width - _MARGIN
         for resource, of_resource in groupby(devices, lambda device: device.resource_name):
             # The replicas of a shared device are drawn together.
@@ -204,7 +204,7 @@ class _Picture:
                 bar = _bar(pool.free, pool.total, str, pool.free_text) if is_known else ["unknown how many are free"]
                 yield from self._labelled(resource, [bar, *_grid(holders, room, gap=1)])
 
-    def _named(self, name: str, replicas: list[DeviceState], room: int) -> Iterator[Line]:
+    def _named(self, name: str, replicas: list[ShownDevice], room: int) -> Iterator[Line]:
         remarks: list[Piece] = [Span(" unhealthy", "red")] if any(each.is_unhealthy for each in replicas) else []
         if len(nodes := replicas[0].numa_nodes) > 1:
             remarks.append(Span(f" ({words.on_numa(nodes)})", "dim"))
@@ -214,7 +214,7 @@ class _Picture:
         for marks in _chunks(self._device_marks(replicas), fitting):
             yield ["[", *marks, "] ", name, *remarks]
 
-    def _device_marks(self, replicas: list[DeviceState]) -> list[Span]:
+    def _device_marks(self, replicas: list[ShownDevice]) -> list[Span]:
         marks = []
         for device in replicas:
             holders = [self._marks[holder] for holder in device.holders]

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from prometheus_client.core import Metric
 
 from podresources_agent.hardware.vendors import base_id
+from podresources_agent.model.allotments import claim_allotments
 from podresources_agent.model.cpulist import format_cpu_list
 from podresources_agent.model.devices import Device, DeviceGroup, DeviceKey
 from podresources_agent.model.hardware import Part
 from podresources_agent.model.node_state import NodeState
 from podresources_agent.model.pci import pci_address
 from podresources_agent.model.pods import POD_LEVEL, Assignment, Container, Pod
-from podresources_agent.model.things import claim_things
 from podresources_agent.server.metrics.families import Families, Row, clip
 from podresources_agent.server.metrics.pods import CONTAINER, labels_of
 
@@ -44,10 +44,10 @@ def holding_metrics(families: Families, pods: Collection[Pod], node: NodeState) 
         "1 for a device or a set of CPUs that kubelet has released, but whose pod's processes still run.",
         (*CONTAINER, "resource", "device"),
         (
-            (*each.pod, each.uid, container, things.resource_name, clip(device))
+            (*each.pod, each.uid, container, allotment.resource_name, clip(device))
             for each in node.use.lingering
-            for container, things in each.things
-            for device in things.shown_ids[:MAX_DEVICES_PER_RESOURCE]
+            for container, allotment in each.allotments
+            for device in allotment.shown_ids[:MAX_DEVICES_PER_RESOURCE]
         ),
     )
     yield families.info(
@@ -141,7 +141,7 @@ def _devices(
             labels = key.id, traits.parent_uuid or traits.uuid or key.id, numa_label(traits.numa_nodes), claim.name
             state = backing.has_admin_access, False, True if (key.driver, key.id) in contested else None
             yield key.driver, 1, [_HeldDevice(holder, key.driver, *labels, "".join(backing.physical_ids), *state)]
-        for driver in (things.resource_name for things in claim_things(claim) if things.is_unnamed):
+        for driver in (allotment.resource_name for allotment in claim_allotments(claim) if allotment.is_unnamed):
             yield driver, 1, [_HeldDevice(holder, driver, claim.name, claim.name, claim=claim.name)]
 
 

@@ -1,4 +1,4 @@
-"""The things that pods hold, whether CPUs, a plugin's devices or a claim's."""
+"""One form for all that pods hold: CPUs, the devices of a plugin, and the devices of a claim."""
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator
@@ -17,7 +17,7 @@ NO_DRIVER = "claim"
 _ONE_CPU = Backing(amount=1.0, is_device=False)
 
 
-class Things(NamedTuple):
+class Allotment(NamedTuple):
     """Some CPUs, some devices of one resource that have the same backing, or one device of a claim."""
 
     resource_name: str
@@ -43,7 +43,7 @@ class Things(NamedTuple):
 
 
 # This stands for what a lingering pod has, if there is no record of that.
-UNRECORDED = Things("", ("",))
+UNRECORDED = Allotment("", ("",))
 
 
 class Lingerer(NamedTuple):
@@ -52,59 +52,60 @@ class Lingerer(NamedTuple):
     pod: PodName
     uid: str
     # This is what it had, by container.
-    things: tuple[tuple[str, Things], ...]
+    allotments: tuple[tuple[str, Allotment], ...]
 
     @classmethod
-    def of(cls, pod: PodName, uid: str, held: Iterable[tuple[str, Things]], joint: Container[str] = ()) -> "Lingerer":
+    def of(
+        cls, pod: PodName, uid: str, held: Iterable[tuple[str, Allotment]], joint: Container[str] = ()
+    ) -> "Lingerer":
         """Other pods had its `joint` claims too. What takes nothing from others, such as admin access, is left out."""
-        things = [
+        kept = [
             (name, each)
             for name, each in held
             if each.backing.amount != 0 and max(map(len, each.shown_ids)) <= _LONGEST_ID
         ]
         shared = [
-            (name, t._replace(backing=t.backing._replace(is_share=True)) if t.claim in joint else t)
-            for name, t in things
+            (name, t._replace(backing=t.backing._replace(is_share=True)) if t.claim in joint else t) for name, t in kept
         ]
         return cls(pod, uid, tuple(shared))
 
 
-def things_of(pod: Pod) -> Iterator[tuple[str, Things]]:
+def allotments_of(pod: Pod) -> Iterator[tuple[str, Allotment]]:
     """All that the pod holds, by container."""
-    return _things_of((Assignment(POD_LEVEL, pod.cpu_ids, claims=pod.spare_claims), *pod.all_containers))
+    return _allotments_of((Assignment(POD_LEVEL, pod.cpu_ids, claims=pod.spare_claims), *pod.all_containers))
 
 
-def withheld_things_of(pod: Pod) -> Iterator[tuple[str, Things]]:
+def withheld_allotments_of(pod: Pod) -> Iterator[tuple[str, Allotment]]:
     """What kubelet lists for the pod but a conflict keeps out of its assignment, by container."""
-    return _things_of(pod.withheld)
+    return _allotments_of(pod.withheld)
 
 
-def _things_of(containers: Iterable[Assignment]) -> Iterator[tuple[str, Things]]:
+def _allotments_of(containers: Iterable[Assignment]) -> Iterator[tuple[str, Allotment]]:
     for container in containers:
         if container.cpu_ids:
-            yield container.name, Things("cpu", cpu_ids=container.cpu_ids, backing=_ONE_CPU)
+            yield container.name, Allotment("cpu", cpu_ids=container.cpu_ids, backing=_ONE_CPU)
         alike = defaultdict[tuple[str, Backing], list[tuple[str, ...]]](list)
         for group in container.devices.groups:
             alike[group.resource_name, group.backing].append(group.ids)
         for (resource, backing), runs in alike.items():
-            yield container.name, Things(resource, joined(runs), backing=backing)
-        yield from ((container.name, things) for claim in container.claims for things in claim_things(claim))
+            yield container.name, Allotment(resource, joined(runs), backing=backing)
+        yield from ((container.name, allotment) for claim in container.claims for allotment in claim_allotments(claim))
 
 
-def claim_things(claim: Claim) -> Iterator[Things]:
+def claim_allotments(claim: Claim) -> Iterator[Allotment]:
     names = {claim.name, claim.key, *claim.cdi_devices}
     shares = Counter(device.key for device in claim.devices if device.share_id)
     for key, device in {device.key: device for device in claim.devices}.items():
-        things, backing = dra_things(key, device.traits), device.backing
+        allotment, backing = dra_allotment(key, device.traits), device.backing
         if backing.amount and shares[key] > 1:
             backing = backing._replace(amount=backing.amount * shares[key])
-        own = tuple(sorted(names.union(things.names)))
-        yield things._replace(names=own, claim=claim.name, shares=shares[key], backing=backing)
+        own = tuple(sorted(names.union(allotment.names)))
+        yield allotment._replace(names=own, claim=claim.name, shares=shares[key], backing=backing)
     # Before 1.31, kubelet names only the claim.
     for driver in claim.unnamed_drivers or (() if claim.all_devices else (NO_DRIVER,)):
-        yield Things(driver, (claim.name,), names=tuple(sorted(names)), claim=claim.name)
+        yield Allotment(driver, (claim.name,), names=tuple(sorted(names)), claim=claim.name)
 
 
-def dra_things(key: DraKey, traits: Traits) -> Things:
+def dra_allotment(key: DraKey, traits: Traits) -> Allotment:
     aliases = tuple(filter(None, (traits.uuid, traits.parent_uuid, traits.pci_address)))
-    return Things(key.driver, (key.id,), names=tuple(sorted(key.spellings)), aliases=aliases)
+    return Allotment(key.driver, (key.id,), names=tuple(sorted(key.spellings)), aliases=aliases)
