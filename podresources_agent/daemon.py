@@ -57,7 +57,7 @@ async def serve(settings: Settings) -> None:
             keeper.run(feed.tick),
             relay.crowd.run(),
             listener.report_health(),
-            listener.guard_socket(loop.next_read),
+            listener.guard_socket(loop.next_poll),
         ]
         if settings.publish_topology:
             jobs.append(export.publish())

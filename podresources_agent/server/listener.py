@@ -102,13 +102,13 @@ class Listener:
             while state == (self._feed.ready, self._feed.snapshot.stale):
                 await self._feed.changed()
 
-    async def guard_socket(self, next_read: Callable[[], Awaitable[object]]) -> None:
+    async def guard_socket(self, next_poll: Callable[[], Awaitable[object]]) -> None:
         """Serve anew if the socket is removed, which would otherwise leave us running but out of reach."""
         while True:
             # The check shares the wake-up of a poll where it can, because waking costs more than checking.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CHECK_SECONDS):
-                    await next_read()
+                    await next_poll()
             if not self._socket.is_ours():
                 log.warning("%s was removed or replaced", self._path)
                 await self._stop_server()

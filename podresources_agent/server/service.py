@@ -117,6 +117,7 @@ class AgentService:
     async def _get_allocatable(self, data: bytes, context: Context) -> bytes:
         if (request := decode(pb.GetAllocatableResourcesRequest, data)).HasField("at"):
             return await self._history.at(request, lambda moment: moment.allocatable_reply())
+        self._loop.allocatable.doubt()  # A client that keeps asking gets answers that are no older than a poll.
         snapshot = self._snapshot()
         allocatable, available = snapshot.node.allocatable, snapshot.node.availability
         if allocatable is None or available is None:
@@ -160,6 +161,7 @@ class AgentService:
         pod = fit.pod_of(request)
         if not self._snapshot().stale:
             await self._catch_up(lambda name: True)
+            await self._loop.allocatable.read_now()  # A device plugin can die without a file event.
         # One search at a time, or their steps would add up to a wait for everyone else.
         async with self._fitting:
             return (await fit.judge(pod, request, self._snapshot(), self._loop.checkpoints)).SerializeToString()

@@ -140,7 +140,12 @@ class Settings:
     memory_manager_policy: str | None = _override(values.one_of("None", "Static"), "POLICY")
     reserved_cpus: tuple[int, ...] | None = _override(parse_cpu_list, "LIST")
 
-    poll_interval: float = _duration("1750ms", "How often to read kubelet when there are no file events.")
+    poll_interval: float | None = _setting(
+        values.positive_duration,
+        "DURATION",
+        None,
+        "How often to ask kubelet for everything. Default: 1750ms, and up to 30s for calls that file events cover.",
+    )
     file_events: bool = _setting(values.boolean, "BOOL", "true", "Read kubelet as soon as inotify reports a change.")
     kubelet_timeout: float = _duration("5s", "Timeout for each call to kubelet.")
     admission_timeout: float = _duration("5s", "How long to wait for a pod's UID before publishing it without one.")
@@ -170,9 +175,14 @@ class Settings:
     log_format: str = _setting(values.one_of("text", "json"), "FORMAT", "text", "Log format: text or json.")
 
     @property
+    def poll_seconds(self) -> float:
+        """The default leaves a quarter of a second for the read itself, so that a poll finds a change within 2 s."""
+        return 1.75 if self.poll_interval is None else self.poll_interval
+
+    @property
     def longest_silence(self) -> float:
-        """Between two reads. Each makes two calls, and a call can wait out the rate limit and then time out."""
-        return self.poll_interval + 4 * self.kubelet_timeout + self.health_grace
+        """The most time between two reads. Each has two calls, which can wait out the rate limit and then time out."""
+        return self.poll_seconds + 4 * self.kubelet_timeout + self.health_grace
 
     @property
     def node(self) -> str:

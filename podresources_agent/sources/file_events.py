@@ -33,6 +33,9 @@ class FileEvents:
     def is_working(self) -> bool:
         return self._inotify is not None and not self._refused
 
+    def is_watching(self, directory: str) -> bool:
+        return directory in self._watches
+
     def start(self, loop: asyncio.AbstractEventLoop, on_change: Callable[[Collection[str]], None]) -> None:
         """`on_change` is called with the directories that have just had events."""
         self._loop, self._on_change = loop, on_change

@@ -1,6 +1,7 @@
 """Kubelet's allocatable resources. They have a task of their own, so that a slow answer delays no pod."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ from podresources_agent.model.methods import GET_ALLOCATABLE
 from podresources_agent.sources.kubelet.client import KubeletClient, KubeletError, Reply
 from podresources_agent.sources.kubelet.replies import AllocatableParser
 from podresources_agent.sync.offload import BYTES_PER_DEVICE, offload
+from podresources_agent.sync.schedule import FOLLOW_UPS, LastCall
 
 KUBELET_ALLOCATABLE = Source("kubelet-allocatable", "the allocatable resources are stale or unknown")
 
@@ -23,7 +25,8 @@ class AllocatableReader:
         self._problems = problems
         self._on_change = on_change
         self._parser = AllocatableParser()
-        self._wanted = asyncio.Event()
+        self._wanted, self._answered = asyncio.Event(), asyncio.Event()
+        self._last_call, self._in_doubt_until = LastCall(), 0.0
         # These are the connection and the outcome of the latest List that kubelet answered.
         self._connection, self._tracking = 0, Tracking()
         self.report = AllocatableReport()
@@ -46,11 +49,31 @@ class AllocatableReader:
         """A call begins now, or as soon as the one under way has ended."""
         self._wanted.set()
 
+    async def read_now(self) -> None:
+        """Wait for a call that begins after this one."""
+        self.ask()
+        await self._answered.wait()
+
+    def doubt(self) -> None:
+        """Have a poll ask soon, because something has happened on the node.
+
+        Kubelet withdraws the devices of a plugin that has died without writing its checkpoint. The only sign of that
+        may be the end of the plugin's container.
+        """
+        self._in_doubt_until = time.monotonic() + FOLLOW_UPS[-1]
+
+    def ask_if_due_before(self, when: float) -> None:
+        is_quiet = self._last_call.at > self._in_doubt_until and self._tracking.complete
+        if self.report.is_stale or self._last_call.expires_at(is_quiet=is_quiet) < when:
+            self.ask()
+
     async def run(self) -> None:
         while True:
             await self._wanted.wait()
             self._wanted.clear()
+            answered, self._answered = self._answered, asyncio.Event()
             await self._refresh()  # Its locals, which can be large, are gone while this waits.
+            answered.set()
 
     async def _refresh(self) -> None:
         before, phase = (self.report, self.caught_up.is_set()), (self._connection, self._tracking.complete)
@@ -69,6 +92,7 @@ class AllocatableReader:
             self.report = replace(self.report, is_stale=True)
             return
         self._problems.clear(KUBELET_ALLOCATABLE)
+        self._last_call = LastCall(reply.asked_at, len(reply.data))
         if tracking.complete:
             self.last_complete_reply = reply if self._keeps_reply else None
             self.report = AllocatableReport(value, False, connection, tracking.held.items)

@@ -28,7 +28,7 @@ from podresources_agent.sync.offload import BYTES_PER_DEVICE, give_way, offload
 from podresources_agent.sync.pipeline import Pipeline
 from podresources_agent.sync.pods_api_source import PodsApiSource
 from podresources_agent.sync.rejections import Rejections
-from podresources_agent.sync.schedule import Schedule
+from podresources_agent.sync.schedule import LastCall, Schedule
 from podresources_agent.sync.slice_source import SliceSource
 
 KUBELET = Source("kubelet", "answers are stale, or unavailable if kubelet has never answered")
@@ -57,7 +57,7 @@ class SyncLoop:
         self._kubelet = kubelet
         self._feed = feed
         self._problems = problems
-        self._schedule = Schedule(settings.poll_interval)
+        self._schedule = Schedule(settings.poll_seconds)
         self._events = FileEvents(problems)
         self._pipeline = Pipeline(settings, self._events, problems)
         self._pipeline.enricher.recall = feed.recorder.lingering.recall
@@ -112,10 +112,15 @@ class SyncLoop:
         return any(view and not view.problem for view in (self.api_server.view, self.pods_api.view))
 
     async def next_read(self) -> Read:
-        """The next read to begin, whenever that is."""
+        """The next read to begin, whenever that is. It will call kubelet."""
+        self._schedule.is_requested = True
         read = await asyncio.shield(self._next_read)
         await self.allocatable.caught_up.wait()
         return read
+
+    async def next_poll(self) -> None:
+        """Wait until the loop has next been awake, without giving it any work."""
+        await asyncio.shield(self._next_read)
 
     async def read_now(self) -> Read:
         """A read that begins after this call. Callers who wait at the same time share it."""
@@ -144,6 +149,7 @@ class SyncLoop:
             self._events.close()
 
     def _on_file_events(self, directories: Collection[str]) -> None:
+        self.allocatable.doubt()
         # Kubelet also rewrites the device checkpoint when a device's health changes, which concerns no pod's entry.
         names = self._events.pending.get(self._device_plugins)
         is_only_devices = set(directories) == {self._device_plugins} and names == {DEVICE_CHECKPOINT}
@@ -155,7 +161,7 @@ class SyncLoop:
 
     async def _read(self) -> None:
         self._events.drain()
-        began_at, is_poll = time.monotonic(), self._schedule.begin_read()
+        began_at, is_requested, is_poll = time.monotonic(), self._schedule.is_requested, self._schedule.begin_read()
         waiting, self._next_read = self._next_read, asyncio.get_running_loop().create_future()
         outcome: Reply | KubeletError | None = None
         try:
@@ -174,14 +180,13 @@ class SyncLoop:
 
         listing = None
         if outcome:
+            self._read_at = began_at
             self._pipeline.read_checkpoints()
+        elif not is_requested and self._last_list_stands(connection):
+            outcome, listing = self.last_read.outcome, Listing({}, connection)
         else:
-            try:
-                outcome = await self._kubelet.call(LIST, meanwhile=self._pipeline.read_checkpoints)
-                parse = partial(self._parser.parse, outcome.data)
-                listing = Listing(await offload(len(outcome.data) // BYTES_PER_DEVICE, parse), outcome.connection)
-            except KubeletError as error:
-                outcome = error
+            self._read_at = began_at
+            outcome, listing = await self._list()
         await give_way(began_at)
         if listing:
             self.configz.follow(listing.connection)
@@ -189,19 +194,13 @@ class SyncLoop:
             tracked_at := time.monotonic(), listing, self._slices.inventory, self.configz.policies
         )
         self._claims.want(self._pipeline.claims_of_pods)
-        self._read_at = began_at
         self._schedule.due_at(tracking.deadline)
         if listing:
-            self.allocatable.follow(listing.connection, tracking)
+            self._follow_with_allocatable(listing, tracking, is_poll=is_poll)
             if not self._has_answered:
                 await self.allocatable.caught_up.wait()  # The first snapshot must have every source in it.
                 await self._wait_for_api_server(self._claims.has_tried)
                 self._has_answered = True
-            elif is_poll:
-                self.allocatable.ask()
-            elif self._has_device_events:
-                asyncio.get_running_loop().call_later(_PODS_FIRST_SECONDS, self.allocatable.ask)
-            self._has_device_events = False
         elif retry_soon:
             self._schedule.due_at(began_at + _RECONNECT_SECONDS)
         await give_way(tracked_at)
@@ -210,6 +209,49 @@ class SyncLoop:
         self.last_read, self.last_read_at = self._conclude(outcome, tracking), time.monotonic()
         self.observe_duration(self.last_read_at - began_at)
         waiting.set_result(self.last_read)
+
+    async def _list(self) -> tuple[Reply | KubeletError, Listing | None]:
+        try:
+            reply = await self._kubelet.call(LIST, meanwhile=self._pipeline.read_checkpoints)
+            changes = await offload(len(reply.data) // BYTES_PER_DEVICE, partial(self._parser.parse, reply.data))
+        except KubeletError as error:
+            return error, None
+        return reply, Listing(changes, reply.connection)
+
+    def _last_list_stands(self, connection: int) -> bool:
+        """Whether this poll can do without List, because its reply is large and nothing suggests a change."""
+        last = self.last_read.outcome
+        return (
+            isinstance(last, Reply)
+            and last.connection == connection
+            and LastCall(last.asked_at, len(last.data)).expires_at() >= self._schedule.next_poll_at
+            and self._relies_on_file_events()
+            and self._pipeline.is_at_rest()
+        )
+
+    def _follow_with_allocatable(self, listing: Listing, tracking: Tracking, *, is_poll: bool) -> None:
+        self.allocatable.follow(listing.connection, tracking)
+        has_device_events, self._has_device_events = self._has_device_events, False
+        if not self._has_answered:
+            return
+        if listing.changes:
+            self.allocatable.doubt()
+        if is_poll and not self._relies_on_file_events():
+            self.allocatable.ask()
+        elif has_device_events:
+            asyncio.get_running_loop().call_later(_PODS_FIRST_SECONDS, self.allocatable.ask)
+        elif is_poll:
+            self.allocatable.ask_if_due_before(self._schedule.next_poll_at)
+
+    def _relies_on_file_events(self) -> bool:
+        """A directory without kubelet's files is an empty mount or the wrong one, and its silence proves nothing."""
+        events, directory = self._events, self._device_plugins
+        return (
+            self._settings.poll_interval is None
+            and events.is_working
+            and events.is_watching(directory)
+            and any(os.path.exists(f"{directory}/{name}") for name in (DEVICE_CHECKPOINT, "kubelet.sock"))
+        )
 
     async def _wait_for_api_server(self, has_tried: asyncio.Event) -> None:
         with suppress(TimeoutError):

@@ -57,8 +57,14 @@ class Pipeline:
         self._evidence = replace(evidence, api_pods=api_pods, changed=api_changes.union(evidence.changed))
 
     def read_checkpoints(self) -> bool:
-        """Returns whether they have news. They need not be older than the List, so kubelet can work meanwhile."""
+        """Return whether they have news. They need not be older than the List, so kubelet can work meanwhile."""
         return self.files.checkpoints.refresh(self._root)
+
+    def is_at_rest(self) -> bool:
+        """Whether no pod waits for anything, and the files that were just read give no reason to call List."""
+        evidence, tracking = self._evidence, self.tracking
+        is_waiting = tracking.pending or tracking.in_doubt or tracking.deadline is not None
+        return not (is_waiting or evidence.cgroups is None or evidence.changed or self.read_checkpoints())
 
     def track(
         self, now: float, listing: Listing | None, inventory: Inventory | None = None, configz: Policies | None = None

@@ -7,11 +7,10 @@ import grpc
 
 
 async def poll(kubelet, seconds):
-    """Makes the daemon's two calls, and does nothing with the replies."""
+    """Makes the daemon's List, and does nothing with the replies."""
     channel = grpc.aio.insecure_channel(f"unix:{kubelet}", [("grpc.http2.bdp_probe", 0)])
     while True:
-        for method in ("List", "GetAllocatableResources"):
-            await channel.unary_unary(f"/v1.PodResourcesLister/{method}")(b"", timeout=5)
+        await channel.unary_unary("/v1.PodResourcesLister/List")(b"", timeout=5)
         await asyncio.sleep(float(seconds))
 
 

@@ -17,7 +17,7 @@ from tests.support.agent import resident_mib
 from tests.support.waiting import code_of
 
 MANY, MOST = 80_000, 650_000
-MIB_TARGET, IDLE_TARGET, EVENT_TARGET = 120, 2, 0.5
+MIB_TARGET, IDLE_TARGET, EVENT_TARGET = 120, 1, 0.5
 
 
 def _probe(pipe, longest):
@@ -76,7 +76,7 @@ def measure(count, admissions):
                 times.append(admit(rig, events, pod := next_pod(gpus[0][half:])))
                 remove(rig, events, pod)
             found.event, found.stall = statistics.median(times), probe.stop()
-            found.idle, _ = idle_load(rig, agent, polls=6)
+            found.idle, _ = idle_load(rig, agent, replies=6)
             found.resident = max(found.resident, resident_mib(agent.process))
             found.peak, found.problem = peak_memory(agent), agent.problems().get("kubelet_internal_checkpoint")
         found.checkpoint_mib = (rig.node.device_plugins / "kubelet_internal_checkpoint").stat().st_size / (1 << 20)
@@ -95,12 +95,11 @@ def many_devices():
 
 
 def most_devices():
-    """The targets are those for 80,000 devices, scaled. The time to ready has none there, so its figure is scaled."""
+    """Most targets are those for 80,000 devices, scaled. The time to ready has none there, so its figure is scaled."""
     small, found, name = measure(MANY, admissions=5), measure(MOST, admissions=1), f"{MOST:,} devices"
     for what, value, baseline, unit, target in (
         ("peak memory", found.peak, small.peak, " MiB", MIB_TARGET),
         ("from start to ready", found.ready, small.ready, " s", small.ready),
-        ("idle CPU", found.idle, small.idle, "%", IDLE_TARGET),
         ("admission to event", found.event, small.event, " s", EVENT_TARGET),
     ):
         figure, linear = f"{_figure(value)}{unit}, {value / baseline:.1f} times", target * MOST / MANY
@@ -111,6 +110,8 @@ def most_devices():
             f"{_figure(linear)}{unit}",
             value <= linear,
         )
+    baseline = f"{_figure(small.idle)}% for {MANY:,}"
+    row(f"{name}: idle CPU", f"{_figure(found.idle)}%", baseline, "3%", found.idle <= 3)
     baseline = f"{small.stall:.2f} s for {MANY:,}"
     row(f"{name}: longest stall of another call", f"{found.stall:.2f} s", baseline, "1 s", found.stall <= 1)
     outcome = f"refused: {found.problem}" if found.problem else "read"

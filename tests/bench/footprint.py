@@ -4,7 +4,7 @@ import time
 
 from podresources_agent.settings.schema import Settings
 from tests.bench.changes import latency
-from tests.bench.measure import WITH_PODS_API, cpu_seconds, idle_load, median_ms, row, seconds, used_memory
+from tests.bench.measure import WITH_PODS_API, cpu_seconds, idle_load, median_ms, on_disk, row, seconds, used_memory
 from tests.bench.node import usual_pods
 from tests.bench.rig import Rig, channel, wait_until_ready
 from tests.support.agent import resident_mib, run_command
@@ -31,27 +31,32 @@ def memory():
 
 
 def idle():
-    interval = Settings().poll_interval
+    interval = Settings().poll_seconds
     with Rig(usual_pods(250)) as rig:
         with rig.agent() as agent:
             time.sleep(2)
-            percent, rate = idle_load(rig, agent, polls=12)
+            percent, rate = idle_load(rig, agent)
         with rig.bare_server(rig.node.kubelet.socket, str(interval)) as (bare, _):
             time.sleep(2)
             before = cpu_seconds(bare)
             time.sleep(8 * interval)
-            baseline = f"{(cpu_seconds(bare) - before) / (8 * interval) * 100:.2f}% for a bare server with those calls"
-    row("Idle CPU", f"{percent:.2f}% of a core, at {rate:.1f} calls/s to kubelet", baseline, "0.3%", percent <= 0.3)
+            baseline = f"{(cpu_seconds(bare) - before) / (8 * interval) * 100:.2f}% for a bare server that polls List"
+    row("Idle CPU", f"{percent:.2f}% of a core, at {rate:.1f} calls/s to kubelet", baseline, "0.25%", percent <= 0.25)
 
 
 def pods_api():
-    """Twelve polls take in one list of all pods."""
     latency(pods_api=True)
     with Rig(usual_pods(250), pods_api=True) as rig, rig.agent(labels="app") as agent:
         time.sleep(2)
-        percent, _ = idle_load(rig, agent, polls=12)
         ours = used_memory(agent)
-    row(f"Idle CPU{WITH_PODS_API}", f"{percent:.2f}% of a core", "", "0.3%", percent <= 0.3)
+    with (
+        Rig(usual_pods(250), pods_api=True) as rig,
+        on_disk() as state,
+        rig.agent(labels="app", state_dir=state) as agent,
+    ):
+        time.sleep(2)
+        percent, _ = idle_load(rig, agent, polls=24)  # That takes in two lists of all pods.
+    row(f"Idle CPU{WITH_PODS_API} and a state directory", f"{percent:.2f}% of a core", "", "0.3%", percent <= 0.3)
     row(f"Resident memory{WITH_PODS_API}", f"{ours:.0f} MiB", "", "60 MiB", ours <= 60)
 
 

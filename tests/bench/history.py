@@ -45,7 +45,7 @@ def state_dir():
     with on_disk() as state, Rig(usual_pods(250)) as rig, rig.agent(state_dir=state) as agent:
         time.sleep(2)
         written, began_at = written_bytes(agent.process), time.monotonic()
-        percent, _ = idle_load(rig, agent, polls=20)
+        percent, _ = idle_load(rig, agent)
         per_minute = (written_bytes(agent.process) - written) / 1024 / (time.monotonic() - began_at) * 60
         mib = used_memory(agent)
         ours, raw = admission_times(rig, agent, ADMISSIONS_WITH_OPTION)

@@ -6,12 +6,14 @@ import time
 from pathlib import Path
 
 from podresources_agent.settings.schema import Settings
+from podresources_agent.sync.schedule import SLOW_POLL_SECONDS
 from tests.bench.rig import OURS, TIMEOUT
 from tests.support.agent import resident_mib
 
 HEADER = "| Measure | The agent | Baseline | Target | |\n| --- | --- | --- | --- | --- |"
 # Long enough for the reads that follow a file event to be over.
 QUIET_SECONDS = 0.45
+POLLS_PER_SLOW_POLL = int(SLOW_POLL_SECONDS / Settings().poll_seconds)
 WITH_PODS_API = ", with the Pods API"
 
 
@@ -61,10 +63,10 @@ def wait_until_quiet(rig, agent, limit=10):
             return
 
 
-def idle_load(rig, agent, polls):
-    """Percent of a core, and calls to kubelet per second, over a whole number of default poll intervals."""
-    duration = polls * Settings().poll_interval
-    rig.refill(polls + 4)
+def idle_load(rig, agent, polls=POLLS_PER_SLOW_POLL, replies=None):
+    """Percent of a core, and calls to kubelet per second, over enough polls to take in the slow one."""
+    duration = polls * Settings().poll_seconds
+    rig.refill(replies or polls + 4)
     wait_until_quiet(rig, agent, limit=3)
     with rig.kubelet.expecting_fresh_replies():
         cpu, calls = cpu_seconds(agent.process), rig.kubelet.calls

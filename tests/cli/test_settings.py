@@ -61,7 +61,7 @@ def test_an_empty_metrics_address_turns_them_off(load):
         ("poll-interval: soon", "poll-interval: expected a duration such as 500ms, 5s or 1m30s, got 'soon'"),
         ("poll-interval: 0", "at least 1ms"),
         ("poll-interval: -1s", "expected a duration"),
-        ("poll-interval:", "expected a duration"),
+        ("kubelet-timeout:", "expected a duration"),
         ("socket: [a]", "socket: expected a single value"),
         ("labels: [[a]]", "labels: expected plain values"),
         ("labels: app\npods-api: false", "set pods-api or pod-metadata too"),

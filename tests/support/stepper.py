@@ -46,7 +46,7 @@ class Stepper:
     ):
         """One read, and its events. `reply` and `allocatable` are kubelet's bytes, or None if it gave none."""
         if is_poll := now >= self._poll_at:
-            self._poll_at = now + self.settings.poll_interval
+            self._poll_at = now + self.settings.poll_seconds
         self.events.drain()
         root = self.settings.host_root / "var/lib/kubelet"
         self.pipeline.read_files(root, connection, api_server, pods_api, is_poll=is_poll)
