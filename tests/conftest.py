@@ -11,9 +11,9 @@ from click.testing import CliRunner
 pytest.register_assert_rewrite("tests.support")
 
 from podresources_agent.cli.main import podresources_agent  # noqa: E402
-from podresources_agent.simulator.node import SimulatedNode  # noqa: E402
 from tests.support.agent import Agent  # noqa: E402
 from tests.support.apiserver import FakeApiServer  # noqa: E402
+from tests.support.node import ScriptedNode  # noqa: E402
 from tests.support.recording import RecordedNode  # noqa: E402
 from tests.support.stepper import Stepper  # noqa: E402
 
@@ -54,7 +54,7 @@ def make_node(root):
     with ExitStack() as stack:
 
         def make(*args, **kwargs):
-            node = SimulatedNode(root, *args, **kwargs)
+            node = ScriptedNode(root, *args, **kwargs)
             node.kubelet.calls = []
             node.kubelet.start()
             stack.callback(node.kubelet.stop)

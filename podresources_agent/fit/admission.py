@@ -11,7 +11,7 @@ from podresources_agent.fit.kubelets import Kubelet
 from podresources_agent.fit.managers import Managers
 from podresources_agent.fit.needs import Need, pod_need
 from podresources_agent.fit.pod_level import check_shared_pool
-from podresources_agent.fit.prediction import Allocation, ContainerFit, Decision, NumaRange, Prediction
+from podresources_agent.fit.prediction import ContainerFit, Decision, NumaRange, Prediction, ResourceFit
 from podresources_agent.fit.spec import Role
 from podresources_agent.model.cpulist import format_cpu_list
 from podresources_agent.model.rejections import TOPOLOGY_ERROR
@@ -56,8 +56,8 @@ class Admissions:
                     "because it takes all cores and all sockets to have one size."
                 )
             containers = tuple(fit for name, fit in self._fits.items() if name)
-            whole = self._fits[""].grants if self._budget else ()
-            return Prediction(Decision.ADMITTED, containers=containers, notes=tuple(notes), pod_grants=whole)
+            whole = self._fits[""].resources if self._budget else ()
+            return Prediction(Decision.ADMITTED, containers=containers, notes=tuple(notes), pod_resources=whole)
         first, errors = next(iter(self._rejections)), self._rejections.values()
         if self._is_ever_admitted:
             raise CannotTellError(f"it depends on {self._undecided_by}. It may be admitted, or rejected since {first}")
@@ -88,9 +88,9 @@ class Admissions:
                 yield
                 try:
                     affinity = self._align(topology, state, need) if by_container else affinity
-                    for after, grants in state.allocate(need, affinity, later):
+                    for after, resources in state.allocate(need, affinity, later):
                         self._spend(1)
-                        self._record(need.container, grants)
+                        self._record(need.container, resources)
                         reached[after] = None
                         yield
                 except RejectionError as error:
@@ -113,8 +113,8 @@ class Admissions:
                 start.cpus.allocate(self._budget, Affinity())  # The CPU manager runs first, and may fail first.
             raise
         affinity = self._align(topology, start, replace(self._budget, devices=whole.devices))
-        after, grants = next(start.allocate(self._budget, affinity, ()))
-        self._record("", grants)
+        after, resources = next(start.allocate(self._budget, affinity, ()))
+        self._record("", resources)
         return affinity, after
 
     def _align(self, topology: TopologyManager, state: Managers, need: Need) -> Affinity:
@@ -127,20 +127,20 @@ class Admissions:
         self._compromises.setdefault(_subject(need), set()).add(why)
         return affinity
 
-    def _record(self, container: str, grants: Sequence[Allocation]) -> None:
-        nodes = reduce(NumaRange.both, (grant.nodes for grant in grants), NumaRange())
+    def _record(self, container: str, resources: Sequence[ResourceFit]) -> None:
+        nodes = reduce(NumaRange.both, (fit.nodes for fit in resources), NumaRange())
         if other := self._fits.get(container):
             nodes = nodes.either(other.nodes)
-            pairs = zip(grants, other.grants, strict=True)
-            grants = [grant._replace(nodes=grant.nodes.either(earlier.nodes)) for grant, earlier in pairs]
-        self._fits[container] = ContainerFit(container, nodes, tuple(grants))
+            pairs = zip(resources, other.resources, strict=True)
+            resources = [fit._replace(nodes=fit.nodes.either(earlier.nodes)) for fit, earlier in pairs]
+        self._fits[container] = ContainerFit(container, nodes, tuple(resources))
 
     def _after(self, index: int, error: RejectionError) -> str:
         """Names the containers placed earlier. Without them, the amounts would seem to contradict what is free."""
         earlier = [
             need.container
             for need in self._needs[:index]
-            if any(grant.resource in error.resources for grant in self._fits[need.container].grants)
+            if any(fit.resource in error.resources for fit in self._fits[need.container].resources)
         ]
         return f" (after placing {', '.join(earlier)})" if earlier and not error.is_inherent else ""
 

@@ -10,7 +10,7 @@ from podresources_agent.fit.explain import amount_of, name_nodes, shortage
 from podresources_agent.fit.hints import Affinity, Demand, Hints
 from podresources_agent.fit.masks import Mask, fewest
 from podresources_agent.fit.needs import Need
-from podresources_agent.fit.prediction import Allocation, NumaRange
+from podresources_agent.fit.prediction import NumaRange, ResourceFit
 from podresources_agent.fit.spec import Role
 from podresources_agent.model.rejections import ALLOCATION_ERROR, SMT_ERROR
 
@@ -45,7 +45,7 @@ class CpuManager:
             )
         ]
 
-    def allocate(self, need: Need, affinity: Affinity) -> tuple["CpuManager", list[Allocation]]:
+    def allocate(self, need: Need, affinity: Affinity) -> tuple["CpuManager", list[ResourceFit]]:
         if not need.cpus:
             return self, []
         if self.pod_pool is not None:
@@ -61,7 +61,7 @@ class CpuManager:
                 pod_pool=None if need.container else cpus,
             )
         nodes = self.picker.layout.nodes_of(cpus)
-        return after, [Allocation("cpu", need.cpus, NumaRange(nodes, nodes))]
+        return after, [ResourceFit("cpu", need.cpus, NumaRange(nodes, nodes))]
 
     def _pick(self, wanted: int, nodes: Mask) -> frozenset[int]:
         layout, usable = self.picker.layout, self.free | self.reusable

@@ -11,7 +11,7 @@ from podresources_agent.fit.explain import name_nodes, shortage
 from podresources_agent.fit.hints import Affinity, Demand, Hints
 from podresources_agent.fit.masks import Mask, fewest, mask_of, union
 from podresources_agent.fit.needs import Need
-from podresources_agent.fit.prediction import Allocation, NumaRange
+from podresources_agent.fit.prediction import NumaRange, ResourceFit
 from podresources_agent.fit.spec import Role
 from podresources_agent.model.cpulist import ids_in_mask
 from podresources_agent.model.rejections import ALLOCATION_ERROR
@@ -66,7 +66,7 @@ class DeviceManager:
 
     def allocate(
         self, need: Need, affinity: Affinity, *, branch: bool
-    ) -> Iterator[tuple["DeviceManager", list[Allocation]]]:
+    ) -> Iterator[tuple["DeviceManager", list[ResourceFit]]]:
         """Yields every possible outcome if `branch` is set, and otherwise one summary, which cannot give hints."""
         wanted = need.devices.get(self.resource)
         if wanted is not None and not self.any_healthy:
@@ -98,7 +98,7 @@ class DeviceManager:
             nodes = _nodes(taken, wanted, affinity.nodes).both(NumaRange(forced, forced))
             yield (
                 replace(self, free=_tidy(chain(*free)), reusable=_tidy(reusable)),
-                [Allocation(self.resource, wanted, nodes)],
+                [ResourceFit(self.resource, wanted, nodes)],
             )
 
 

@@ -8,7 +8,7 @@ from podresources_agent.fit.explain import conflict, name_nodes
 from podresources_agent.fit.hints import Affinity, Demand, Hints
 from podresources_agent.fit.masks import Amounts, Mask, fewest, singly, union, within
 from podresources_agent.fit.needs import Need
-from podresources_agent.fit.prediction import Allocation, NumaRange
+from podresources_agent.fit.prediction import NumaRange, ResourceFit
 from podresources_agent.fit.spec import Role
 from podresources_agent.model.rejections import ALLOCATION_ERROR
 
@@ -40,9 +40,9 @@ class MemoryManager:
         hints = self._hints(need.memory)
         return [hints] if hints.widest(0) else []
 
-    def allocate(self, need: Need, affinity: Affinity) -> tuple["MemoryManager", list[Allocation]]:
+    def allocate(self, need: Need, affinity: Affinity) -> tuple["MemoryManager", list[ResourceFit]]:
         if self.pod_nodes:
-            return self, _grants(need, self.pod_nodes)
+            return self, _fits(need, self.pod_nodes)
         if not need.memory:
             if need.is_unpinned_among_pinned:
                 self._place_nothing(affinity.nodes)
@@ -62,7 +62,7 @@ class MemoryManager:
                 free[name, node] = free.get((name, node), 0) - share
                 missing -= share
         groups, pod_nodes = {**self.groups, **dict.fromkeys(nodes, mask)}, 0 if need.container else mask
-        return replace(self, free=free, reusable=reusable, groups=groups, pod_nodes=pod_nodes), _grants(need, mask)
+        return replace(self, free=free, reusable=reusable, groups=groups, pod_nodes=pod_nodes), _fits(need, mask)
 
     def _place(self, wanted: Mapping[str, int], affinity: Affinity) -> Mask:
         """Returns the Topology Manager's nodes if they have enough, or the narrowest hint that includes them."""
@@ -118,8 +118,8 @@ def _of_type(sizes: Sizes, name: str) -> Amounts:
     return {nodes: size for (kind, nodes), size in sizes.items() if kind == name and size}
 
 
-def _grants(need: Need, mask: Mask) -> list[Allocation]:
-    return [Allocation(name, size, NumaRange(mask, mask)) for name, size in need.memory.items() if size]
+def _fits(need: Need, mask: Mask) -> list[ResourceFit]:
+    return [ResourceFit(name, size, NumaRange(mask, mask)) for name, size in need.memory.items() if size]
 
 
 def _to(group: Mask) -> str:

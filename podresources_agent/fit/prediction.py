@@ -28,7 +28,7 @@ class NumaRange(NamedTuple):
         return NumaRange(self.certain & other.certain, self.possible | other.possible)
 
 
-class Allocation(NamedTuple):
+class ResourceFit(NamedTuple):
     resource: str
     amount: int
     nodes: NumaRange
@@ -38,13 +38,13 @@ class Allocation(NamedTuple):
 class ContainerFit:
     name: str
     nodes: NumaRange
-    grants: tuple[Allocation, ...]
+    resources: tuple[ResourceFit, ...]
 
     def either(self, other: "ContainerFit") -> "ContainerFit":
         """Both are for the same container and the same resources."""
-        pairs = zip(self.grants, other.grants, strict=True)
-        grants = tuple(ours._replace(nodes=ours.nodes.either(theirs.nodes)) for ours, theirs in pairs)
-        return ContainerFit(self.name, self.nodes.either(other.nodes), grants)
+        pairs = zip(self.resources, other.resources, strict=True)
+        resources = tuple(ours._replace(nodes=ours.nodes.either(theirs.nodes)) for ours, theirs in pairs)
+        return ContainerFit(self.name, self.nodes.either(other.nodes), resources)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,11 +57,11 @@ class Prediction:
     containers: tuple[ContainerFit, ...] = ()
     notes: tuple[str, ...] = ()
     # The pod as a whole gets these, and its containers' CPUs and memory are part of them.
-    pod_grants: tuple[Allocation, ...] = ()
+    pod_resources: tuple[ResourceFit, ...] = ()
 
     def agreement(self, other: "Prediction") -> "Prediction | None":
         """What holds whichever of the two is right, or None if they differ in the verdict or in what is pinned."""
-        if self._outcome() != other._outcome() or other.pod_grants:
+        if self._outcome() != other._outcome() or other.pod_resources:
             return None
         reason = self.kubelet_reason if self.kubelet_reason == other.kubelet_reason else ""
         containers = tuple(map(ContainerFit.either, self.containers, other.containers))
@@ -71,4 +71,4 @@ class Prediction:
 
     def _outcome(self) -> object:
         doubt = self.explanation if self.decision is Decision.CANNOT_TELL else ""
-        return self.decision, doubt, [[grant.resource for grant in each.grants] for each in self.containers]
+        return self.decision, doubt, [[fit.resource for fit in each.resources] for each in self.containers]

@@ -8,7 +8,7 @@ from grpc import StatusCode
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.fit.inquiry import Inquiry
-from podresources_agent.fit.prediction import Allocation, ContainerFit, NumaRange
+from podresources_agent.fit.prediction import ContainerFit, NumaRange, ResourceFit
 from podresources_agent.fit.spec import PodSpec, parse_spec
 from podresources_agent.model.cpulist import ids_in_mask
 from podresources_agent.model.evidence import Checkpoints
@@ -39,7 +39,7 @@ async def judge(pod: PodSpec, request: pb.FitRequest, snapshot: Snapshot, checkp
         kubelet_reason=prediction.kubelet_reason,
         conflicting_resources=prediction.conflicting_resources,
         containers=map(_container, prediction.containers),
-        pod_resources=map(_resource, prediction.pod_grants),
+        pod_resources=map(_resource, prediction.pod_resources),
         notes=prediction.notes,
         policy=inquiry.policy,
         scope=inquiry.scope,
@@ -48,11 +48,11 @@ async def judge(pod: PodSpec, request: pb.FitRequest, snapshot: Snapshot, checkp
 
 
 def _container(fit: ContainerFit) -> pb.ContainerFit:
-    return pb.ContainerFit(name=fit.name, resources=map(_resource, fit.grants), **_nodes(fit.nodes))
+    return pb.ContainerFit(name=fit.name, resources=map(_resource, fit.resources), **_nodes(fit.nodes))
 
 
-def _resource(grant: Allocation) -> pb.ResourceFit:
-    return pb.ResourceFit(resource_name=grant.resource, amount=grant.amount, **_nodes(grant.nodes))
+def _resource(fit: ResourceFit) -> pb.ResourceFit:
+    return pb.ResourceFit(resource_name=fit.resource, amount=fit.amount, **_nodes(fit.nodes))
 
 
 def _nodes(nodes: NumaRange) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""A node made of a real socket and real files, for the demo and the tests. The daemon never knows it is there."""
+"""The demo's node, made of a real socket and real files. Its subclasses in tests/support add what only tests need."""

@@ -1,8 +1,7 @@
-"""A node's cgroup tree, in any of the layouts that kubelet makes."""
+"""A node's cgroup tree, as kubelet makes it under cgroup v2 with the systemd driver."""
 
 import hashlib
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 from podresources_agent.model.cpulist import format_cpu_list
@@ -11,29 +10,16 @@ from podresources_agent.model.pods import Pod
 from podresources_agent.simulator.files import put
 
 
-@dataclass(frozen=True)
-class CgroupLayout:
-    version: int = 2
-    driver: str = "systemd"
-    # Kubelet's cgroupRoot, level by level. kind uses ("kubelet",).
-    root: tuple[str, ...] = ()
-
-
 class SimulatedCgroups:
-    def __init__(self, mount: Path, layout: CgroupLayout) -> None:
-        self._layout = layout
-        self._top = mount if layout.version == 2 else mount / "cpuset"
-        if layout.version == 2:
-            put(mount / "cgroup.controllers", "cpuset cpu io memory\n")
-        else:
-            for controller in ("cpu", "memory"):
-                (mount / controller).mkdir(parents=True, exist_ok=True)
+    def __init__(self, mount: Path) -> None:
+        self._top = mount
+        self._mount_controllers()
         for tier in ("burstable", "besteffort"):
-            self._path(tier).mkdir(parents=True, exist_ok=True)
+            self._path("kubepods", tier).mkdir(parents=True, exist_ok=True)
 
     def pod_path(self, pod: Pod) -> Path:
         guaranteed = pod.cpu_ids or pod.memory or any(each.cpu_ids or each.memory for each in pod.containers)
-        return self._path(*(() if guaranteed else ("burstable",)), f"pod{pod.uid}")
+        return self._path("kubepods", *(() if guaranteed else ("burstable",)), f"pod{pod.uid}")
 
     def create(self, pod: Pod) -> None:
         self.pod_path(pod).mkdir(exist_ok=True)
@@ -45,35 +31,15 @@ class SimulatedCgroups:
         self._set_populated(pod, True)
 
     def container_path(self, pod: Pod, name: str, restart_count: int = 0) -> Path:
-        identifier = container_id(pod, name, restart_count)
-        return self.pod_path(pod) / (
-            f"cri-containerd-{identifier}.scope" if self._layout.driver == "systemd" else identifier
-        )
+        return self.pod_path(pod) / f"cri-containerd-{container_id(pod, name, restart_count)}.scope"
 
     def enforce(self, directory: Path, enforced: Enforced) -> None:
         """Write a container's cgroup."""
-        cpus, nodes = format_cpu_list(enforced.cpu_ids), format_cpu_list(enforced.memory_nodes)
-        quota, memory = enforced.cpu_limit_millis and enforced.cpu_limit_millis * 100, enforced.memory_limit_bytes
-        if self._layout.version == 2:
-            files = {
-                directory / "cpuset.cpus.effective": cpus,
-                directory / "cpuset.mems.effective": nodes,
-                directory / "cpu.max": f"{quota or 'max'} 100000",
-                directory / "memory.max": memory or "max",
-            }
-        else:
-            cpu_directory, memory_directory = (
-                self._top.with_name(n) / directory.relative_to(self._top) for n in ("cpu", "memory")
-            )
-            files = {
-                cpu_directory / "cpu.cfs_quota_us": quota or -1,
-                cpu_directory / "cpu.cfs_period_us": 100000,
-                memory_directory / "memory.limit_in_bytes": memory or 9223372036854771712,
-                directory / "cpuset.effective_cpus": cpus,
-                directory / "cpuset.effective_mems": nodes,
-            }
-        for path, value in files.items():
-            put(path, f"{value}\n")
+        quota = enforced.cpu_limit_millis and enforced.cpu_limit_millis * 100
+        put(directory / "cpuset.cpus.effective", f"{format_cpu_list(enforced.cpu_ids)}\n")
+        put(directory / "cpuset.mems.effective", f"{format_cpu_list(enforced.memory_nodes)}\n")
+        put(directory / "cpu.max", f"{quota or 'max'} 100000\n")
+        put(directory / "memory.max", f"{enforced.memory_limit_bytes or 'max'}\n")
 
     def stop_containers(self, pod: Pod) -> None:
         self._set_populated(pod, False)
@@ -84,16 +50,15 @@ class SimulatedCgroups:
     def remove(self, pod: Pod) -> None:
         shutil.rmtree(self.pod_path(pod))
 
-    def _set_populated(self, pod: Pod, populated: bool) -> None:
-        if self._layout.version == 2:
-            put(self.pod_path(pod) / "cgroup.events", f"populated {int(populated)}\nfrozen 0\n")
+    def _mount_controllers(self) -> None:
+        put(self._top / "cgroup.controllers", "cpuset cpu io memory\n")
 
-    def _path(self, *below_kubepods: str) -> Path:
-        levels = [*self._layout.root, "kubepods", *below_kubepods]
-        if self._layout.driver == "systemd":
-            escaped = [level.replace("-", "_") for level in levels]
-            levels = ["-".join(escaped[: depth + 1]) + ".slice" for depth in range(len(escaped))]
-        return self._top.joinpath(*levels)
+    def _set_populated(self, pod: Pod, populated: bool) -> None:
+        put(self.pod_path(pod) / "cgroup.events", f"populated {int(populated)}\nfrozen 0\n")
+
+    def _path(self, *levels: str) -> Path:
+        escaped = [level.replace("-", "_") for level in levels]
+        return self._top.joinpath(*("-".join(escaped[: depth + 1]) + ".slice" for depth in range(len(escaped))))
 
 
 def container_id(pod: Pod, name: str, restart_count: int = 0) -> str:

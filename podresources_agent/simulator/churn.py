@@ -7,10 +7,12 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from podresources_agent.model.devices import Device, Devices
 from podresources_agent.model.dra import Health
 from podresources_agent.model.pods import Claim, ClaimDevice, Container, Memory, Pod
+from podresources_agent.simulator.cgroups import SimulatedCgroups
 from podresources_agent.simulator.node import SimulatedNode
 from podresources_agent.simulator.sysfs import two_socket_machine, write_sysfs
 
@@ -39,12 +41,13 @@ RESOURCE_SLICE = {
 
 
 class Churn:
-    def __init__(self, node: SimulatedNode) -> None:
-        self._node = node
+    def __init__(self, root: Path) -> None:
+        self._node = node = SimulatedNode(root, root / "var/lib/kubelet", SimulatedCgroups(root / "sys/fs/cgroup"))
         self._numbers = itertools.count()
         self._jobs: list[Pod] = []
-        node.install(two_socket_machine(cores_per_socket=_CPUS_PER_NODE // 2, memory_bytes=128 * _GIB), _GPUS + _SLICES)
-        write_sysfs(node.root, node.topology, _NIC_PLACES)
+        machine = two_socket_machine(cores_per_socket=_CPUS_PER_NODE // 2, memory_bytes=128 * _GIB)
+        write_sysfs(root, machine, _NIC_PLACES)
+        node.configure(machine, _GPUS + _SLICES, scope="container")
         node.report_dra_health({nic.key: Health(nic.name != "nic-3") for nic in _NICS.values()})
         self._start(_pod("kube-system", "kube-proxy-x7k2p", Container("kube-proxy")))
         self._database = _pod("shop", "db-0", Container("postgres", (2, 3), memory=(Memory("memory", 8 * _GIB, (0,)),)))
@@ -52,6 +55,9 @@ class Churn:
         for user, gpu in zip(("ada", "lin"), _SLICES, strict=False):
             self._start(_pod("lab", f"notebook-{user}", Container("jupyter", devices=Devices.of([gpu]))))
         node.kubelet.start()
+
+    def close(self) -> None:
+        self._node.kubelet.stop()
 
     def resource_claim(self, namespace: str, name: str) -> object:
         """The claim as the API server has it, or None."""
@@ -87,7 +93,8 @@ class Churn:
     def _start(self, pod: Pod) -> None:
         self._node.run(pod)
         for running in self._node.kubelet.pods:
-            self._node.enforce(running)
+            for container in running.containers:
+                self._node.write_container(running, container.name, self._node.enforced(container))
 
     def _end(self, pod: Pod) -> None:
         self._node.delete(pod)

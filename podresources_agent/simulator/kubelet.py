@@ -34,13 +34,12 @@ class StatusError(Exception):
 
 
 class SimulatedServer:
-    """One of kubelet's sockets. Each has a rate limit of its own, which does not apply to streams."""
+    """One of kubelet's sockets. Each has a rate limit of its own."""
 
     def __init__(self, socket: Path) -> None:
         self.socket = socket
         # From the request's bytes to the reply's, by method. Replace one to misbehave.
         self.answers: dict[str, Callable[[bytes], bytes]] = {}
-        self.streams: dict[str, Callable[[bytes, grpc.ServicerContext], Iterator[bytes]]] = {}
         # The method and monotonic time of each call, if it is given a list to fill.
         self.calls: list[tuple[str, float]] | None = None
         self._server: grpc.Server | None = None
@@ -52,11 +51,7 @@ class SimulatedServer:
             return
         self.socket.parent.mkdir(parents=True, exist_ok=True)
         self._server = grpc.server(ThreadPoolExecutor(8))
-        handlers: dict[str, Any] = {
-            **{method: grpc.unary_unary_rpc_method_handler(partial(self._handle, method)) for method in self.answers},
-            **{method: grpc.unary_stream_rpc_method_handler(stream) for method, stream in self.streams.items()},
-        }
-        for method, handler in handlers.items():
+        for method, handler in self._handlers().items():
             _, service, name = method.split("/")
             self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, {name: handler})])
         self._server.add_insecure_port(grpc_target(self.socket))
@@ -66,6 +61,9 @@ class SimulatedServer:
         if self._server:
             self._server.stop(0).wait()
             self._server = None
+
+    def _handlers(self) -> dict[str, Any]:
+        return {method: grpc.unary_unary_rpc_method_handler(partial(self._handle, method)) for method in self.answers}
 
     def _handle(self, method: str, request: bytes, context: grpc.ServicerContext) -> bytes:
         try:

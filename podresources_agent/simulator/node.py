@@ -4,22 +4,19 @@ import json
 import shutil
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from podresources_agent.model.capacity import Allocatable
 from podresources_agent.model.cpulist import format_cpu_list
 from podresources_agent.model.details import Enforced
 from podresources_agent.model.devices import Device, Devices
 from podresources_agent.model.dra import DraKey, Health
-from podresources_agent.model.pods import Memory, Pod
+from podresources_agent.model.pods import Container, Memory, Pod
 from podresources_agent.model.topology import Topology
-from podresources_agent.simulator.cgroups import CgroupLayout, SimulatedCgroups, container_id
-from podresources_agent.simulator.checkpoints import dra_health_state, with_shared_pool, write_checkpoints
+from podresources_agent.simulator.cgroups import SimulatedCgroups, container_id
+from podresources_agent.simulator.checkpoints import dra_health_state, write_checkpoints
 from podresources_agent.simulator.files import put
 from podresources_agent.simulator.kubelet import SimulatedKubelet
-from podresources_agent.simulator.sysfs import write_sysfs
 
 _RESERVED_BYTES = 1 << 30
 
@@ -27,16 +24,14 @@ _RESERVED_BYTES = 1 << 30
 class SimulatedNode:
     """Lives below `root`, which is what to give the daemon as --host-root."""
 
-    def __init__(self, root: Path, layout: CgroupLayout | None = None, kubelet_root: str = "var/lib/kubelet") -> None:
+    def __init__(self, root: Path, kubelet_root: Path, cgroups: SimulatedCgroups) -> None:
         self.root = root
-        self.kubelet_root = root / kubelet_root
+        self.kubelet_root = kubelet_root
         self.device_plugins = root / "var/lib/kubelet/device-plugins"
         self.pod_logs = root / "var/log/pods"
         self.container_logs = root / "var/log/containers"
         self.kubelet = SimulatedKubelet(self.kubelet_root / "pod-resources/kubelet.sock")
-        self.cgroups = SimulatedCgroups(root / "sys/fs/cgroup", layout or CgroupLayout())
-        # Kubelet 1.37 lists pod-level CPUs and memory, and 1.36 only records them.
-        self.lists_pod_level = True
+        self.cgroups = cgroups
         self.replies: dict[tuple[str, str], bytes] = {}
         self._checkpointed: dict[str, Pod] = {}
         self.pod_logs.mkdir(parents=True, exist_ok=True)
@@ -44,10 +39,9 @@ class SimulatedNode:
         self.topology = Topology()
         self._write_checkpoints()
 
-    def install(self, topology: Topology, devices: Sequence[Device] = (), scope: str = "container") -> None:
-        """Give the node hardware, and a kubelet with static policies that reserves the first core."""
+    def configure(self, topology: Topology, devices: Sequence[Device], scope: str) -> None:
+        """Give kubelet this hardware and static policies, and reserve the first core."""
         self.topology = topology
-        write_sysfs(self.root, topology, {})
         reserved = topology.cores[0].cpu_ids
         config = {
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -73,20 +67,19 @@ class SimulatedNode:
         held = {item for pod in self._checkpointed.values() for item in pod.items}
         return tuple(cpu for cpu in self.topology.online_cpu_ids or () if cpu not in held)
 
-    def enforce(self, pod: Pod, restart_count: int = 0, **changes: Any) -> None:
-        """Have the pod's cgroups say what its assignment does, but for `changes` to the fields of Enforced."""
-        for container in with_shared_pool(pod).containers:
-            nodes = {node for block in container.memory for node in block.numa_nodes}
-            enforced = Enforced(
-                cpu_ids=container.cpu_ids or self.shared_pool,
-                memory_nodes=tuple(nodes or (node.id for node in self.topology.numa_nodes)),
-            )
-            directory = self.cgroups.container_path(pod, container.name, restart_count)
-            self.cgroups.enforce(directory, replace(enforced, **changes))
-            name = f"{pod.name}_{pod.namespace}_{container.name}-{container_id(pod, container.name, restart_count)}"
-            link = self.container_logs / f"{name[:251]}.log"
-            if not link.is_symlink():
-                link.symlink_to(self.log_directory(pod) / container.name / f"{restart_count}.log")
+    def enforced(self, container: Container) -> Enforced:
+        """Return what the container's cgroup says if it follows the assignment."""
+        nodes = {node for block in container.memory for node in block.numa_nodes}
+        everywhere = (node.id for node in self.topology.numa_nodes)
+        return Enforced(container.cpu_ids or self.shared_pool, memory_nodes=tuple(nodes or everywhere))
+
+    def write_container(self, pod: Pod, name: str, enforced: Enforced, restart_count: int = 0) -> None:
+        """Write the container's cgroup, and the link to its log that gives its ID."""
+        self.cgroups.enforce(self.cgroups.container_path(pod, name, restart_count), enforced)
+        stem = f"{pod.name}_{pod.namespace}_{name}-{container_id(pod, name, restart_count)}"
+        link = self.container_logs / f"{stem[:251]}.log"
+        if not link.is_symlink():
+            link.symlink_to(self.log_directory(pod) / name / f"{restart_count}.log")
 
     def run(self, pod: Pod) -> None:
         self.admit(pod)
@@ -112,8 +105,6 @@ class SimulatedNode:
 
     def list(self, pod: Pod) -> None:
         """Put the pod in kubelet's reply, in the place of any namesake."""
-        if not self.lists_pod_level:
-            pod = replace(with_shared_pool(pod), cpu_ids=(), memory=())
         self.kubelet.pods = (*(other for other in self.kubelet.pods if other.key != pod.key), pod)
 
     def unlist(self, pod: Pod) -> None:

@@ -1,6 +1,5 @@
 """A machine's sysfs, laid out as the kernel does."""
 
-import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -36,16 +35,15 @@ def two_socket_machine(
 
 
 def write_sysfs(root: Path, topology: Topology, pci: Mapping[str, int]) -> None:
-    """`pci` has each address's node, or -1. What is unknown gets no file. Write again to simulate hot-plug."""
+    """`pci` has each address's NUMA node, or -1. What is unknown gets no file."""
     sys = root / "sys"
     cpus, nodes = sys / "devices/system/cpu", sys / "devices/system/node"
     online, offline = topology.online_cpu_ids or (), topology.offline_cpu_ids or ()
     present = sorted((*online, *offline))
-    bits = max(present, default=0) + 1
-    for cpu in present:
-        _write_cpu(cpus / f"cpu{cpu}", cpu, topology, bits)
+    for cpu in online:
+        _write_cpu(cpus / f"cpu{cpu}", cpu, topology)
     for node in topology.numa_nodes:
-        _write_node(nodes / f"node{node.id}", node, bits)
+        _write_node(nodes / f"node{node.id}", node)
     _write_hugepages(sys / "kernel/mm", [pool for node in topology.numa_nodes for pool in node.hugepages or ()])
     for address, numa_node in pci.items():
         device = f"devices/pci{address.rpartition(':')[0]}/{address}"
@@ -64,30 +62,18 @@ def write_sysfs(root: Path, topology: Topology, pci: Mapping[str, int]) -> None:
     }.items():
         if ids is not None:
             put(path, f"{format_cpu_list(ids)}\n")
-    _keep_only(cpus, "cpu[0-9]*", {f"cpu{cpu}" for cpu in present})
-    _keep_only(nodes, "node[0-9]*", {f"node{node}" for node in node_ids})
-    _keep_only(sys / "bus/pci/devices", "*", set(pci))
 
 
-def _write_cpu(directory: Path, cpu: int, topology: Topology, bits: int) -> None:
-    if cpu in (topology.offline_cpu_ids or ()):
-        put(directory / "online", "0\n")
-        for name in ("topology", "cache"):
-            shutil.rmtree(directory / name, ignore_errors=True)
-        return
+def _write_cpu(directory: Path, cpu: int, topology: Topology) -> None:
     put(directory / "online", "1\n")
     if (node := topology.node_of_cpu.get(cpu)) is not None:
         _link(directory / f"node{node}", f"../../node/node{node}")
     socket = next((group for group in topology.sockets if cpu in group.cpu_ids), None)
     core = topology.core_of_cpu.get(cpu)
-    for group, id_name, names in (
-        (socket, "physical_package_id", ("package_cpus", "core_siblings")),
-        (core, "core_id", ("core_cpus", "thread_siblings")),
-    ):
+    for group, id_name, name in ((socket, "physical_package_id", "package_cpus"), (core, "core_id", "core_cpus")):
         if group:
             put(directory / "topology" / id_name, f"{-1 if group.id is None else group.id}\n")
-            for name in names:
-                _write_cpus(directory / "topology", f"{name}_list", name, group.cpu_ids, bits)
+            put(directory / "topology" / f"{name}_list", f"{format_cpu_list(group.cpu_ids)}\n")
     if last := topology.cache_of_cpu.get(cpu):
         inner = core or CpuGroup(None, (cpu,))
         caches = ((1, "Data", inner), (1, "Instruction", inner), (2, "Unified", inner), (3, "Unified", last))
@@ -95,15 +81,15 @@ def _write_cpu(directory: Path, cpu: int, topology: Topology, bits: int) -> None
             cache = directory / f"cache/index{index}"
             put(cache / "level", f"{level}\n")
             put(cache / "type", f"{cache_type}\n")
-            _write_cpus(cache, "shared_cpu_list", "shared_cpu_map", group.cpu_ids, bits)
+            put(cache / "shared_cpu_list", f"{format_cpu_list(group.cpu_ids)}\n")
         if last.id is not None:
             put(directory / "cache/index3/id", f"{last.id}\n")
 
 
-def _write_node(directory: Path, node: NumaNode, bits: int) -> None:
+def _write_node(directory: Path, node: NumaNode) -> None:
     directory.mkdir(parents=True, exist_ok=True)
     if node.cpu_ids is not None:
-        _write_cpus(directory, "cpulist", "cpumap", node.cpu_ids, bits)
+        put(directory / "cpulist", f"{format_cpu_list(node.cpu_ids)}\n")
     if node.memory_bytes is not None:
         lines = (f"Node {node.id} {name:15} {node.memory_bytes >> 10:8} kB\n" for name in ("MemTotal:", "MemFree:"))
         put(directory / "meminfo", "".join(lines))
@@ -121,27 +107,9 @@ def _write_hugepages(parent: Path, pools: Iterable[Hugepages]) -> None:
     (parent / "hugepages").mkdir(parents=True, exist_ok=True)
     for name, count in counts.items():
         put(parent / "hugepages" / name / "nr_hugepages", f"{count}\n")
-    _keep_only(parent / "hugepages", "*", set(counts))
-
-
-def _write_cpus(directory: Path, list_name: str, mask_name: str, cpus: tuple[int, ...], bits: int) -> None:
-    put(directory / list_name, f"{format_cpu_list(cpus)}\n")
-    digits = f"{sum(1 << cpu for cpu in cpus):0{(bits + 3) // 4}x}"
-    words = (digits[max(end - 8, 0) : end] for end in reversed(range(len(digits), 0, -8)))
-    put(directory / mask_name, ",".join(words) + "\n")
 
 
 def _link(path: Path, target: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if not path.is_symlink():
         path.symlink_to(target)
-
-
-def _keep_only(directory: Path, pattern: str, names: set[str]) -> None:
-    for path in list(directory.glob(pattern)):
-        if path.name in names:
-            continue
-        if path.is_symlink():
-            path.unlink()
-        else:
-            shutil.rmtree(path)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from podresources_agent.model.dra import Health
-from podresources_agent.simulator.sysfs import write_sysfs
 from tests.bench.changes import ADMISSIONS_WITH_OPTION, admission_times, latency_rows
 from tests.bench.measure import on_disk, row, used_memory
 from tests.bench.node import make_pod, next_pod, usual_pods
@@ -15,6 +14,7 @@ from tests.bench.rig import Rig
 from tests.support.apiserver import FakeApiServer, container_json, pod_json
 from tests.support.dra import BUS_ID, claim, device, device_json, slice_json
 from tests.support.history import usage
+from tests.support.sysfs import write_sysfs
 from tests.support.waiting import wait_for
 
 DEVICES, PER_SLICE, PER_CLAIM, CLAIMS = 1024, 128, 4, 128

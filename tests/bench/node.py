@@ -6,12 +6,11 @@ import uuid
 from podresources_agent.model.devices import Device, Devices
 from podresources_agent.model.pods import Container, Memory, Pod
 from podresources_agent.model.resources import Resources
-from podresources_agent.simulator.node import SimulatedNode
-from podresources_agent.simulator.pods_api import encode_pod
 from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.apiserver import container_json
 from tests.support.hardware import reply
-from tests.support.pods_api import admitted
+from tests.support.node import ScriptedNode
+from tests.support.pods_api import admitted, encode_pod
 
 GPU = "example.com/gpu"
 GPU_COUNT = 64
@@ -72,7 +71,7 @@ def plugin_replies(pods):
 
 def build(root, pods, devices=None, machine=None):
     """Nothing listens on kubelet's socket yet."""
-    node = SimulatedNode(root)
+    node = ScriptedNode(root)
     machine = machine or two_socket_machine(cores_per_socket=64, memory_bytes=512 << 30)
     node.install(machine, devices or [gpu(n, len(machine.numa_nodes)) for n in range(GPU_COUNT)])
     node.kubelet.pods = tuple(pods)

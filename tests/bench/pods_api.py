@@ -1,7 +1,7 @@
 """Kubelet's Pods API in a process of its own, so that it does not compete with the measuring thread."""
 
-from podresources_agent.simulator.pods_api import SimulatedPodsApi
 from tests.bench.kubelet import SPAWN
+from tests.support.pods_api import SimulatedPodsApi
 
 
 class PodsApiProcess:

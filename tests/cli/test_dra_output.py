@@ -5,10 +5,11 @@ import json
 import pytest
 
 from podresources_agent.model.dra import Health
-from podresources_agent.simulator.sysfs import two_socket_machine, write_sysfs
+from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.apiserver import FakeApiServer, container_json, pod_json
 from tests.support.dra import DRIVER, NUMA_NODE, claim, device, device_json, gpu_json, slice_json
 from tests.support.pods import container, pod
+from tests.support.sysfs import write_sysfs
 from tests.support.waiting import wait_for
 
 MACHINE = two_socket_machine()

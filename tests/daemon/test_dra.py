@@ -7,11 +7,12 @@ from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.model.devices import Device
 from podresources_agent.model.dra import Health
 from podresources_agent.simulator.checkpoints import dra_checkpoint
-from podresources_agent.simulator.sysfs import two_socket_machine, write_sysfs
+from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.dra import DRIVER, claim, device, holders
 from tests.support.kubelet import restart
 from tests.support.metrics import ANY_PORT, Scrape
 from tests.support.pods import container, pod
+from tests.support.sysfs import write_sysfs
 from tests.support.waiting import code_of, wait_for
 
 MACHINE = two_socket_machine()

@@ -7,13 +7,14 @@ from grpc import StatusCode
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.model.dra import Health
-from podresources_agent.simulator.sysfs import two_socket_machine, write_sysfs
+from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.agent import run_command
 from tests.support.apiserver import FakeApiServer, container_json, pod_json
 from tests.support.dra import BUS_ID, DRIVER, NUMA_NODE, claim, device, device_json, gpu_json, holders, slice_json
 from tests.support.kubelet import restart
 from tests.support.metrics import ANY_PORT, Scrape
 from tests.support.pods import container, pod
+from tests.support.sysfs import write_sysfs
 from tests.support.waiting import code_of, wait_for
 
 MACHINE = two_socket_machine()

@@ -8,9 +8,10 @@ import pytest
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.model.details import Enforced
 from podresources_agent.model.pods import Memory
-from podresources_agent.simulator.cgroups import CgroupLayout, container_id
+from podresources_agent.simulator.cgroups import container_id
 from podresources_agent.simulator.files import put
 from podresources_agent.simulator.sysfs import two_socket_machine
+from tests.support.cgroups import CgroupLayout
 from tests.support.pods import container, pod
 from tests.support.waiting import wait_for
 

@@ -4,14 +4,13 @@ import pytest
 
 from podresources_agent.model.devices import Device
 from podresources_agent.simulator.cgroups import container_id
-from podresources_agent.simulator.pods_api import SimulatedPodsApi
 from podresources_agent.simulator.sysfs import two_socket_machine
 from podresources_agent.sources.kubelet.pod_objects import KubeletPods
 from tests.support.apiserver import NODE, FakeApiServer
 from tests.support.kubelet import restart
 from tests.support.metrics import ANY_PORT, Scrape
 from tests.support.pods import GPU, pod, uids
-from tests.support.pods_api import admitted
+from tests.support.pods_api import SimulatedPodsApi, admitted
 from tests.support.recording import frames
 from tests.support.waiting import wait_for
 

@@ -11,12 +11,12 @@ from podresources_agent.model.devices import Device
 from podresources_agent.model.methods import LIST
 from podresources_agent.model.pods import Claim, ClaimDevice, Memory
 from podresources_agent.simulator.files import put
-from podresources_agent.simulator.node import SimulatedNode
 from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.agent import Agent
 from tests.support.apiserver import NODE, FakeApiServer, container_json, pod_json
 from tests.support.kubelet import failing
 from tests.support.metrics import ANY_PORT, MANUAL, RULES, Scrape, needs_promtool, promtool
+from tests.support.node import ScriptedNode
 from tests.support.pods import GPU, container, gpu, pod
 from tests.support.recording import frames
 from tests.support.waiting import wait_for
@@ -45,7 +45,7 @@ def test_holders_of_shared_gpus_and_their_end(node, start):
 
 
 def test_two_nodes_with_one_device_id(root, node, start):
-    other = SimulatedNode(root / "other")
+    other = ScriptedNode(root / "other")
     for each in (node, other):
         each.run(pod("dpdk", devices=[Device("example.com/nic", "0000:3b:02.4")]))
     other.kubelet.start()

@@ -12,7 +12,6 @@ from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.api import kubelet_pods_pb2 as pods_pb
 from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.methods import GET_POD, LIST_PODS
-from podresources_agent.simulator.pods_api import SimulatedPodsApi, encode_pod
 from podresources_agent.sources.apiserver.pods import parse_pod
 from podresources_agent.sources.kubelet.pod_objects import KubeletPods
 from tests.support.agent import run_command
@@ -21,7 +20,7 @@ from tests.support.faults import frozen_server
 from tests.support.kubelet import restart
 from tests.support.metrics import ANY_PORT
 from tests.support.pods import pod, static_pod, uids
-from tests.support.pods_api import admitted
+from tests.support.pods_api import SimulatedPodsApi, admitted, encode_pod
 from tests.support.waiting import wait_for
 
 OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-1", "uid": "rs", "controller": True}

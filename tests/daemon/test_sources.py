@@ -11,7 +11,7 @@ import pytest
 from podresources_agent.model.capacity import Allocatable
 from podresources_agent.model.methods import GET_ALLOCATABLE, LIST
 from podresources_agent.model.pods import Claim, Memory
-from podresources_agent.simulator.cgroups import CgroupLayout
+from tests.support.cgroups import CgroupLayout
 from tests.support.kubelet import list_calls
 from tests.support.pods import container, pod, static_pod, uids
 from tests.support.waiting import TIMEOUT, wait_for

@@ -9,8 +9,9 @@ from podresources_agent.model.capacity import Allocatable
 from podresources_agent.model.devices import Device
 from podresources_agent.model.topology import Hugepages
 from podresources_agent.simulator.files import put
-from podresources_agent.simulator.sysfs import two_socket_machine, write_sysfs
+from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.pods import pod
+from tests.support.sysfs import write_sysfs
 from tests.support.waiting import wait_for
 
 MACHINE = two_socket_machine(hugepages=(Hugepages(2 << 20, 64),))

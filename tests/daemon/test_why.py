@@ -7,13 +7,13 @@ from itertools import takewhile
 
 import pytest
 
-from podresources_agent.simulator.pods_api import SimulatedPodsApi
 from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.apiserver import NODE, container_json, pod_json
 from tests.support.history import come_and_go
 from tests.support.metrics import ANY_PORT, Scrape
 from tests.support.past import next_second, settled
 from tests.support.pods import GPU, gpu, pod
+from tests.support.pods_api import SimulatedPodsApi
 from tests.support.recording import frames
 from tests.support.waiting import wait_for
 

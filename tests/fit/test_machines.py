@@ -116,7 +116,7 @@ def test_from_1_38_four_nodes_out_of_more_are_chosen_steadily():
 
 def test_a_pod_that_only_some_versions_spread_is_admitted_with_nodes_left_open():
     machine = node(topology(2, 8), devices(0, 1), memory_manager_policy="None", **options(ACROSS_NODES))
-    cpus = ask(machine, spec(wants(2, gpu=2)), "best-effort").containers[0].grants[0]
+    cpus = ask(machine, spec(wants(2, gpu=2)), "best-effort").containers[0].resources[0]
     assert (cpus.resource, cpus.nodes.certain.bit_count(), cpus.nodes.possible) == ("cpu", 1, 0b11)
 
 

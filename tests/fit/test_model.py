@@ -103,7 +103,7 @@ def test_best_effort_admits_what_is_not_aligned_and_says_so():
 def test_only_guaranteed_pods_with_whole_cpus_have_them_pinned():
     burstable = {"resources": {"requests": {"cpu": 4}, "limits": {"cpu": 5, "memory": "1Gi"}}}
     prediction = ask(node(), spec(burstable, wants(7, gpu=1)))
-    assert [[grant.resource for grant in each.grants] for each in prediction.containers] == [[], [GPU]]
+    assert [[fit.resource for fit in each.resources] for each in prediction.containers] == [[], [GPU]]
     assert "not Guaranteed" in prediction.notes[0]
     assert places(ask(node(), spec(wants("4500m")))) == "a:0"
     assert places(ask(node(cpu_manager_policy="none", memory_manager_policy="None"), spec(wants(7, "7Gi")))) == "a:"
@@ -198,7 +198,7 @@ def test_a_device_on_two_nodes_suits_either():
 def test_locality_that_only_sysfs_knows_plays_no_part():
     gpus = [device._replace(looked_up=True) for device in devices(0)]
     (container,) = ask(node(gpus=gpus), spec(wants(4, gpu=1))).containers
-    assert {grant.resource: grant.nodes.possible for grant in container.grants} == {"cpu": 2, "memory": 2, GPU: 0}
+    assert {fit.resource: fit.nodes.possible for fit in container.resources} == {"cpu": 2, "memory": 2, GPU: 0}
 
 
 def test_nodes_that_are_left_to_chance_are_marked():

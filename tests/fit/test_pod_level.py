@@ -16,13 +16,13 @@ def budgeted(cpu, memory, *containers, init=()):
     return {**spec(*containers, init=init), "resources": {"requests": amounts, "limits": amounts}}
 
 
-def amounts(grants):
-    return {grant.resource: grant.amount for grant in grants}
+def amounts(resources):
+    return {fit.resource: fit.amount for fit in resources}
 
 
 def test_without_the_gate_only_devices_are_exclusive():
     prediction = ask(node(), budgeted(7, "7Gi", wants(7, "7Gi", gpu=1)))
-    assert amounts(prediction.containers[0].grants) == {GPU: 1}
+    assert amounts(prediction.containers[0].resources) == {GPU: 1}
     assert any("nothing is pinned" in note for note in prediction.notes)
     assert GPU in rejection(ask(node(), budgeted(1, "1Gi", wants(gpu=3))))
 
@@ -37,10 +37,10 @@ def test_the_gate_matters_only_to_a_guaranteed_pod():
 def test_under_pod_scope_the_pod_gets_its_budget_and_guaranteed_containers_a_part():
     prediction = ask(GATED, budgeted(4, "2Gi", wants(3, "1Gi", gpu=1), {}, init=[wants(4, "1Gi")]), scope="pod")
     assert places(prediction) == "i:1 a:1 b:"
-    assert amounts(prediction.pod_grants) == {"cpu": 4, "memory": 2 * GI}
-    assert amounts(prediction.containers[1].grants) == {"cpu": 3, "memory": GI, GPU: 1}
+    assert amounts(prediction.pod_resources) == {"cpu": 4, "memory": 2 * GI}
+    assert amounts(prediction.containers[1].resources) == {"cpu": 3, "memory": GI, GPU: 1}
     assert "5 CPUs on one NUMA node" in rejection(ask(GATED, budgeted(5, "1Gi", wants(1)), scope="pod"))
-    assert amounts(ask(GATED, budgeted(1.5, "1Gi", wants(1)), scope="pod").pod_grants) == {"memory": GI}
+    assert amounts(ask(GATED, budgeted(1.5, "1Gi", wants(1)), scope="pod").pod_resources) == {"memory": GI}
 
 
 def test_under_pod_scope_devices_are_not_set_aside_at_admission():
@@ -64,7 +64,7 @@ def test_the_other_containers_must_have_something_to_share(policy, reason):
 
 def test_under_container_scope_only_guaranteed_containers_are_pinned():
     prediction = ask(GATED, budgeted(7, "7Gi", wants(4, "1Gi")))
-    assert (places(prediction), prediction.pod_grants) == ("a:1", ())
+    assert (places(prediction), prediction.pod_resources) == ("a:1", ())
     assert "memory manager fails" in rejection(ask(GATED, budgeted(2, "1Gi", {})), "UnexpectedAdmissionError")
 
 

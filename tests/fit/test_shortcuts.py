@@ -87,8 +87,8 @@ def test_summing_up_the_choices_of_devices_claims_no_more_than_they_all_have(loc
     summed, branches = start, {start}
     for role, count in containers:
         need = Need("c", role, 0, {}, {"x/y": count})
-        ((summed, (grant,)),) = summed.allocate(need, Affinity(mask), branch=False)
+        ((summed, (fit,)),) = summed.allocate(need, Affinity(mask), branch=False)
         outcomes = [outcome for each in branches for outcome in each.allocate(need, Affinity(mask), branch=True)]
         branches = {after for after, _ in outcomes}
-        exact = reduce(NumaRange.either, (grants[0].nodes for _, grants in outcomes))
-        assert grant.nodes.either(exact) == grant.nodes
+        exact = reduce(NumaRange.either, (resources[0].nodes for _, resources in outcomes))
+        assert fit.nodes.either(exact) == fit.nodes

@@ -29,7 +29,6 @@ from podresources_agent.model.quantity import parse_bytes, parse_millis
 from podresources_agent.settings.load import SPECS, SettingsError, load_settings
 from podresources_agent.settings.schema import Settings
 from podresources_agent.simulator.kubelet import list_reply
-from podresources_agent.simulator.pods_api import encode_pod
 from podresources_agent.sources.apiserver.claims import parse_claim
 from podresources_agent.sources.apiserver.connection import Connection
 from podresources_agent.sources.apiserver.errors import BadReplyError
@@ -54,6 +53,7 @@ from tests.support.apiserver import container_json, pod_json
 from tests.support.dra import claim_json, result_json
 from tests.support.hardware import A, reply
 from tests.support.pods import GPU, gpu, pod
+from tests.support.pods_api import encode_pod
 from tests.support.recording import frames
 
 _FILES = frames("lifecycle")[0]["put"]

@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 from podresources_agent.model.devices import Devices
-from podresources_agent.simulator.sysfs import two_socket_machine, write_sysfs
+from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.metrics import ANY_PORT
+from tests.support.sysfs import write_sysfs
 from tests.support.waiting import wait_for
 
 MACHINE = two_socket_machine()

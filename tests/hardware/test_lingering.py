@@ -7,9 +7,9 @@ import pytest
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.model.devices import Device
-from podresources_agent.simulator.cgroups import CgroupLayout
 from podresources_agent.simulator.files import put
 from podresources_agent.simulator.kubelet import list_reply
+from tests.support.cgroups import CgroupLayout
 from tests.support.dra import claim, claim_json, device_json, result_json, slice_json
 from tests.support.hardware import A, B, contested, holders_of, physical
 from tests.support.history import held, usage, wait_until_saved, who

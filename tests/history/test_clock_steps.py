@@ -8,11 +8,11 @@ import pytest
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.messages.pods import timestamp
-from podresources_agent.simulator.pods_api import SimulatedPodsApi
 from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.daemon.test_why import rejected
 from tests.support.history import causes, come_and_go, epoch, held, usage
 from tests.support.pods import GPU, gpu, pod
+from tests.support.pods_api import SimulatedPodsApi
 from tests.support.tampering import Tampering, reboot
 from tests.support.waiting import wait_for
 

@@ -13,7 +13,7 @@ from podresources_agent.model.dra import Health
 from podresources_agent.model.methods import LIST
 from podresources_agent.model.pods import Memory
 from podresources_agent.simulator.files import put
-from podresources_agent.simulator.sysfs import two_socket_machine, write_sysfs
+from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.prometheus import exporters
 from tests.prometheus.pod_monitor import SERVER_NAME, monitored_chart, scrape_config
 from tests.prometheus.queries import POSITIVE, table
@@ -24,6 +24,7 @@ from tests.support.dra import NUMA_NODE, claim, device, device_json, slice_json
 from tests.support.kubelet import failing
 from tests.support.metrics import ANY_PORT
 from tests.support.pods import pod
+from tests.support.sysfs import write_sysfs
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.skipif(not all(map(shutil.which, ("prometheus", "helm"))), reason="needs prometheus and helm")

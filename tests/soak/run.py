@@ -14,8 +14,6 @@ from pathlib import Path
 import grpc
 
 from podresources_agent.model.methods import GET_ALLOCATABLE, LIST
-from podresources_agent.simulator.node import SimulatedNode
-from podresources_agent.simulator.pods_api import SimulatedPodsApi
 from tests.soak.billing import BILLING_CHECKERS, FREEZE_SECONDS
 from tests.soak.checkers import CHECKERS
 from tests.soak.history import CLOCK_STEP, History, Life, Listed
@@ -28,8 +26,9 @@ from tests.support.history import usage, who
 from tests.support.kubelet import failing
 from tests.support.metrics import ANY_PORT
 from tests.support.mirror import held_by
+from tests.support.node import ScriptedNode
 from tests.support.pods import large_pod, pod
-from tests.support.pods_api import admitted
+from tests.support.pods_api import SimulatedPodsApi, admitted
 from tests.support.tampering import Tampering
 from tests.support.waiting import error_of, wait_for
 
@@ -76,7 +75,7 @@ class Soak:
     def __init__(self, root, disk, seed):
         self.random, self.disk, self.ending = random.Random(seed), disk, []
         self.history, self.faults, self.events, self.usage = History(), Counter(), 0, []
-        self.node, self.pods, self.tampering = SimulatedNode(root), {}, Tampering(root, PROBE)
+        self.node, self.pods, self.tampering = ScriptedNode(root), {}, Tampering(root, PROBE)
         self.node.kubelet.start()
         self.pods_api = SimulatedPodsApi(self.node.kubelet_root)
         self.pods_api.start()

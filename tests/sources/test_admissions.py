@@ -10,8 +10,8 @@ from google.protobuf.wrappers_pb2 import BytesValue
 from podresources_agent.api import kubelet_pods_pb2 as pb
 from podresources_agent.model.pods import POD_LEVEL
 from podresources_agent.model.resources import Resources
-from podresources_agent.simulator.pods_api import encode_pod
 from podresources_agent.sources.checkpoints.admissions import AdmissionCheckpoint, parse_admissions
+from tests.support.pods_api import encode_pod
 
 SECRET = "hunter2-is-the-password"
 ONE_CPU = Resources(cpu_request_millis=1000)

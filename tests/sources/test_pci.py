@@ -7,9 +7,9 @@ from podresources_agent.logs import Problems
 from podresources_agent.model.hardware import NOWHERE
 from podresources_agent.model.topology import Topology
 from podresources_agent.simulator.files import put
-from podresources_agent.simulator.sysfs import write_sysfs
 from podresources_agent.sources.hardware import PCI, NameReader
 from tests.support.hardware import add_device_node, add_to_iommu_group, add_virtual_function
+from tests.support.sysfs import write_sysfs
 
 
 class Asker(NameReader):

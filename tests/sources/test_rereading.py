@@ -3,8 +3,8 @@
 import pytest
 
 from podresources_agent.simulator.kubelet import list_reply
-from podresources_agent.simulator.node import SimulatedNode
 from podresources_agent.simulator.sysfs import two_socket_machine
+from tests.support.node import ScriptedNode
 from tests.support.pods import pod
 from tests.support.stepper import Stepper
 
@@ -13,7 +13,7 @@ MACHINE = two_socket_machine(cores_per_socket=2, memory_bytes=8 << 30)
 
 @pytest.fixture
 def node(root):
-    node = SimulatedNode(root)
+    node = ScriptedNode(root)
     node.install(MACHINE)
     return node
 

@@ -9,9 +9,10 @@ import pytest
 from podresources_agent.logs import Problems
 from podresources_agent.model.topology import CpuGroup, Hugepages, NumaNode, Topology
 from podresources_agent.simulator.files import put
-from podresources_agent.simulator.sysfs import two_socket_machine, write_sysfs
+from podresources_agent.simulator.sysfs import two_socket_machine
 from podresources_agent.sources.sysfs import files as sysfs_files
 from podresources_agent.sources.sysfs.topology import RETRY_AFTER, TOPOLOGY, TopologyReader
+from tests.support.sysfs import write_sysfs
 
 GIB = 1 << 30
 PAGES = (Hugepages(2 << 20, 512), Hugepages(GIB, 2))

@@ -11,13 +11,15 @@ from podresources_agent.model.devices import Device, Devices
 from podresources_agent.model.dra import Health, Inventory
 from podresources_agent.model.methods import GET_ALLOCATABLE
 from podresources_agent.model.pods import Memory
-from podresources_agent.simulator.cgroups import CgroupLayout, container_id
+from podresources_agent.simulator.cgroups import container_id
 from podresources_agent.simulator.files import put
 from podresources_agent.simulator.kubelet import list_reply
-from podresources_agent.simulator.node import SimulatedNode
-from podresources_agent.simulator.sysfs import two_socket_machine, write_sysfs
+from podresources_agent.simulator.sysfs import two_socket_machine
+from tests.support.cgroups import CgroupLayout
 from tests.support.dra import BUS_ID, claim, device, device_json, gpu_json, pools_of, slice_json
+from tests.support.node import ScriptedNode
 from tests.support.pods import container, gpu, pod
+from tests.support.sysfs import write_sysfs
 
 MACHINE = two_socket_machine(cores_per_socket=2, memory_bytes=8 << 30)
 NIC = Device("example.com/nic", "0000:81:00.0")
@@ -34,7 +36,7 @@ PAUSES = (0.03, 0.03, 0.2, 0.2, 2, 6, 35)
 class Chaos:
     def __init__(self, root, seed):
         self.random = random.Random(seed)
-        self.node = node = SimulatedNode(root, self.random.choice([CgroupLayout(2), CgroupLayout(1, "cgroupfs")]))
+        self.node = node = ScriptedNode(root, self.random.choice([CgroupLayout(2), CgroupLayout(1, "cgroupfs")]))
         node.install(MACHINE, DEVICES)
         node.lists_pod_level = self.random.random() < 0.5
         write_sysfs(root, MACHINE, {NIC.id: 1})

@@ -7,10 +7,10 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from podresources_agent.simulator.node import SimulatedNode
 from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.agent import Agent
 from tests.support.cluster_api import ClusterApi, Node, Pod, agent_pod
+from tests.support.node import ScriptedNode
 from tests.support.pods import gpu
 from tests.support.waiting import wait_for
 
@@ -24,7 +24,7 @@ def forward_port(agent):
 class Fleet:
     """Each node has two NUMA nodes, with two GPUs each, and no pods. Tests share it, since daemons are dear to start.
 
-    `api` is the ClusterApi, and `nodes` and `daemons` have a SimulatedNode and an Agent for each name.
+    `api` is the ClusterApi, and `nodes` and `daemons` have a ScriptedNode and an Agent for each name.
     The API server says that each Node was created when its daemon started, so that no node's history lacks anything.
     """
 
@@ -40,7 +40,7 @@ class Fleet:
         self.nodes, self.daemons = {}, {}
         for name in NODES:
             root = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="pra", dir="/tmp"))
-            node = self.nodes[name] = SimulatedNode(Path(root))
+            node = self.nodes[name] = ScriptedNode(Path(root))
             node.install(two_socket_machine(), [gpu(number) for number in range(4)])
             node.kubelet.start()
             self._stack.callback(node.kubelet.stop)

@@ -10,7 +10,7 @@ from podresources_agent.model.evidence import apply_changes
 from podresources_agent.model.methods import GET_ALLOCATABLE, LIST
 from podresources_agent.simulator.files import put
 from podresources_agent.simulator.kubelet import SimulatedKubelet
-from podresources_agent.simulator.pods_api import SimulatedPodsApi
+from tests.support.pods_api import SimulatedPodsApi
 
 TRACES = Path(__file__).parents[1] / "traces"
 NAMES = sorted(path.name.removesuffix(".jsonl.gz") for path in TRACES.glob("*.jsonl.gz"))

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from podresources_agent.simulator.cgroups import CgroupLayout
-from podresources_agent.simulator.node import SimulatedNode
+from tests.support.cgroups import CgroupLayout
 from tests.support.chaos import DEVICES, MACHINE, NIC
 from tests.support.faults import overflow_inotify
+from tests.support.node import ScriptedNode
 from tests.support.observer import observing
 from tests.support.pods import pod
 
@@ -45,7 +45,7 @@ def come_and_go(node, observer, name):
 
 @pytest.mark.parametrize("layout", [CgroupLayout(2), CgroupLayout(1, "cgroupfs")], ids=["v2", "v1"])
 def test_nothing_grows(root, layout):
-    node = SimulatedNode(root, layout)
+    node = ScriptedNode(root, layout)
     node.install(MACHINE, DEVICES)
     observer, measures = observing(node, pod("resident")), []
     for number in range(8):
@@ -56,7 +56,7 @@ def test_nothing_grows(root, layout):
 
 
 def test_containers_are_read_and_watched_again_after_lost_events(root):
-    node, pods = SimulatedNode(root), [pod(f"pod-{number}") for number in range(5)]
+    node, pods = ScriptedNode(root), [pod(f"pod-{number}") for number in range(5)]
     observer = observing(node, *pods)
     for limit in (100, 200, 300):
         if limit == 200:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from podresources_agent.model.pods import Memory
-from podresources_agent.simulator.node import SimulatedNode
+from tests.support.node import ScriptedNode
 from tests.support.observer import observing
 from tests.support.pods import container, pod
 
@@ -25,7 +25,7 @@ def blocks(**sizes):
     ids=["dropped", "shrunk", "grown", "moved"],
 )
 def test_memory_is_not_free_while_a_published_pod_has_it(root, listed, held):
-    node, a = SimulatedNode(root), pod("a", cpus=[2], memory=blocks(node0=4))
+    node, a = ScriptedNode(root), pod("a", cpus=[2], memory=blocks(node0=4))
     observer = observing(node, a)
     node.list(replace(a, containers=(container(cpus=[2], memory=listed),)))
     assert (observer.after(0.25), observer.tracking.held.memory) == ([], held)

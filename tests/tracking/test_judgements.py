@@ -7,14 +7,14 @@ from dataclasses import replace
 import pytest
 
 from podresources_agent.model.pods import Memory
-from podresources_agent.simulator.node import SimulatedNode
+from tests.support.node import ScriptedNode
 from tests.support.observer import Observer, observing
 from tests.support.pods import container, pod, static_pod
 
 
 @pytest.fixture
 def node(root):
-    return SimulatedNode(root)
+    return ScriptedNode(root)
 
 
 def without_cgroups(node, *pods):

@@ -3,9 +3,9 @@
 import os
 from types import SimpleNamespace
 
-from podresources_agent.simulator.cgroups import CgroupLayout, SimulatedCgroups
-from podresources_agent.simulator.node import SimulatedNode
+from tests.support.cgroups import CgroupLayout, LaidOutCgroups
 from tests.support.faults import out_of_descriptors
+from tests.support.node import ScriptedNode
 from tests.support.observer import observing
 from tests.support.pods import pod
 
@@ -13,7 +13,7 @@ THIS_PROCESS = SimpleNamespace(pid=os.getpid())
 
 
 def test_a_holder_whose_processes_ended_before_the_conflict_loses_it_at_once(root):
-    node, first, second = SimulatedNode(root), pod("first", gpus=[0]), pod("second", gpus=[0])
+    node, first, second = ScriptedNode(root), pod("first", gpus=[0]), pod("second", gpus=[0])
     observer = observing(node, first)
     node.cgroups.stop_containers(first)
     node.run(second)
@@ -23,7 +23,7 @@ def test_a_holder_whose_processes_ended_before_the_conflict_loses_it_at_once(roo
 
 
 def test_a_cgroup_that_cannot_be_opened_has_not_lost_its_processes(root):
-    node, early, late = SimulatedNode(root), pod("early"), pod("late", gpus=[0])
+    node, early, late = ScriptedNode(root), pod("early"), pod("late", gpus=[0])
     observer = observing(node, early, late)
     observer.connection, node.kubelet.pods = 1, (early,)
     observer.after(1)
@@ -33,7 +33,7 @@ def test_a_cgroup_that_cannot_be_opened_has_not_lost_its_processes(root):
 
 
 def test_what_could_not_be_read_is_read_as_soon_as_it_can_be(root):
-    node, pods = SimulatedNode(root), [pod(f"pod-{number}") for number in range(9)]
+    node, pods = ScriptedNode(root), [pod(f"pod-{number}") for number in range(9)]
     observer = observing(node, *pods)
     for each in pods:
         node.enforce(each, cpu_limit_millis=500)
@@ -46,17 +46,17 @@ def test_what_could_not_be_read_is_read_as_soon_as_it_can_be(root):
 
 def test_a_new_cgroup_tree_is_found_while_the_old_one_still_has_pods(root):
     """After a change of cgroup driver, kubelet can open its socket before it makes the new tree."""
-    node, old, new = SimulatedNode(root, CgroupLayout(2, "cgroupfs")), pod("old"), pod("new")
+    node, old, new = ScriptedNode(root, CgroupLayout(2, "cgroupfs")), pod("old"), pod("new")
     observer = observing(node, old)
     observer.connection = 1
     observer.after(1)
-    node.cgroups = SimulatedCgroups(root / "sys/fs/cgroup", CgroupLayout(2, "systemd"))
+    node.cgroups = LaidOutCgroups(root / "sys/fs/cgroup", CgroupLayout(2, "systemd"))
     node.run(new)
     assert observer.after(6) == [("ADDED", new.uid)]
 
 
 def test_checkpoints_that_were_handed_out_never_change(root):
-    node = SimulatedNode(root)
+    node = ScriptedNode(root)
     observer = observing(node, a := pod("a", cpus=[2]))
     before = observer.pipeline.facts.checkpoints
     node.run(pod("b", cpus=[3]))

@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import click
@@ -17,10 +17,7 @@ from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli import terminal
 from podresources_agent.cli.commands.connection import translated_errors
 from podresources_agent.cli.render.pods import News, event_line
-from podresources_agent.client import (
-    AgentError,
-    Client,
-)
+from podresources_agent.client import AgentError, Client
 from podresources_agent.settings import values
 from podresources_agent.settings.load import ENV_PREFIX
 
@@ -44,7 +41,6 @@ def demo(duration: float | None, socket: Path | None) -> None:
     # The list of commands in --help loads this module, and does not need the simulator.
     from podresources_agent.simulator.apiserver import serve_slices
     from podresources_agent.simulator.churn import RESOURCE_SLICE, Churn
-    from podresources_agent.simulator.node import SimulatedNode
 
     stop = threading.Event()
     for signal_number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -52,18 +48,17 @@ def demo(duration: float | None, socket: Path | None) -> None:
 
     # A socket's path is limited to about 100 bytes, which a long TMPDIR would use up.
     parent = None if len(tempfile.gettempdir()) < 40 else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="podresources-", dir=parent) as root:
-        node = SimulatedNode(Path(root))
-        churn = Churn(node)
-        socket = socket or node.root / "kubelet.sock"
-        try:
-            api_server = serve_slices([RESOURCE_SLICE], node.root / _KUBECONFIG, churn.resource_claim)
-            with api_server, _daemon(node.root, socket, stop) as daemon:
-                _play(churn.steps(), socket, duration, stop)
-                if not stop.is_set() and daemon.poll() is not None:
-                    raise click.ClickException(f"the daemon stopped with status {daemon.returncode}")
-        finally:
-            node.kubelet.stop()
+    with tempfile.TemporaryDirectory(prefix="podresources-", dir=parent) as directory:
+        root = Path(directory)
+        socket = socket or root / "kubelet.sock"
+        with (
+            closing(Churn(root)) as churn,
+            serve_slices([RESOURCE_SLICE], root / _KUBECONFIG, churn.resource_claim),
+            _daemon(root, socket, stop) as daemon,
+        ):
+            _play(churn.steps(), socket, duration, stop)
+            if not stop.is_set() and daemon.poll() is not None:
+                raise click.ClickException(f"the daemon stopped with status {daemon.returncode}")
 
 
 @contextmanager
