@@ -54,7 +54,7 @@ async def serve(settings: Settings) -> None:
         jobs = [
             stopping.wait(),
             loop.run(),
-            keeper.run(feed.tick),
+            keeper.run(feed.tick, loop.next_poll),
             relay.crowd.run(),
             listener.report_health(),
             listener.guard_socket(loop.next_poll),

@@ -1,4 +1,4 @@
-"""Runs the one thread that owns the database. It saves every 0.7 s, and answers questions in turn.
+"""Runs the one thread that owns the database. It saves a change within 0.7 s, and answers questions in turn.
 
 No event ever waits for that thread. A state directory that fails is a problem and no more: the backlog keeps what
 could not be saved, and while no file is open, a database in memory answers the questions.
@@ -9,7 +9,7 @@ import queue
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -33,6 +33,8 @@ T = TypeVar("T")
 STATE_DIR = Source("state-dir", "history is kept only in memory, and a restart loses it")
 
 _TICK_SECONDS = 0.7
+# This is just over half of the default poll interval, so on an idle node every other tick shares a poll's wake-up.
+_IDLE_TICK_SECONDS = 0.9
 _RETRY_SECONDS = 2.0
 # Neither the start nor the end waits longer than this for the disk.
 _PATIENCE_SECONDS = 3.0
@@ -69,15 +71,21 @@ class Keeper:
     async def __aexit__(self, *error: object) -> None:
         await asyncio.wait([self._submit(self._close)], timeout=_PATIENCE_SECONDS)
 
-    async def run(self, tick: Callable[[], object]) -> None:
+    async def run(self, tick: Callable[[], object], next_poll: Callable[[], Awaitable[object]]) -> None:
         """`tick` reads the clock. The history vouches only for the time up to the latest tick."""
         job, cpu = self._job, 0.0
         while True:
-            await asyncio.sleep(_TICK_SECONDS)
+            earliest = time.monotonic() + _TICK_SECONDS
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_IDLE_TICK_SECONDS):
+                    await next_poll()
+            if (rest := earliest - time.monotonic()) > 0:
+                await asyncio.sleep(rest)
             tick()
             if self._job is None:
                 self._stuck_ticks = 0
-                self._jobs.put(self._save)
+                if self._settings.state_dir or self._recorder.backlog:
+                    self._jobs.put(self._save)
             else:
                 used = time.clock_gettime(self._cpu_clock)
                 is_waiting = self._job is job and used - cpu < _LEAST_CPU_SECONDS

@@ -25,7 +25,7 @@ from podresources_agent.store.store import Snapshot, Store
 from podresources_agent.sync.device_log import log_device_changes, log_lingering
 from podresources_agent.sync.event_log import log_change, log_event
 
-# The keeper ticks every 0.7 s. A longer time than this without a tick means that the daemon did not run.
+# The keeper ticks at least every 0.9 s. A longer time than this without a tick means that the daemon did not run.
 _FREEZE_SECONDS = 2.5
 
 

@@ -80,6 +80,7 @@ class SyncLoop:
             kubelet, problems, self._publish, keeps_reply=bool(settings.relay_max_age or settings.relay_stale_age)
         )
         self._next_read: asyncio.Future[Read] = asyncio.get_running_loop().create_future()
+        self._has_read = asyncio.Event()
         self.last_read = Read(KubeletUnavailableError("kubelet has not been read yet"))
         self.last_read_at = time.monotonic()
         self.last_complete_reply: Reply | None = None
@@ -120,7 +121,7 @@ class SyncLoop:
 
     async def next_poll(self) -> None:
         """Wait until the loop has next been awake, without giving it any work."""
-        await asyncio.shield(self._next_read)
+        await self._has_read.wait()
 
     async def read_now(self) -> Read:
         """A read that begins after this call. Callers who wait at the same time share it."""
@@ -209,6 +210,8 @@ class SyncLoop:
         self.last_read, self.last_read_at = self._conclude(outcome, tracking), time.monotonic()
         self.observe_duration(self.last_read_at - began_at)
         waiting.set_result(self.last_read)
+        self._has_read.set()
+        self._has_read.clear()
 
     async def _list(self) -> tuple[Reply | KubeletError, Listing | None]:
         try:
