@@ -99,11 +99,8 @@ class Problems:
     def is_optional(self, source: Source) -> bool:
         return source.optional or any(fnmatchcase(source.name, pattern) for pattern in self._optional)
 
-    def report(
-        self, source: Source, cause: str, cause_type: CauseType = CauseType.OTHER, *, missing: bool = False
-    ) -> None:
-        """`missing` is short for the type NOT_FOUND."""
-        cause, cause_type = printable(cause), CauseType.NOT_FOUND if missing else cause_type
+    def report(self, source: Source, cause: str, cause_type: CauseType = CauseType.OTHER) -> None:
+        cause = printable(cause)
         self.cause_types[source] = cause_type
         if self.current.get(source) == cause:
             return
@@ -124,4 +121,4 @@ class Problems:
         self.cause_types.pop(source, None)
         if self.current.pop(source, None) is not None and source in self._announced:
             self._announced.remove(source)
-            log.info("%s: in order again", source.name)
+            log.info("%s: recovered", source.name)

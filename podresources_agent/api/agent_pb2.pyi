@@ -255,7 +255,7 @@ class WatchRequest(google.protobuf.message.Message):
     """Also send MODIFIED."""
     allow_bookmarks: builtins.bool
     """Also send BOOKMARK: when `stale` or the allocatable resources change, and periodically. A filtered
-    watcher needs them to keep its version within the history.
+    watcher needs them to keep its version within the event log.
     """
     def __init__(
         self,

@@ -40,7 +40,7 @@ class Admissions:
         self._stolen_cpus: set[int] = set()
 
     def explore(self, kubelet: Kubelet) -> Iterator[None]:
-        """Yields after every small piece of work, so that the caller can attend to other things."""
+        """Yields after every small piece of work, so that the caller's event loop can run."""
         yield from self._admit(kubelet.topology, kubelet.managers)
         if self._is_ever_admitted and self._rejections and not self._undecided_by:
             self._undecided_by = " and ".join(kubelet.unknowns) or "which devices kubelet happens to pick"
@@ -129,11 +129,8 @@ class Admissions:
 
     def _record(self, container: str, resources: Sequence[ResourceFit]) -> None:
         nodes = reduce(NumaRange.both, (fit.nodes for fit in resources), NumaRange())
-        if other := self._fits.get(container):
-            nodes = nodes.either(other.nodes)
-            pairs = zip(resources, other.resources, strict=True)
-            resources = [fit._replace(nodes=fit.nodes.either(earlier.nodes)) for fit, earlier in pairs]
-        self._fits[container] = ContainerFit(container, nodes, tuple(resources))
+        found, earlier = ContainerFit(container, nodes, tuple(resources)), self._fits.get(container)
+        self._fits[container] = found.either(earlier) if earlier else found
 
     def _after(self, index: int, error: RejectionError) -> str:
         """Names the containers placed earlier. Without them, the amounts would seem to contradict what is free."""

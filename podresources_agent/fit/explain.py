@@ -25,7 +25,7 @@ def misalignment(hints: Sequence[Hints], manager: TopologyManager) -> tuple[str,
     width = 1 if manager.policy == "single-numa-node" else max(each.width for each in hints)
     if any(each.width < width and not each.also_prefers for each in hints):
         spans = (f"{amount_of(d.resource, d.wanted)} on {_count_nodes(each.width)}" for each, d in demands)
-        text = f"wants {_listed(list(spans))}; each must use its fewest nodes, and all the same ones"
+        text = f"wants {_listed(list(spans))}; each must use as few NUMA nodes as it can, and all the same ones"
         return text, [demand.resource for _, demand in demands]
     nodes = manager.nodes
     if nodes.bit_count() > _MAX_PLACES:
@@ -62,7 +62,7 @@ def conflict(hints: Sequence[Hints], masks: Sequence[Mask], where: str = "", tot
 def shortage(resource: str, wanted: int, free: int, unplaced: int = 0) -> str:
     left, whole = _apart(resource, free, wanted)
     text = f"wants {whole} {_noun(resource, wanted)}, but the whole machine has {left if free else 'none'} free"
-    return f"{text}, besides {unplaced} on no known node" if unplaced else text
+    return f"{text}, besides {unplaced} on no known NUMA node" if unplaced else text
 
 
 def amount_of(resource: str, amount: int) -> str:
@@ -70,7 +70,7 @@ def amount_of(resource: str, amount: int) -> str:
 
 
 def name_nodes(mask: Mask) -> str:
-    return f"node{'s' if mask.bit_count() > 1 else ''} {format_cpu_list(ids_in_mask(mask))}"
+    return f"NUMA {format_cpu_list(ids_in_mask(mask))}"
 
 
 def _lack(demand: Demand, mask: Mask) -> str:

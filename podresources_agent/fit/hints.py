@@ -12,7 +12,7 @@ from operator import and_
 from types import MappingProxyType
 from typing import NamedTuple
 
-from podresources_agent.fit.masks import Amounts, Mask, limited, singly, stocked, subsets, union, within
+from podresources_agent.fit.masks import AmountsByMask, Mask, limited, singly, stocked, subsets, union, within
 from podresources_agent.model.cpulist import ids_in_mask
 
 
@@ -25,11 +25,11 @@ class Affinity(NamedTuple):
 class Demand(NamedTuple):
     resource: str
     wanted: int
-    free: Amounts
+    free: AmountsByMask
     # This many free devices are in no set, because their plugin gave them no node.
     unplaced: int = 0
     # Memory that an init container passes on counts only for the very set that it came from.
-    passed_on: Amounts = MappingProxyType({})
+    passed_on: AmountsByMask = MappingProxyType({})
 
     def free_in(self, mask: Mask) -> int:
         return within(mask, self.free) + self.passed_on.get(mask, 0)

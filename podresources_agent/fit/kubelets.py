@@ -139,7 +139,7 @@ def _cpu_manager(node: NodeState, allocatable: Allocatable, available: Availabil
         raise CannotTellError(f"{BY_CACHE} is on, and sysfs does not give the cache of every CPU")
     layout = CpuLayout(topology)
     if BY_SOCKET in in_force and (policy == "single-numa-node" or len(layout.sockets.cpus) > len(layout.numa.cpus)):
-        raise CannotTellError(f"kubelet refuses {BY_SOCKET} under single-numa-node, or with more sockets than nodes")
+        raise CannotTellError(f"kubelet refuses {BY_SOCKET} under single-numa-node, or if a NUMA node spans sockets")
     picker = CpuPicker(layout, frozenset(in_force))
     return CpuManager(picker, frozenset(available.total.free_cpu_ids), layout.cores.around(reserved))
 
@@ -168,7 +168,7 @@ def _memory_manager(nodes: Mask, available: Availability, checkpoints: Checkpoin
         node = 1 << capacity.id
         bound_to = [mask_of(group) for group in available.memory_groups if capacity.id in group]
         if len(bound_to) > 1 or any(amounts.free is None for amounts in capacity.memory):
-            raise CannotTellError(f"it is unknown how much of the memory that spans nodes is on node {capacity.id}")
+            raise CannotTellError(f"it is unknown how much memory that spans NUMA nodes is on NUMA {capacity.id}")
         if bound_to:
             # Kubelet goes by the latest block on the node, even once that has been freed.
             groups[node] = mask_of(n for n in checkpoints.memory_cells.get(capacity.id, ()) if n >= 0) or bound_to[0]

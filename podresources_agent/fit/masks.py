@@ -14,7 +14,7 @@ T = TypeVar("T")
 # A mask is a set of NUMA nodes, with one bit for each. Kubelet breaks ties by this number.
 Mask = int
 # This says how much of a resource has each locality, which can be several nodes, or 0 if it is unknown.
-Amounts = Mapping[Mask, int]
+AmountsByMask = Mapping[Mask, int]
 
 # The daemon does nothing else during one search, so a search must end within a few milliseconds.
 _MAX_TRIES = 2000
@@ -54,15 +54,15 @@ def limited(tries: Iterable[T]) -> Iterator[T]:
         yield each
 
 
-def within(mask: Mask, amounts: Amounts) -> int:
+def within(mask: Mask, amounts: AmountsByMask) -> int:
     return sum([amount for where, amount in amounts.items() if where & mask])
 
 
-def stocked(amounts: Amounts) -> Mask:
+def stocked(amounts: AmountsByMask) -> Mask:
     return union(where for where, amount in amounts.items() if amount)
 
 
-def fewest(nodes: Mask, demands: Iterable[tuple[int, Amounts]]) -> int:
+def fewest(nodes: Mask, demands: Iterable[tuple[int, AmountsByMask]]) -> int:
     """Returns how few of the nodes can have each wanted amount. If no set can, kubelet counts all the nodes."""
     demands = list(demands)
     if any(within(nodes, amounts) < wanted for wanted, amounts in demands):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from podresources_agent.fit.errors import RejectionError
 from podresources_agent.fit.explain import conflict, name_nodes
 from podresources_agent.fit.hints import Affinity, Demand, Hints
-from podresources_agent.fit.masks import Amounts, Mask, fewest, singly, union, within
+from podresources_agent.fit.masks import AmountsByMask, Mask, fewest, singly, union, within
 from podresources_agent.fit.needs import Need
 from podresources_agent.fit.prediction import NumaRange, ResourceFit
 from podresources_agent.fit.spec import Role
@@ -114,7 +114,7 @@ class MemoryManager:
         return f"memory is already pinned {_to(rival)}" if rival else ""
 
 
-def _of_type(sizes: Sizes, name: str) -> Amounts:
+def _of_type(sizes: Sizes, name: str) -> AmountsByMask:
     return {nodes: size for (kind, nodes), size in sizes.items() if kind == name and size}
 
 

@@ -62,10 +62,8 @@ def might_have(suspect: Suspect, part: Part, hardware: Hardware) -> bool:
 
 def might_have_cpus(allotment: Allotment) -> bool:
     """A DRA driver for CPUs does not tell kubelet which ones a claim has."""
-    return (
-        bool(allotment.claim and DRIVERS.get(allotment.resource_name, OTHER_DRIVER).cpu_capacity)
-        or allotment == UNRECORDED
-    )
+    driver = DRIVERS.get(allotment.resource_name, OTHER_DRIVER)
+    return bool(allotment.claim and driver.cpu_capacity) or allotment == UNRECORDED
 
 
 def _names(part: Part, hardware: Hardware) -> Iterable[str]:

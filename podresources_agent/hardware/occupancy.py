@@ -167,11 +167,8 @@ def _renamed(allotment: Allotment, hardware: Hardware) -> Allotment:
         part._replace(device=hardware.part(part.address or part.device).device) if part.device else part
         for part in allotment.backing.parts
     )
-    return (
-        allotment
-        if parts == allotment.backing.parts
-        else allotment._replace(backing=allotment.backing._replace(parts=parts))
-    )
+    backing = allotment.backing
+    return allotment if parts == backing.parts else allotment._replace(backing=backing._replace(parts=parts))
 
 
 def _take(totals: Counter[T], share: Counter[T]) -> None:

@@ -1,4 +1,4 @@
-"""Answers who holds or held a thing."""
+"""Answers who holds or held a CPU or a device."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -44,14 +44,14 @@ class Match(NamedTuple):
 
 
 class Recollection(NamedTuple):
-    # These are of the time in question. They include others that may contest the thing, or be part of it.
+    # These cover the time in question. They include holdings that may contest the device, or be part of it.
     holdings: list[Holding]
     gaps: list[WallGap]
     history_since: float
-    # If none of `holdings` has the thing, these had it last.
+    # If none of `holdings` has the CPU or device, these had it last.
     last: tuple[Holding, ...] = ()
     was_ever_held: bool = False
-    # This says why there may be more than is here.
+    # This says why holdings may be missing.
     caveat: str = ""
 
 
@@ -75,13 +75,10 @@ def recollect(past: Past, name: ThingName, since: Instant, until: Instant) -> Re
                 return Recollection(then, gaps, history_since, caveat=_TRUNCATED)
             matched = name.matches(holding.allotment)
             count += len(matched)
-            # The IDs that were not asked for can be very many.
-            allotment = (
-                holding.allotment
-                if is_moment or not holding.allotment.ids
-                else holding.allotment._replace(ids=tuple(matched))
-            )
-            then.append(holding._replace(allotment=allotment))
+            if holding.allotment.ids and not is_moment:
+                # A holding can have very many IDs, so only those that were asked for are kept.
+                holding = holding._replace(allotment=holding.allotment._replace(ids=tuple(matched)))
+            then.append(holding)
         then += () if is_moment or count else past.sample_holdings(since.uptime, until.uptime)
     last: list[Holding] = []
     for holding in () if count or since.uptime == -inf else past.earlier_holdings(since.uptime, name):
@@ -127,21 +124,20 @@ def named_devices(name: ThingName, devices: Devices) -> Devices:
 
 
 def _matches(name: ThingName, holdings: Collection[Holding]) -> list[Match]:
-    """Oldest first. Of the pods that kubelet lists with one thing, all but one at most have it withheld."""
+    """Return the oldest first. If kubelet lists several pods with one device, at most one has it confirmed."""
     found = [(holding, each) for holding in holdings for each in name.matches(holding.allotment)]
     found.sort(key=lambda pair: (pair[0].since, pair[0].pod, pair[0].container, pair[1]))
 
     def items(holding: Holding, found_id: str) -> Iterable[object]:
         return name.cpu_ids.intersection(holding.allotment.cpu_ids) or [found_id]
 
+    def is_contested(holding: Holding, found_id: str) -> bool:
+        resource, clashing = holding.allotment.resource_name, clashes[id(holding)]
+        return any((resource, item) in withheld or item in clashing for item in items(holding, found_id))
+
     withheld = {(h.allotment.resource_name, item) for h, each in found if h.is_withheld for item in items(h, each)}
     clashes = _clashes({id(holding) for holding, _ in found}, holdings)
-    return [
-        Match(
-            h, each, any((h.allotment.resource_name, it) in withheld or it in clashes[id(h)] for it in items(h, each))
-        )
-        for h, each in found
-    ]
+    return [Match(*pair, is_contested(*pair)) for pair in found]
 
 
 def _clashes(wanted: set[int], holdings: Collection[Holding]) -> defaultdict[int, set[object]]:
@@ -187,9 +183,8 @@ def _offered_by_dra(snapshot: Snapshot, *states: DeviceState) -> Iterable[Allotm
     """The devices of the node's ResourceSlices: all, or those in these states."""
     if not (dra := snapshot.node.dra):
         return ()
-    return (
-        dra_allotment(key, d.traits) for key, d in dra.devices.items() if not states or dra.states.get(key) in states
-    )
+    keys = (key for key in dra.devices if not states or dra.states.get(key) in states)
+    return (dra_allotment(key, dra.devices[key].traits) for key in keys)
 
 
 def _offered(snapshot: Snapshot) -> list[Allotment]:

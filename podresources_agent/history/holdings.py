@@ -43,13 +43,12 @@ def carry_over(found: Iterable[Holding], earlier: list[Holding]) -> list[Holding
 def _with_earlier_names(new: Holding, earlier: list[Holding]) -> list[Holding]:
     """A claim keeps its devices when they are no longer named, as after a restart while the API server is away."""
     named = _named(earlier, new.allotment) if new.allotment.is_unnamed else []
-    return [new._replace(allotment=each) for each in named if each.resource_name == new.allotment.resource_name] or [
-        new
-    ]
+    same_driver = (each for each in named if each.resource_name == new.allotment.resource_name)
+    return [new._replace(allotment=each) for each in same_driver] or [new]
 
 
 def _with_later_names(old: Holding, found: list[Holding]) -> Holding:
-    """What stood in for a claim's devices was those devices, so its size is no longer unknown."""
+    """Once a claim's devices are named, the holding that stood in for them gets their hardware and their size."""
     # Until a claim is prepared, its driver is unknown too.
     named = _named(found, old.allotment)
     backings = [each.backing for each in named if old.allotment.resource_name in (each.resource_name, NO_DRIVER)]
@@ -127,7 +126,7 @@ class Claimants:
 
 
 def assignment_digest(pod: Pod) -> str:
-    """It is stored. If a release computes another, `held_since` starts again once, and usage is not affected."""
+    """The digest is stored, so a release that changes it resets `held_since` once. Usage is not affected."""
     text = json.dumps(pod.assignment, default=lambda memory: (memory.type, memory.size_bytes, memory.numa_nodes))
     return xxh3_128_hexdigest(text.encode())
 

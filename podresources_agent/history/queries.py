@@ -104,13 +104,13 @@ class Past:
         return self.timeline.gaps(found, since, until)
 
     def holdings(self, since: float, until: float, name: ThingName | None = None) -> Iterator[Holding]:
-        """Those of that time, the last to end first. With a name, only those that have such a thing."""
+        """Those of that time, the last to end first. With a name, only those that the name matches."""
         is_seen = "true" if since < self.observed_until else "since >= :since"
         yield from self._holdings(f"until IS NULL AND since <= :until AND {is_seen}", since, until, name)
         yield from self._holdings(_OVERLAPS, since, until, name)
 
     def earlier_holdings(self, time: float, name: ThingName) -> Iterator[Holding]:
-        """Those that had begun by that time and have such a thing, the last to end first."""
+        """Those that had begun by that time and that the name matches, the last to end first."""
         tests = ("until IS NULL AND since <= :until", "until IS NOT NULL AND since <= :until")
         return chain.from_iterable(self._holdings(test, time, time, name) for test in tests)
 

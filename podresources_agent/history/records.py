@@ -40,12 +40,8 @@ class Holding(NamedTuple):
     @property
     def physical_amount(self) -> float | None:
         """The number of whole devices or CPUs. Nothing says how the pods of one claim divide it."""
-        allotment = self.allotment
-        return (
-            None
-            if self.is_joint or allotment.backing.amount is None
-            else allotment.backing.amount * len(allotment.ids or allotment.cpu_ids)
-        )
+        size, count = self.allotment.backing.amount, len(self.allotment.ids or self.allotment.cpu_ids)
+        return None if self.is_joint or size is None else size * count
 
 
 class PodRecord(NamedTuple):

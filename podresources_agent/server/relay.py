@@ -16,7 +16,7 @@ from podresources_agent.sources.kubelet.client import KubeletClient, KubeletErro
 from podresources_agent.sync.loop import SyncLoop
 
 # A method, and the request's bytes.
-Question = tuple[str, bytes]
+RelayedCall = tuple[str, bytes]
 
 _REPLIES_KEPT = 1024
 
@@ -30,11 +30,11 @@ class Relay:
         self._problems = problems
         self.crowd = Crowd(loop, kubelet.pacer)
         # Calls that have not begun, and that a new caller may therefore share.
-        self._queued: dict[Question, asyncio.Task[Reply]] = {}
+        self._queued: dict[RelayedCall, asyncio.Task[Reply]] = {}
         self._callers: Counter[asyncio.Task[Reply]] = Counter()
         # However many questions wait here, the sync loop queues behind only a few of them.
         self._turns = asyncio.Semaphore(2)
-        self._replies: dict[Question, Reply] = {}
+        self._replies: dict[RelayedCall, Reply] = {}
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
         services: dict[str, dict[str, Handler]] = {}
@@ -55,7 +55,7 @@ class Relay:
         await context.send_initial_metadata([stale_header(True), ("age", f"{time.monotonic() - reply.asked_at:.3f}")])
         return reply.data
 
-    def _recall(self, question: Question, max_age: float) -> Reply | None:
+    def _recall(self, question: RelayedCall, max_age: float) -> Reply | None:
         polled = {
             (LIST, b""): self._loop.last_complete_reply,
             (GET_ALLOCATABLE, b""): self._loop.allocatable.last_complete_reply,
@@ -73,7 +73,7 @@ class Relay:
             raise KubeletError(outcome.code, str(outcome))
         return outcome
 
-    async def _share(self, question: Question) -> Reply:
+    async def _share(self, question: RelayedCall) -> Reply:
         if question not in self._queued:
             self._queued[question] = asyncio.create_task(self._ask(question))
         call = self._queued[question]
@@ -89,7 +89,7 @@ class Relay:
                 if self._queued.get(question) is call:
                     del self._queued[question]
 
-    async def _ask(self, question: Question) -> Reply:
+    async def _ask(self, question: RelayedCall) -> Reply:
         async with self._turns:
             await asyncio.sleep(self._kubelet.pacer.delay())
             del self._queued[question]

@@ -1,5 +1,6 @@
 """A machine's sysfs, laid out as the kernel does."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -100,10 +101,9 @@ def _write_node(directory: Path, node: NumaNode) -> None:
 
 
 def _write_hugepages(parent: Path, pools: Iterable[Hugepages]) -> None:
-    counts: dict[str, int] = {}
+    counts = Counter[str]()
     for pool in pools:
-        name = f"hugepages-{pool.page_size_bytes >> 10}kB"
-        counts[name] = counts.get(name, 0) + pool.count
+        counts[f"hugepages-{pool.page_size_bytes >> 10}kB"] += pool.count
     (parent / "hugepages").mkdir(parents=True, exist_ok=True)
     for name, count in counts.items():
         put(parent / "hugepages" / name / "nr_hugepages", f"{count}\n")

@@ -22,8 +22,8 @@ from podresources_agent.model.pods import Pod, PodName
 from podresources_agent.settings.schema import Settings
 from podresources_agent.store.events import Event
 from podresources_agent.store.store import Snapshot, Store
+from podresources_agent.sync.assignment_log import log_change, log_event
 from podresources_agent.sync.device_log import log_device_changes, log_lingering
-from podresources_agent.sync.event_log import log_change, log_event
 
 # The keeper ticks at least every 0.9 s. A longer time than this without a tick means that the daemon did not run.
 _FREEZE_SECONDS = 2.5

@@ -10,6 +10,7 @@ from functools import partial
 
 from podresources_agent.hardware.survey import Hardware
 from podresources_agent.logs import Problems, Source
+from podresources_agent.model.causes import CauseType
 from podresources_agent.model.evidence import Checkpoints, Listing
 from podresources_agent.model.facts import Tracking
 from podresources_agent.model.methods import LIST
@@ -278,7 +279,7 @@ class SyncLoop:
             return Read(outcome)
         self._problems.clear(KUBELET)
         if not tracking.complete:
-            self._problems.report(KUBELET_PODS, _INCOMPLETE, missing=True)
+            self._problems.report(KUBELET_PODS, _INCOMPLETE, CauseType.NOT_FOUND)
             self.results["incomplete"] += 1
             return Read(KubeletUnavailableError(_INCOMPLETE), tracking.pending)
         self._problems.clear(KUBELET_PODS)

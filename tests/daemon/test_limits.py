@@ -57,7 +57,7 @@ def test_one_watcher_too_many_is_refused_until_another_leaves(node, start):
     wait_for(lambda: agent.watch().headers)
 
 
-def test_the_history_is_bounded_in_bytes(node, start):
+def test_the_event_log_is_bounded_in_bytes(node, start):
     agent = start(history_bytes="100Ki")
     version = agent.list().resource_version
     for number in range(3):

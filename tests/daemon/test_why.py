@@ -91,7 +91,7 @@ def test_a_rejection_that_both_sources_report_is_explained_logged_and_counted_on
         0,
         f"default/late was rejected with {TOPOLOGY} at {at.astimezone().isoformat()}.",
     )
-    assert f"Cause: container main wants 2 {GPU} on one NUMA node: node 0 has 1 of the 2" in done.stdout
+    assert f"Cause: container main wants 2 {GPU} on one NUMA node: NUMA 0 has 1 of the 2" in done.stdout
     rows = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert {f"main {GPU} 2", *(f"{n} {GPU} 2 1 default/blocker: 1 (GPU-{2 * n})" for n in (0, 1))} <= set(rows)
     assert (counted(agent), agent.log().count("rejected default/late")) == ({TOPOLOGY: 1, "Other": 1}, 1)

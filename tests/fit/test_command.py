@@ -67,7 +67,7 @@ def test_a_pod_that_the_recorded_kubelet_rejected(recorded, start, tmp_path):
     done = run_command("fit", "-f", tmp_path / "pod.yaml", "--socket", agent.socket, "-o", "json")
     (answer,) = json.loads(done.stdout)["pods"]
     assert (done.returncode, answer["verdict"], answer["conflicting_resources"]) == (1, "REJECTED", [GPU])
-    assert answer["explanation"].startswith(f"the pod wants 3 {GPU} on one NUMA node: node 0 has 2 of the 3 {GPU}")
+    assert answer["explanation"].startswith(f"the pod wants 3 {GPU} on one NUMA node: NUMA 0 has 2 of the 3 {GPU}")
     assert fit(agent, SPLIT, "--scope", "container")[0] == 0
 
 
@@ -85,8 +85,8 @@ Pod/fits: admitted
   This pod exists already. It is judged as a second one, so whatever it holds here counts as taken.
 
 Pod/clashes\\x1b[2J: rejected with TopologyAffinityError
-  Container a wants 4 CPUs and 1 example.com/gpu on one NUMA node: node 0 has the example.com/gpu but 2 of the 4 \
-CPUs; node 1 has the CPUs but no example.com/gpu.
+  Container a wants 4 CPUs and 1 example.com/gpu on one NUMA node: NUMA 0 has the example.com/gpu but 2 of the 4 \
+CPUs; NUMA 1 has the CPUs but no example.com/gpu.
 
 Pod/unknown: cannot tell
   Kubelet lists no device of example.com/tpu: the node has none, or DRA serves it and the scheduler picks the devices. \

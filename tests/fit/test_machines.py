@@ -34,7 +34,7 @@ def test_many_nodes_are_spanned_and_explained_like_few():
     assert places(ask(gb200(), spec(wants(2, "15Gi", gpu=1)), "best-effort")) == "a:0123"
     assert places(ask(gb200(memory=[(3, (0,)), (3, (1,))]), spec(wants(memory="2Gi")))) == "a:2"
     assert rejection(ask(gb200(gpus=(0, 0)), spec(wants(8, gpu=1)))).endswith(
-        f"node 0 has the {GPU} but 7 of the 8 CPUs; node 1 has the CPUs but no {GPU}"
+        f"NUMA 0 has the {GPU} but 7 of the 8 CPUs; NUMA 1 has the CPUs but no {GPU}"
     )
     assert "on one NUMA node" in rejection(ask(gb200(gpus=(2, 10, 18, 26)), spec(wants(2, gpu=1))))
     assert "no free memory" not in rejection(ask(gb200(), spec(wants(memory="1Ti"))), "UnexpectedAdmissionError")
@@ -71,7 +71,7 @@ def test_distribute_cpus_across_numa():
 
 def test_align_by_socket_prefers_any_nodes_of_one_socket():
     pod = spec(wants(2, "5Gi"))
-    assert "each must use its fewest nodes" in rejection(ask(node(topology(4)), pod, "restricted"))
+    assert "each must use as few NUMA nodes as it can" in rejection(ask(node(topology(4)), pod, "restricted"))
     assert places(ask(node(topology(4), **options(BY_SOCKET)), pod, "restricted")) == "a:01"
 
 

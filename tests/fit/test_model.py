@@ -33,7 +33,7 @@ def test_a_conflict_says_what_each_node_has_and_lacks():
     prediction = ask(node(held=[1, 2, *TWO_EACH[2:]]), spec(wants(4, gpu=2)))
     assert rejection(prediction) == (
         "container a wants 4 CPUs and 2 example.com/gpu on one NUMA node: "
-        "node 0 has the example.com/gpu but 1 of the 4 CPUs; node 1 has the CPUs but no example.com/gpu"
+        "NUMA 0 has the example.com/gpu but 1 of the 4 CPUs; NUMA 1 has the CPUs but no example.com/gpu"
     )
     assert prediction.conflicting_resources == ("cpu", GPU)
     assert prediction.notes == (NOT_EVALUATED,)
@@ -76,7 +76,7 @@ def test_pod_scope_places_the_most_that_is_needed_at_any_time(init, expected):
 
 def test_a_container_must_take_over_what_an_init_container_had():
     assert places(ask(node(), spec(wants(3, gpu=2), init=[wants(3, gpu=2)]))) == "i:0 a:0"
-    assert "node 1 will not do, since it must take over" in rejection(ask(node(), spec(wants(4), init=[wants(1)])))
+    assert "NUMA 1 will not do, since it must take over" in rejection(ask(node(), spec(wants(4), init=[wants(1)])))
     assert f"take over an init container's {GPU}" in rejection(ask(node(), spec(wants(4, gpu=1), init=[wants(gpu=1)])))
     assert places(ask(node(), spec(wants(4), init=[sidecar(cpu=1)]))) == "i:0 a:1"
     assert places(ask(node(), spec(wants(memory="3Gi"), init=[wants(memory="3Gi")]))) == "i:0 a:0"
@@ -85,7 +85,7 @@ def test_a_container_must_take_over_what_an_init_container_had():
 def test_restricted_spans_nodes_only_if_every_resource_must():
     assert places(ask(node(), spec(wants(5, "5Gi", gpu=3)), "restricted")) == "a:01"
     assert "5 CPUs on 2 NUMA nodes and 1Mi memory on one" in rejection(ask(node(), spec(wants(5)), "restricted"))
-    assert "node 1 has 3 of the 4 CPUs" in rejection(ask(node(held=[4]), spec(wants(4)), "restricted"))
+    assert "NUMA 1 has 3 of the 4 CPUs" in rejection(ask(node(held=[4]), spec(wants(4)), "restricted"))
 
 
 def test_a_limit_of_zero_devices_takes_part():
@@ -112,23 +112,23 @@ def test_only_guaranteed_pods_with_whole_cpus_have_them_pinned():
 def test_memory_and_hugepages_come_from_the_same_nodes():
     assert places(ask(node(memory=[(3, (0,))]), spec(wants(memory="2Gi", huge="1Gi")))) == "a:1"
     prediction = ask(node(memory=[(3, (0,))]), spec(wants(memory="2Gi", huge="1Gi"), wants(memory="2Gi", huge="1Gi")))
-    assert "node 1 has the memory but no free hugepages-1Gi" in rejection(prediction, "UnexpectedAdmissionError")
+    assert "NUMA 1 has the memory but no free hugepages-1Gi" in rejection(prediction, "UnexpectedAdmissionError")
 
 
 def test_memory_on_one_node_and_memory_across_nodes_do_not_mix():
     prediction = ask(node(memory=[(1, (0,))]), spec(wants(memory="5Gi")), "best-effort")
-    assert "already pinned to node 0 alone" in rejection(prediction, "UnexpectedAdmissionError")
+    assert "already pinned to NUMA 0 alone" in rejection(prediction, "UnexpectedAdmissionError")
     split = replace(READABLE, reserved_memory={("memory", 0): 4 * GI, ("memory", 1): GI})
     spanning = node(memory=[(5, (0, 1))], checkpoints=split)
-    assert "pinned across nodes 0-1" in rejection(ask(spanning, spec(wants())))
+    assert "pinned across NUMA 0-1" in rejection(ask(spanning, spec(wants())))
     assert places(ask(spanning, spec(wants()), "best-effort")) == "a:01"
-    assert "memory that spans nodes" in doubt(ask(node(memory=[(5, (0, 1))]), spec(wants())))
+    assert "memory that spans NUMA nodes" in doubt(ask(node(memory=[(5, (0, 1))]), spec(wants())))
 
 
 def test_a_node_stays_bound_to_the_set_of_its_latest_block():
     split = replace(READABLE, reserved_memory={("memory", 0): GI}, memory_cells={0: (0,), 1: (0, 1)})
     prediction = ask(node(memory=[(1, (0, 1))], checkpoints=split), spec(wants(memory="6Gi")), "best-effort")
-    assert "pinned to node 0 alone" in rejection(prediction, "UnexpectedAdmissionError")
+    assert "pinned to NUMA 0 alone" in rejection(prediction, "UnexpectedAdmissionError")
 
 
 def test_older_kubelets_mix_memory_when_no_hint_fits():
@@ -149,8 +149,10 @@ def test_a_plugin_without_a_healthy_device_refuses_even_a_limit_of_zero():
 
 
 def test_amounts_in_an_explanation_add_up():
-    assert "has 1 free, besides 2 on no known node" in rejection(ask(node(gpus=devices(0, (), ())), spec(wants(gpu=2))))
-    assert "node 0 has 4096Mi of the 4101Mi memory" in rejection(ask(node(), spec(wants(memory="4.3G"))))
+    assert "has 1 free, besides 2 on no known NUMA node" in rejection(
+        ask(node(gpus=devices(0, (), ())), spec(wants(gpu=2)))
+    )
+    assert "NUMA 0 has 4096Mi of the 4101Mi memory" in rejection(ask(node(), spec(wants(memory="4.3G"))))
     prediction = ask(node(cpu_manager_options=FULL_CORES), spec(wants(2), wants(1)))
     assert rejection(prediction, "SMTAlignmentError").endswith("whole cores of 2")
 

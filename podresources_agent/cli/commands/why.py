@@ -38,9 +38,9 @@ Reply = pb.ExplainRejectionResponse
 _USE_FILE = "Pass the output of 'kubectl get pod -o yaml' with -f, or the pod's manifest with -f and --at"
 
 
-class _Finding(NamedTuple):
+class _Outcome(NamedTuple):
     reply: Reply | None
-    # The agent has no source of pods, so that it has seen no rejection proves nothing.
+    # An agent without a source of pods cannot see rejections, so one may have happened although it knows of none.
     may_have_missed: bool = False
 
 
@@ -94,7 +94,7 @@ def why(
     if given := workload and _rejection(workload, wanted.namespace, wanted.name, at):
         wanted = WantedPod(given.namespace, given.name)
 
-    def fetch(client: Client) -> Answer[_Finding]:
+    def fetch(client: Client) -> Answer[_Outcome]:
         problem = workload and other_node(workload, node_of(client))
         if problem and file is not None:
             raise click.UsageError(f"{problem}: ask the agent on that node")
@@ -109,10 +109,10 @@ def why(
             )
         except NotFoundError as error:
             if target.is_many:
-                return Answer(_Finding(None, may_have_missed=error.stale), warnings=[str(error)] if error.stale else [])
+                return Answer(_Outcome(None, may_have_missed=error.stale), warnings=[str(error)] if error.stale else [])
             text = f"{error}. {'The file shows none either: give its time with --at' if given and file else _USE_FILE}"
             raise not_found(NotFoundError(text, error.stale)) from None
-        return Answer(_Finding(reply), reply)
+        return Answer(_Outcome(reply), reply)
 
     answers = target.ask(fetch)
     # A controller may have tried several nodes with pods of one name. The latest comes last.

@@ -16,7 +16,8 @@ from podresources_agent.client import (
 from podresources_agent.model.causes import CauseType
 from podresources_agent.settings.schema import Settings
 
-# A healthy node may lack these. Their readers say so too, but those need Linux, so a test compares the two.
+# A healthy node may lack these sources. Their readers import only on Linux, so this list repeats what they
+# declare, and a test keeps the two equal.
 OPTIONAL_SOURCES = {
     *("kubelet_internal_checkpoint", "allocated_pods_state", "memory_manager_state", "dra_manager_state"),
     *("dra_health_state", "resctrl", "resctrl-tasks", "kubelet-config", "pods-api", "kubelet-pods"),

@@ -1,4 +1,4 @@
-"""This checks the node's sources with the daemon's own readers, so that the two cannot disagree."""
+"""Checks the node's sources with the daemon's own readers, so that the two cannot disagree."""
 
 import asyncio
 from collections.abc import Collection
@@ -26,16 +26,14 @@ from podresources_agent.sync.loop import KUBELET, KUBELET_PODS, SyncLoop
 
 
 class _Record(Problems):
-    """This also remembers the sources that had no problem."""
+    """Remembers every source that was tried, including those that had no problem."""
 
     def __init__(self, optional: Collection[str]) -> None:
         super().__init__(optional)
         self.tried: set[Source] = set()
 
-    def report(
-        self, source: Source, cause: str, cause_type: CauseType = CauseType.OTHER, *, missing: bool = False
-    ) -> None:
-        super().report(source, cause, cause_type, missing=missing)
+    def report(self, source: Source, cause: str, cause_type: CauseType = CauseType.OTHER) -> None:
+        super().report(source, cause, cause_type)
         self.tried.add(source)
 
     def clear(self, source: Source) -> None:

@@ -76,8 +76,8 @@ def check_pod(pod: pb.Pod, sharing: Sequence[str], *, sees_cgroups: bool, every_
 
 def check_lingering(holdings: Iterable[pb.Holding]) -> Iterator[PodCheck]:
     for pod, held in hardware.lingering_pods(holdings).items():
-        things = held.strip() or hardware.UNRECORDED
-        said = [f"it lingers: kubelet has released {things}, but its processes still run. {hardware.LINGERING_FIX}"]
+        names = held.strip() or hardware.UNRECORDED
+        said = [f"it lingers: kubelet has released {names}, but its processes still run. {hardware.LINGERING_FIX}"]
         if held.strip():
             yield PodCheck(*pod, "", "", said, doubts=[], problems=["lingering"], pcie_root="", notes=[])
         else:

@@ -7,7 +7,7 @@ from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.render import words
 from podresources_agent.cli.render.text import UNKNOWN, Piece, Span
 
-Allocatable = pb.GetAllocatableResourcesResponse
+Reply = pb.GetAllocatableResourcesResponse
 
 _HEALTH = {pb.ClaimDevice.HEALTHY: "healthy", pb.ClaimDevice.UNHEALTHY: "unhealthy"}
 _ATTRIBUTES = {"pci_address": "PCI address", "pcie_root": "PCIe root", "uuid": "UUID", "parent_uuid": "part of"}
@@ -146,7 +146,7 @@ def free_count(amounts: pb.DraAmounts, free: int) -> str:
     return str(free) if amounts.accuracy == pb.DraAmounts.EXACT else f"{free}?"
 
 
-def doubts(available: Allocatable) -> Iterator[str]:
+def doubts(available: Reply) -> Iterator[str]:
     """Say why free counts are not exact. Drivers with the same reasons share a sentence."""
     if available.dra_inventory_problem:
         yield f"DRA devices are the last known, if any: {available.dra_inventory_problem.rstrip('.')}."

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.render import troubles, words
 
-Allocatable = pb.GetAllocatableResourcesResponse
+Reply = pb.GetAllocatableResourcesResponse
 
 LINGERING_FIX = (
     "Look on the node for its processes, which may hang in a driver. If they cannot be killed, drain the node"
@@ -29,8 +29,8 @@ def lingering_pods(holdings: Iterable[pb.Holding]) -> dict[tuple[str, str, str],
 
 def lingering(holdings: Iterable[pb.Holding]) -> Iterator[str]:
     for (namespace, name, _), held in lingering_pods(holdings).items():
-        things = held.strip() or UNRECORDED
-        yield f"{namespace}/{name} lingers: kubelet has released {things}, but the pod's processes still run."
+        released = held.strip() or UNRECORDED
+        yield f"{namespace}/{name} lingers: kubelet has released {released}, but the pod's processes still run."
 
 
 def is_in_doubt(amounts: pb.Amounts) -> bool:
@@ -38,20 +38,20 @@ def is_in_doubt(amounts: pb.Amounts) -> bool:
     return bool(amounts.free) and amounts.HasField("physical") and not amounts.HasField("free_physical")
 
 
-def doubts(reply: Allocatable) -> Iterator[str]:
+def doubts(reply: Reply) -> Iterator[str]:
     amounts = (each for capacity in (*reply.numa_nodes, reply.total) for each in capacity.devices)
     if names := ", ".join(sorted({each.resource_name for each in amounts if is_in_doubt(each)})):
         yield f"What is free of {names} is an upper bound: a pod has hardware that is not identified. See who."
 
 
-def occupied(reply: Allocatable) -> Iterator[str]:
+def occupied(reply: Reply) -> Iterator[str]:
     yield from (*doubts(reply), *lingering(reply.lingering))
     if reply.occupied_cpu_ids or reply.occupied_devices:
-        things = troubles.named(reply.occupied_cpu_ids, reply.occupied_devices, every_id=False)
-        yield f"Kubelet may hand out {things}, but a pod has that hardware, so it is not counted as free. See who."
+        names = troubles.named(reply.occupied_cpu_ids, reply.occupied_devices, every_id=False)
+        yield f"Kubelet may hand out {names}, but a pod has that hardware, so it is not counted as free. See who."
 
 
-def count_as_the_hardware_is(reply: Allocatable) -> Allocatable:
+def count_as_the_hardware_is(reply: Reply) -> Reply:
     """Change kubelet's accounts in `reply`, so that what is free is what no pod really has."""
     cpus, gone = set(reply.occupied_cpu_ids), {(each.resource_name, each.id) for each in reply.occupied_devices}
     if gone or reply.vacant_devices:

@@ -38,13 +38,13 @@ class Pool:
     free_text: str = ""
 
 
-Allocatable = pb.GetAllocatableResourcesResponse
+Reply = pb.GetAllocatableResourcesResponse
 # A key has the NUMA node, which is None if it is unknown, and the resource.
-Pools = dict[tuple[int | None, str], Pool]
+CountedDevices = dict[tuple[int | None, str], Pool]
 _NOWHERE = (None,)
 
 
-def take_inventory(available: Allocatable, pods: list[pb.Pod]) -> tuple[list[ShownDevice], Pools]:
+def take_inventory(available: Reply, pods: list[pb.Pod]) -> tuple[list[ShownDevice], CountedDevices]:
     containers = [(words.name(pod), container) for pod in pods for container in all_containers(pod)]
     pools = _pools(available, containers)
     held: list[tuple[str, Sequence[pb.Device]]] = [(holder, container.devices) for holder, container in containers]
@@ -60,7 +60,7 @@ def take_inventory(available: Allocatable, pods: list[pb.Pod]) -> tuple[list[Sho
 
 
 def _plugin_devices(
-    available: Allocatable, held: list[tuple[str, Sequence[pb.Device]]], counted: set[str]
+    available: Reply, held: list[tuple[str, Sequence[pb.Device]]], counted: set[str]
 ) -> Iterable[ShownDevice]:
     """The resources that are `counted` have too many devices to draw."""
     states: dict[tuple[str, str], ShownDevice] = {}
@@ -99,7 +99,7 @@ def _really_held(
     return [next((each for each in replicas if not each.holders), replicas[0]) for replicas in real]
 
 
-def _take_dra_inventory(available: Allocatable, pods: list[pb.Pod]) -> tuple[list[ShownDevice], Pools]:
+def _take_dra_inventory(available: Reply, pods: list[pb.Pod]) -> tuple[list[ShownDevice], CountedDevices]:
     held = [(words.name(pod), device) for pod in pods for device in words.dra_devices(pod)]
     devices = {words.dra_key(d): d for d in (*(device for _, device in held), *available.dra_devices)}
     names, offered = dra.short_names(devices.values()), set(map(words.dra_key, available.dra_devices))
@@ -129,7 +129,7 @@ def _take_dra_inventory(available: Allocatable, pods: list[pb.Pod]) -> tuple[lis
             by_place[node, each.resource_name].append(each)
     counted = {driver for (_, driver), group in by_place.items() if len(group) > words.MOST_IDS}
     totals = {amounts.driver: amounts for amounts in available.total.dra_devices}
-    pools: Pools = {}
+    pools: CountedDevices = {}
     for (node, driver), group in (item for item in by_place.items() if item[0][1] in counted):
         free, total = sum(each.is_free for each in group), sum(each.dra_state is not None for each in group)
         text = dra.free_count(totals.get(driver, pb.DraAmounts()), free)
@@ -143,9 +143,11 @@ def device_count(pod: pb.Pod) -> int:
     return len(ids) + len(words.dra_devices(pod)) + len(words.bare_claims(pod))
 
 
-def _pools(available: Allocatable, containers: list[tuple[str, pb.Container]]) -> Pools:
+def _pools(available: Reply, containers: list[tuple[str, pb.Container]]) -> CountedDevices:
     # The amounts come from the daemon's totals. Devices that no NUMA node accounts for are on an unknown one.
-    pools: Pools = {(None, each.resource_name): Pool(each.free, each.capacity) for each in available.total.devices}
+    pools: CountedDevices = {
+        (None, each.resource_name): Pool(each.free, each.capacity) for each in available.total.devices
+    }
     for node in available.numa_nodes:
         for each in node.devices:
             pools[node.id, each.resource_name] = Pool(each.free, each.capacity)

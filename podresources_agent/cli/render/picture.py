@@ -104,8 +104,7 @@ class _Picture:
             f"topology {layout.topology_manager_policy or UNKNOWN} per {layout.topology_manager_scope or UNKNOWN}"
         )
         yield from paragraph(["Policies: "], managers, self._width)
-        if origins := headline_origins(layout):
-            yield from paragraph([Span("Origins:", "dim"), "  "], origins, self._width)
+        yield from paragraph([Span("Origins:", "dim"), "  "], headline_origins(layout), self._width)
         if self._available.free_is_upper_bound:
             yield from paragraph([Span("Note:", "yellow"), " "], words.UPPER_BOUND, self._width)
         doubts = *dra.doubts(self._available), *hardware.doubts(self._available)
@@ -122,7 +121,7 @@ class _Picture:
         cpus = set(node.cpu_ids)
         sockets = [each.id for each in self._layout.sockets if each.HasField("id") and cpus.intersection(each.cpu_ids)]
         if node.other_local_cpu_ids and not cpus:
-            summary = "its CPUs count on a higher node"
+            summary = "its CPUs count on a higher NUMA node"
         elif not cpus:
             is_certain = capacity.cpus.HasField("capacity")
             summary = "no CPUs" if is_certain else "CPUs unknown"

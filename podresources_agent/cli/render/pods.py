@@ -23,7 +23,7 @@ def pod_row(pod: pb.Pod, *, wide: bool) -> Line:
     if not words.holds_nothing(pod):
         cpus, memory, numa = words.cpus(pod), words.memory(pod, brief=not wide), words.numa_nodes(pod)
         devices = words.devices(pod)
-        problems = " ".join(f"{trouble}:{things}" for trouble, things in troubles.brief(pod).items())
+        problems = " ".join(f"{trouble}:{names}" for trouble, names in troubles.brief(pod).items())
     start = pod.namespace, pod.name, cpus, memory, numa
     if not wide:
         return *start, words.abridged(devices, _DEVICES_WIDTH), problems

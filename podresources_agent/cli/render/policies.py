@@ -30,10 +30,10 @@ def origin(basis: Basis, detail: str) -> str:
 
 
 def headline_origins(layout: pb.GetTopologyResponse) -> str:
-    """Such as "cpu, memory as observed; topology, scope from /etc/kubelet.yaml". An older daemon gives none."""
+    """Return text such as "cpu, memory as observed; topology, scope from /etc/kubelet.yaml"."""
     groups: dict[str, list[str]] = {}
     for name in _HEADLINE:
-        if (found := layout.policy_origins.get(name)) is not None:
-            phrase = _BY_NUMBER.get(found.basis, "from a source that this version does not know")
-            groups.setdefault(phrase.format(found.detail), []).append(LABELS[name])
+        found = layout.policy_origins.get(name, pb.PolicyOrigin())
+        phrase = _BY_NUMBER.get(found.basis, "from a source that this version does not know")
+        groups.setdefault(phrase.format(found.detail), []).append(LABELS[name])
     return "; ".join(f"{', '.join(labels)} {phrase}" for phrase, labels in groups.items())

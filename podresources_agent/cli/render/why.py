@@ -71,7 +71,7 @@ def _rows(stock: pb.Stock, *, wide: bool) -> Iterator[list[str]]:
 
     def describe(holder: pb.Stock.Holder) -> str:
         details = [words.abridged(holder.ids, 1 << 16 if wide else _IDS_WIDTH)] if holder.ids else []
-        details += ["with other nodes"] if holder.spans_nodes else []
+        details += ["spans NUMA nodes"] if holder.spans_nodes else []
         details += ["being admitted"] if holder.was_pending else []
         details += [f"uid {holder.uid or UNKNOWN}"] if wide else []
         return f"{holder.namespace}/{holder.name}: {spell(holder.amount)}" + (

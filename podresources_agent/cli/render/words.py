@@ -57,7 +57,7 @@ def alignment(of: pb.Alignment) -> Span:
 
 
 def holds_nothing(pod: pb.Pod) -> bool:
-    """Most of a cluster's pods are such, and this finds them far sooner than describing what they hold would."""
+    """Most of a cluster's pods hold nothing, and this test is much quicker than describing what a pod holds."""
     if pod.alignment.verdict != pb.Alignment.NOTHING_PINNED or pod.HasField("conflict") or pod.rivals:
         return False
     if pod.cpu_ids or pod.memory or pod.unlisted_containers or pod.unlisted_claims:

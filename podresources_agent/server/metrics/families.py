@@ -7,8 +7,8 @@ from prometheus_client import Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from xxhash import xxh64_hexdigest
 
-# A row has the label values and the value. A value of None means unknown, and gives no series.
-Row = tuple[Sequence[str], float | None]
+# A sample has the label values and the value. A value of None means unknown, and gives no series.
+Sample = tuple[Sequence[str], float | None]
 
 _PREFIX = "podresources_"
 _MAX_TEXT_LENGTH = 256
@@ -21,7 +21,7 @@ class Families:
         self._node = node
         self.histograms: list[Histogram] = []
 
-    def gauge(self, name: str, text: str, labels: Sequence[str], rows: Iterable[Row]) -> Metric:
+    def gauge(self, name: str, text: str, labels: Sequence[str], rows: Iterable[Sample]) -> Metric:
         return self._fill(GaugeMetricFamily(_PREFIX + name, text, labels=["node", *labels]), rows)
 
     def value(self, name: str, text: str, value: float | None) -> Metric:
@@ -30,7 +30,7 @@ class Families:
     def info(self, name: str, text: str, labels: Sequence[str], rows: Iterable[Sequence[str]]) -> Metric:
         return self.gauge(name, text, labels, ((values, 1) for values in rows))
 
-    def counter(self, name: str, text: str, labels: Sequence[str], rows: Iterable[Row]) -> Metric:
+    def counter(self, name: str, text: str, labels: Sequence[str], rows: Iterable[Sample]) -> Metric:
         return self._fill(CounterMetricFamily(_PREFIX + name, text, labels=["node", *labels]), rows)
 
     def sparse_counter(self, name: str, text: str, series: Iterable[tuple[Mapping[str, str], float]]) -> Metric:
@@ -46,7 +46,7 @@ class Families:
         self.histograms.append(Histogram(_PREFIX + name, text, ["node"], registry=None, buckets=_BUCKET_SECONDS))
         return self.histograms[-1].labels(_escape(self._node)).observe
 
-    def _fill(self, family: GaugeMetricFamily | CounterMetricFamily, rows: Iterable[Row]) -> Metric:
+    def _fill(self, family: GaugeMetricFamily | CounterMetricFamily, rows: Iterable[Sample]) -> Metric:
         # Prometheus treats a repeated set of labels as an error, so only the last is kept.
         for values, value in {(self._node, *values): value for values, value in rows}.items():
             if value is not None:

@@ -15,7 +15,7 @@ from podresources_agent.model.hardware import Part
 from podresources_agent.model.node_state import NodeState
 from podresources_agent.model.pci import pci_address
 from podresources_agent.model.pods import POD_LEVEL, Assignment, Container, Pod
-from podresources_agent.server.metrics.families import Families, Row, clip
+from podresources_agent.server.metrics.families import Families, Sample, clip
 from podresources_agent.server.metrics.pods import CONTAINER, labels_of
 
 # Some plugins hand out memory or bandwidth as tens of thousands of devices.
@@ -159,7 +159,7 @@ def _contested_cpus(pod: Pod) -> Iterator[tuple[str, ...]]:
                 yield *labels_of(pod), name, format_cpu_list(cpus), confirmed
 
 
-def _pinned_memory(pod: Pod) -> Iterator[Row]:
+def _pinned_memory(pod: Pod) -> Iterator[Sample]:
     sizes: Counter[tuple[str, ...]] = Counter()
     # Pod-level memory includes the containers', so giving both would spoil every sum.
     for name, holder in [("", pod)] if pod.memory else _holders(pod):

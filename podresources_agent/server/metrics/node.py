@@ -95,13 +95,8 @@ def _amounts(
             (*labels, "resource"),
             (((*place, a.resource_name), getattr(a, field)) for place, capacity in places for a in capacity.memory),
         )
-        yield families.gauge(
-            f"{level}_{field}_devices",
-            f"Device-plugin devices {meaning}.",
-            (*labels, "resource"),
-            (((*place, a.resource_name), getattr(a, field)) for place, capacity in places for a in capacity.devices),
-        )
-    for field, text in _PHYSICAL.items():
+    device_texts = {field: f"Device-plugin devices {meaning}." for field, meaning in _AMOUNTS.items()}
+    for field, text in (device_texts | _PHYSICAL).items():
         yield families.gauge(
             f"{level}_{field}_devices",
             text,

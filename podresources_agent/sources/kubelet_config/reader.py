@@ -57,7 +57,7 @@ class PolicyReader:
         # A file that kubelet's flags name, and that is not mounted, is no more of a failure than any other such file.
         is_only_absent = all(getattr(why, "cause_type", None) is CauseType.NOT_FOUND for why in faults.values())
         if doubts and is_only_absent:
-            self._problems.report(KUBELET_CONFIG, doubts[0], missing=True)
+            self._problems.report(KUBELET_CONFIG, doubts[0], CauseType.NOT_FOUND)
         else:
             report_faults(self._problems, KUBELET_CONFIG, faults)
         # People know the files by their paths on the node.

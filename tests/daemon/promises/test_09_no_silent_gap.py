@@ -22,7 +22,7 @@ def refusal(agent, version):
     return mirror.wait(lambda: mirror.error)
 
 
-def test_a_version_just_inside_the_history_is_served_and_an_older_one_is_not(node, start):
+def test_a_version_just_inside_the_event_log_is_served_and_an_older_one_is_not(node, start):
     agent = start(history_size=3)
     for number in range(5):
         node.run(pod(f"p{number}"))
@@ -62,7 +62,7 @@ def test_a_stuck_reader_is_told_that_it_fell_behind_and_slows_nobody(node, start
     assert Scrape(agent).by("agent_watches_expired_total", "reason") == {"refused": 0, "fell_behind": 1}
 
 
-def test_one_commit_larger_than_the_history_does_not_cut_off_a_reader_that_keeps_up(node, start):
+def test_one_commit_larger_than_the_event_log_does_not_cut_off_a_reader_that_keeps_up(node, start):
     for number in range(10):
         node.run(pod(f"p{number}"))
     mirror = start(history_size=2).watch()
