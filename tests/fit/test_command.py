@@ -137,7 +137,8 @@ def test_the_rpc_follows_the_node(node, agent):
 
 
 @pytest.mark.parametrize(("method", "source"), [(LIST, "kubelet"), (GET_ALLOCATABLE, "kubelet-allocatable")])
-def test_old_knowledge_gives_no_verdict(method, source, node, agent):
+def test_old_knowledge_gives_no_verdict(method, source, node, start):
+    agent = start(poll_interval="200ms")  # By default, the allocatable resources are polled too rarely for a test.
     client = Client(agent.socket)
     assert client.fit(spec(wants(1))).verdict == Reply.ADMITTED
     node.kubelet.answers[method] = failing(grpc.StatusCode.UNKNOWN, "broken")
