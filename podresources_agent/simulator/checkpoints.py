@@ -10,7 +10,6 @@ import random
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -22,24 +21,9 @@ from podresources_agent.model.devices import Device
 from podresources_agent.model.dra import DraKey, Health
 from podresources_agent.model.pods import Claim, Container, Memory, Pod
 from podresources_agent.model.resources import Resources
-from podresources_agent.simulator.files import put
 
-_NOTHING = Allocatable()
 # These are the plugins' replies, by pod UID and resource. Any other reply only sets a variable to the IDs.
 Replies = Mapping[tuple[str, str], bytes]
-
-
-def write_checkpoints(
-    kubelet_root: Path,
-    device_plugins: Path,
-    pods: Collection[Pod],
-    pool: Collection[int],
-    allocatable: Allocatable = _NOTHING,
-    replies: Replies | None = None,
-) -> None:
-    for path, text in admission_checkpoints(kubelet_root, device_plugins, pods, pool, allocatable, replies).items():
-        put(path, text)
-    put(kubelet_root / "dra_manager_state", dra_checkpoint(pods))
 
 
 def admission_checkpoints(
@@ -48,34 +32,20 @@ def admission_checkpoints(
     pods: Collection[Pod],
     pool: Collection[int],
     allocatable: Allocatable,
-    replies: Replies | None = None,
+    replies: Replies,
 ) -> dict[Path, str]:
     """The files that kubelet rewrites when it admits a pinned pod, in the order in which it does."""
     pods = sorted(pods, key=lambda pod: pod.uid)
-    pooled = list(map(with_shared_pool, pods))
     return {
         device_plugins / "kubelet_internal_checkpoint": device_checkpoint(pods, allocatable.devices, replies),
-        kubelet_root / "cpu_manager_state": _cpu_checkpoint(pooled, pool),
-        kubelet_root / "memory_manager_state": _memory_checkpoint(pooled, allocatable.memory),
+        kubelet_root / "cpu_manager_state": _cpu_checkpoint(pods, pool),
+        kubelet_root / "memory_manager_state": _memory_checkpoint(pods, allocatable.memory),
         kubelet_root / "allocated_pods_state": _allocated_checkpoint(pods),
     }
 
 
-def with_shared_pool(pod: Pod) -> Pod:
-    """Kubelet records what is left of a pod's CPUs and memory for each container that has none of its own."""
-    if not (pod.cpu_ids or pod.memory):
-        return pod
-    cpus = tuple(cpu for cpu in pod.cpu_ids if not any(cpu in container.cpu_ids for container in pod.containers))
-    own = [block for container in pod.containers for block in container.memory]
-    taken = {block.type: sum(each.size_bytes for each in own if each.type == block.type) for block in pod.memory}
-    left = (replace(block, size_bytes=block.size_bytes - taken[block.type]) for block in pod.memory)
-    memory = tuple(block for block in left if block.size_bytes > 0)
-    containers = (replace(each, cpu_ids=each.cpu_ids or cpus, memory=each.memory or memory) for each in pod.containers)
-    return replace(pod, containers=tuple(containers))
-
-
-def device_checkpoint(pods: Iterable[Pod], healthy: Iterable[Device], replies: Replies | None = None) -> str:
-    entries = [entry for pod in pods for entry in _device_entries(pod, replies or {})]
+def device_checkpoint(pods: Iterable[Pod], healthy: Iterable[Device], replies: Replies) -> str:
+    entries = [entry for pod in pods for entry in _device_entries(pod, replies)]
     registered = {resource: [device.id for device in devices] for resource, devices in _by_resource(healthy).items()}
     random.shuffle(entries)
     for ids in registered.values():

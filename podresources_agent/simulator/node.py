@@ -3,7 +3,7 @@
 import json
 import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from podresources_agent.model.capacity import Allocatable
@@ -14,7 +14,7 @@ from podresources_agent.model.dra import DraKey, Health
 from podresources_agent.model.pods import Container, Memory, Pod
 from podresources_agent.model.topology import Topology
 from podresources_agent.simulator.cgroups import SimulatedCgroups, container_id
-from podresources_agent.simulator.checkpoints import dra_health_state, write_checkpoints
+from podresources_agent.simulator.checkpoints import admission_checkpoints, dra_checkpoint, dra_health_state
 from podresources_agent.simulator.files import put
 from podresources_agent.simulator.kubelet import SimulatedKubelet
 
@@ -118,9 +118,13 @@ class SimulatedNode:
         self._write_checkpoints()
 
     def _write_checkpoints(self) -> None:
-        pods = self._checkpointed.values()
+        for path, text in self._checkpoint_files(self._checkpointed.values()).items():
+            put(path, text)
+
+    def _checkpoint_files(self, pods: Collection[Pod]) -> dict[Path, str]:
         contents = pods, self.shared_pool, self.kubelet.allocatable, self.replies
-        write_checkpoints(self.kubelet_root, self.device_plugins, *contents)
+        files = admission_checkpoints(self.kubelet_root, self.device_plugins, *contents)
+        return files | {self.kubelet_root / "dra_manager_state": dra_checkpoint(pods)}
 
     def report_dra_health(self, reports: Mapping[DraKey, Health], timeout_seconds: float = 0) -> None:
         """Replaces all reports, and registers their drivers. Kubelet writes this file only when a report changes."""

@@ -8,7 +8,6 @@ import pytest
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.model.pods import Memory
 from podresources_agent.model.resources import Resources
-from podresources_agent.simulator.checkpoints import write_checkpoints
 from podresources_agent.simulator.files import put
 from podresources_agent.simulator.sysfs import two_socket_machine
 from tests.support.agent import run_command
@@ -123,7 +122,7 @@ def test_neither_a_restart_nor_bad_checkpoints_nor_the_pods_end_changes_the_assi
     assert agent.uids(consistent=True) == uids(POOL)
 
     # The checkpoints can be read after a pod's end, and kubelet's reply before it.
-    write_checkpoints(node.kubelet_root, node.device_plugins, [], node.topology.online_cpu_ids)
+    node.empty_checkpoints()
     agent.read_kubelet(times=4)
     node.delete(POOL)
     mirror.wait(lambda: not mirror.uids())

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from podresources_agent.simulator.checkpoints import with_shared_pool
 from podresources_agent.simulator.node import SimulatedNode
 from tests.support.cgroups import CgroupLayout, LaidOutCgroups
 from tests.support.sysfs import write_sysfs
@@ -26,3 +25,28 @@ class ScriptedNode(SimulatedNode):
 
     def list(self, pod):
         super().list(pod if self.lists_pod_level else replace(with_shared_pool(pod), cpu_ids=(), memory=()))
+
+    def empty_checkpoints(self):
+        """Drop every pod from the checkpoints, even those that kubelet still lists."""
+        self._checkpointed = {}
+        self._write_checkpoints()
+
+    def _checkpoint_files(self, pods):
+        files = super()._checkpoint_files(pods)
+        if any(pod.cpu_ids or pod.memory for pod in pods):
+            pooled = super()._checkpoint_files(list(map(with_shared_pool, pods)))
+            files |= {path: pooled[path] for path in files if path.name.endswith("_manager_state")}
+        return files
+
+
+def with_shared_pool(pod):
+    """Kubelet records what is left of a pod's CPUs and memory for each container that has none of its own."""
+    if not (pod.cpu_ids or pod.memory):
+        return pod
+    cpus = tuple(cpu for cpu in pod.cpu_ids if not any(cpu in container.cpu_ids for container in pod.containers))
+    own = [block for container in pod.containers for block in container.memory]
+    taken = {block.type: sum(each.size_bytes for each in own if each.type == block.type) for block in pod.memory}
+    left = (replace(block, size_bytes=block.size_bytes - taken[block.type]) for block in pod.memory)
+    memory = tuple(block for block in left if block.size_bytes > 0)
+    containers = (replace(each, cpu_ids=each.cpu_ids or cpus, memory=each.memory or memory) for each in pod.containers)
+    return replace(pod, containers=tuple(containers))
