@@ -16,6 +16,7 @@ from pathlib import Path
 from podresources_agent.api.agent_pb2 import Pod, WatchEvent
 from podresources_agent.client import AgentError, Client
 
+SQLITE_HEADER = b"SQLite format 3\0"
 # Times are seconds since the epoch, by the agent's clock. A pod is written as namespace/name/uid.
 SCHEMA = """
 -- What has been charged so far.
@@ -39,9 +40,16 @@ SELECT pod, resource, amount * max(0, :until - since - (
 
 class Ledger:
     def __init__(self, path: Path, client: Client, *, read_only: bool = False) -> None:
-        if not (read_only or path.exists()):
-            create_ledger(path)
-        self._db = sqlite3.connect(path)
+        content = content_of(path)
+        if content == SQLITE_HEADER:
+            self._db = sqlite3.connect(path)
+        else:
+            self._db = sqlite3.connect(":memory:")
+            self._db.executescript(SCHEMA)
+            if content is not None:
+                self._import_json(content, client)
+            if not read_only:
+                self._move_to(path)
         self.until, self._saved = self._db.execute("SELECT until, informer FROM progress").fetchone()
         if not read_only:
             # With a write-ahead log, a long report does not hold up the events.
@@ -91,7 +99,7 @@ class Ledger:
             [until] = self._db.execute("SELECT until FROM progress").fetchone()
             sums = f"SELECT pod, resource, sum(seconds) FROM (SELECT * FROM totals UNION ALL {OWED}) GROUP BY 1, 2"
             for pod, resource, seconds in self._db.execute(sums, {"until": until}):
-                # A ledger that began in release 0.2.0 can have a negative total, from a step back of the clock.
+                # A ledger from 0.2.0 can have a negative total, from a step back of the clock.
                 totals.setdefault(pod, {})[resource] = round(max(0.0, seconds), 6)
             gaps = self._db.execute("SELECT since, until FROM gaps ORDER BY rowid").fetchall()
         return {"held_seconds": totals, "until": until, "gaps": gaps}
@@ -120,16 +128,44 @@ class Ledger:
         self._db.execute("INSERT INTO gaps VALUES (?, ?)", (time, time))
         self.until = time
 
+    def _import_json(self, content: bytes, client: Client) -> None:
+        """Reads the JSON ledger that this example wrote in release 0.2.0."""
+        old = json.loads(content)
+        if not isinstance(old, dict) or old.keys() != {"totals", "gaps", "skips", "until", "informer"}:
+            raise ValueError("the file holds something else")
+        totals = [(pod, *item) for pod, row in old["totals"].items() for item in row.items()]
+        self._db.executemany("INSERT INTO totals VALUES (?, ?, ?)", totals)
+        self._db.executemany("INSERT INTO gaps VALUES (?, ?)", old["gaps"])
+        self._db.executemany("INSERT INTO skips VALUES (?, ?)", old["skips"])
+        self._db.execute("UPDATE progress SET until = :until, informer = :informer", old)
+        for pod in client.informer(exclusive_only=True, saved=old["informer"]).pods.values():
+            self._hold(pod, pod.held_since.ToMicroseconds() / 1e6)
+        self._db.commit()
 
-def create_ledger(path: Path) -> None:
-    """Creates an empty ledger in one step, so that neither a crash nor a report finds half of one."""
-    draft = path.with_name(f"{path.name}.new")
-    # SQLite would apply the log of a deleted ledger to the new one.
-    for leftover in (draft, path.with_name(f"{path.name}-wal")):
-        leftover.unlink(missing_ok=True)
-    with closing(sqlite3.connect(draft)) as db:
-        db.executescript(SCHEMA)
-    draft.replace(path)
+    def _move_to(self, path: Path) -> None:
+        """Writes the database from memory to `path`, which is replaced in one step."""
+        draft = path.with_name(f"{path.name}.new")
+        # SQLite would apply the log of a deleted ledger to the new one.
+        for leftover in (draft, path.with_name(f"{path.name}-wal")):
+            leftover.unlink(missing_ok=True)
+        with closing(sqlite3.connect(draft)) as copy:
+            self._db.backup(copy)
+        self._db.close()
+        draft.replace(path)
+        self._db = sqlite3.connect(path)
+
+
+def content_of(path: Path) -> bytes | None:
+    """Returns the file's bytes, or only its header if it is a database.
+
+    It looks at the path once, because another process can create or convert the ledger at any moment.
+    """
+    try:
+        with path.open("rb") as file:
+            header = file.read(len(SQLITE_HEADER))
+            return header if header == SQLITE_HEADER else header + file.read()
+    except FileNotFoundError:
+        return None
 
 
 def name_of(pod: Pod) -> str:
@@ -138,13 +174,13 @@ def name_of(pod: Pod) -> str:
 
 def held_by(pod: Pod) -> Counter[str]:
     """Counts a CPU or a device once, however many of the pod's containers have it. A share counts as a device."""
-    held: set[tuple[str, object]] = {("cpu", cpu) for cpu in pod.cpu_ids}
+    things: set[tuple[str, object]] = {("cpu", cpu) for cpu in pod.cpu_ids}
     for container in (*pod.containers, *pod.unlisted_containers):
-        held.update(("cpu", cpu) for cpu in container.cpu_ids)
-        held.update((device.resource_name, device.id) for device in container.devices)
+        things.update(("cpu", cpu) for cpu in container.cpu_ids)
+        things.update((device.resource_name, device.id) for device in container.devices)
         for claim in container.claims:
-            held.update((d.driver, (d.pool, d.name, d.share_id)) for d in (*claim.devices, *claim.other_devices))
-    return Counter(resource for resource, _ in held)
+            things.update((d.driver, (d.pool, d.name, d.share_id)) for d in (*claim.devices, *claim.other_devices))
+    return Counter(resource for resource, _ in things)
 
 
 def main() -> None:

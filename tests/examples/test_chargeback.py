@@ -6,6 +6,7 @@ Totals are compared with the times in an unbroken stream of the same daemon, so 
 import json
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -23,6 +24,9 @@ from tests.support.mirror import Event, held_by
 from tests.support.pods import GPU, container, pod
 from tests.support.recording import frames
 from tests.support.waiting import TIMEOUT, wait_for
+
+# The example of release 0.2.0 wrote this file. It has a gap, a skip, and a running pod whose UID was learnt late.
+RELEASED_LEDGER = Path(__file__).with_name("ledger-0.2.0.json")
 
 
 def report_of(path):
@@ -265,6 +269,44 @@ def test_an_event_writes_as_much_to_a_large_ledger_as_to_a_small_one(ledger):
     small = cost(range(1, 11))
     assert len(device_seconds(ledger, *run_pods(range(11, 5001)))) == 5000
     assert 0 < cost(range(5001, 5011)) < 1.5 * small
+
+
+def test_a_ledger_from_the_released_example_opens_whole(tmp_path):
+    path = Path(shutil.copy(RELEASED_LEDGER, tmp_path))
+    # This is what the released example reports for that file.
+    totals = {"ml/ended/a": {"cpu": 30}, "ml/late/": {"cpu": 20}, "ml/late/b": {"cpu": 160}}
+    released = {"held_seconds": totals, "until": 1200, "gaps": [(140, 150)]}
+    assert report_of(path) == released
+    assert path.read_bytes() == RELEASED_LEDGER.read_bytes()
+
+    with closing(chargeback.Ledger(path, Client())) as ledger:
+        assert report_of(path) == released
+        [late] = ledger.informer.pods.values()
+        ledger.record(Event(action=Event.DELETED, time={"seconds": 1205}, pod=late))
+        ledger.save()
+    assert report_of(path)["held_seconds"] == totals | {"ml/late/b": {"cpu": 170}}
+
+
+@pytest.mark.parametrize(("released", "until"), [(False, 0), (True, 1200)])
+def test_a_report_is_made_while_the_keeper_creates_or_converts_the_ledger(tmp_path, released, until):
+    path = tmp_path / "ledger"
+    if released:
+        shutil.copy(RELEASED_LEDGER, path)
+
+    def then_start_the_keeper(look):
+        def overtaken(*arguments, **options):
+            try:
+                return look(*arguments, **options)
+            finally:
+                chargeback.Ledger(path, Client()).close()
+
+        return overtaken
+
+    class Overtaken(type(path)):
+        exists, open = then_start_the_keeper(Path.exists), then_start_the_keeper(Path.open)
+
+    assert report_of(Overtaken(path))["until"] == until
+    assert path.read_bytes().startswith(b"SQLite")
 
 
 def test_a_second_keeper_is_refused_before_it_charges_twice(ledger, tmp_path):
