@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 # These are parameters of glibc's mallopt. Other C libraries lack that function, or ignore them.
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
+_USUAL_TURN_SECONDS = sys.getswitchinterval()
 
 
 def tune_process() -> None:
@@ -28,9 +29,8 @@ def tune_process() -> None:
 @contextmanager
 def quick_turns() -> Iterator[None]:
     """For long work in a thread, which would otherwise hold up the event loop for 5 ms after each system call."""
-    usual = sys.getswitchinterval()
     sys.setswitchinterval(0.0001)
     try:
         yield
     finally:
-        sys.setswitchinterval(usual)
+        sys.setswitchinterval(_USUAL_TURN_SECONDS)

@@ -1,11 +1,12 @@
 """How much there is, and how much of it is free, for each NUMA node and in total. None means unknown or not managed."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import filterfalse
 
 from podresources_agent.model.booleans import parse_bool
 from podresources_agent.model.capacity import Allocatable, Amounts, Availability, Capacity, Held, Management
-from podresources_agent.model.devices import Devices
+from podresources_agent.model.devices import NO_DEVICES, Devices, joined
 from podresources_agent.model.evidence import Checkpoints
 from podresources_agent.model.pods import Memory
 from podresources_agent.model.policies import Policies
@@ -14,42 +15,60 @@ from podresources_agent.model.units import format_size
 
 
 class Accounts:
-    """`absent` are the held devices that are no longer allocatable."""
+    """The accounts of one set of allocatable resources. A change of what is held updates only what it touches."""
 
-    def __init__(
-        self,
-        allocatable: Allocatable,
-        held: Held,
-        free_devices: Devices,
-        absent: Devices,
-        topology: Topology,
-        policies: Policies,
-        checkpoints: Checkpoints,
-    ) -> None:
-        self._allocatable = allocatable
-        self._held = held
-        self._topology = topology
-        self._policies = policies
-        self._checkpoints = checkpoints
-        self._absent = absent
-        self._free_devices = free_devices
-        self._held_cpus = held.cpu_ids
+    def __init__(self, allocatable: Allocatable, topology: Topology, policies: Policies) -> None:
+        self.basis = self._allocatable, self._topology, self._policies = allocatable, topology, policies
+        self._nodes = {node.id: node for node in topology.numa_nodes}
+        self._memory_by_node = {node.id: _memory_capacity(node) for node in topology.numa_nodes}
         # A CPU that went offline after kubelet started is still allocatable to kubelet, but of use to nobody.
-        self._free_cpus = set(allocatable.cpu_ids).difference(self._held_cpus, topology.offline_cpu_ids or ())
-        self._held_memory = _held_memory_by_node(held.memory, checkpoints.reserved_memory)
+        self._usable_cpus = set(allocatable.cpu_ids).difference(topology.offline_cpu_ids or ())
+        self._held, self.held_cpus, self._free_cpus = Held(), set[int](), self._usable_cpus
+        self._held_memory: dict[tuple[str, int], int | None] = {}
+        self._free_groups, self._absent = list(allocatable.devices.groups), NO_DEVICES
+        # A NUMA node is dropped from here when anything on it changes.
+        self._capacities: dict[int, Capacity] = {}
+        self.free_devices = allocatable.devices
 
-    def availability(self) -> Availability:
-        allocatable, checkpoints = self._allocatable, self._checkpoints
-        nodes = {node.id: node for node in self._topology.numa_nodes}
-        mentioned = {node for block in allocatable.memory for node in block.numa_nodes}
-        mentioned.update(
-            node for group in (*allocatable.devices.groups, *self._absent.groups) for node in group.numa_nodes
-        )
+    def follow(self, held: Held) -> None:
+        changed, self._held = self._held.items ^ held.items, held
+        cpus, touched = set[int](), set[int]()
+        # These are the IDs of each resource that were released, and those that were taken.
+        ids = defaultdict[str, tuple[set[str], set[str]]](lambda: (set(), set()))
+        for item in changed:
+            if isinstance(item, int):
+                cpus.add(item)
+            else:
+                ids[item[0]][item in held.items].add(item[1])
+        if cpus:
+            self.held_cpus ^= cpus
+            self._free_cpus = self._usable_cpus - self.held_cpus
+            touched.update(node.id for node in self._nodes.values() if not cpus.isdisjoint(node.cpu_ids or ()))
+        for index, group in enumerate(self._allocatable.devices.groups):
+            if group.resource_name in ids:
+                before = self._free_groups[index].ids
+                if (free := _free_ids(group.ids, before, *ids[group.resource_name])) != before:
+                    self._free_groups[index] = group._replace(ids=free)
+                    touched.update(group.numa_nodes)
+        self.free_devices = Devices(tuple([group for group in self._free_groups if group.ids]))
+        self._forget(touched)
+
+    def availability(self, absent: Devices, checkpoints: Checkpoints) -> Availability:
+        """`absent` are the held devices that are no longer allocatable."""
+        allocatable, memory = self._allocatable, _held_memory_by_node(self._held.memory, checkpoints.reserved_memory)
+        self._forget(node for (_, node), _ in memory.items() ^ self._held_memory.items())
+        if absent != self._absent:
+            self._capacities.clear()
+        self._held_memory, self._absent = memory, absent
+        mentioned = [group.numa_nodes for group in (*allocatable.devices.groups, *absent.groups)]
+        nodes = sorted(set(self._nodes).union(*mentioned, *(block.numa_nodes for block in allocatable.memory)))
+        for node in set(nodes).difference(self._capacities):
+            self._capacities[node] = self._of_node(self._nodes.get(node) or NumaNode(node))
         return Availability(
             total=self._total(),
-            numa_nodes=tuple(self._of_node(nodes.get(n) or NumaNode(n)) for n in sorted(mentioned.union(nodes))),
-            free_devices=self._free_devices,
-            shared_cpu_ids=self._shared_cpus(),
+            numa_nodes=tuple([self._capacities[node] for node in nodes]),
+            free_devices=self.free_devices,
+            shared_cpu_ids=self._shared_cpus(checkpoints.shared_cpu_ids),
             cpu_management=_management(bool(allocatable.cpu_ids), self._policies.cpu_manager_policy),
             memory_management=_management(bool(allocatable.memory), self._policies.memory_manager_policy),
             free_is_upper_bound=bool(allocatable.cpu_ids and not checkpoints.has_cpus)
@@ -57,10 +76,14 @@ class Accounts:
             memory_groups=frozenset(block.numa_nodes for block in self._held.memory),
         )
 
+    def _forget(self, nodes: Iterable[int]) -> None:
+        for node in nodes:
+            self._capacities.pop(node, None)
+
     def _total(self) -> Capacity:
         online = self._topology.online_cpu_ids
-        cpus = {*(online or ()), *self._allocatable.cpu_ids, *self._held_cpus}
-        by_node = [_memory_capacity(node) for node in self._topology.numa_nodes]
+        cpus = {*(online or ()), *self._allocatable.cpu_ids, *self.held_cpus}
+        by_node = self._memory_by_node.values()
         memory = {
             name: sum(capacity.get(name, 0) for capacity in by_node) if all("memory" in c for c in by_node) else None
             for name in set().union(*by_node)
@@ -79,7 +102,7 @@ class Accounts:
         return Capacity(
             node.id,
             *(self._cpus(set(node.cpu_ids), len(node.cpu_ids)) if node.cpu_ids is not None else _NO_CPUS),
-            self._memory(_memory_capacity(node), allocatable, held),
+            self._memory(self._memory_by_node.get(node.id, {}), allocatable, held),
             self._count_devices(node.id),
         )
 
@@ -92,7 +115,7 @@ class Accounts:
         if cores and free <= cores.keys():
             free_cores = sum([free.issuperset(core.cpu_ids) for core in self._topology.cores])
         return (
-            Amounts("cpu", capacity, allocatable, len(cpus & self._held_cpus), len(free)),
+            Amounts("cpu", capacity, allocatable, len(cpus & self.held_cpus), len(free)),
             tuple(sorted(free)),
             free_cores,
         )
@@ -109,17 +132,16 @@ class Accounts:
         return tuple(map(amounts, sorted({*capacity, *allocatable, *held})))
 
     def _count_devices(self, node: int | None) -> tuple[Amounts, ...]:
-        usable, absent, free = (d.counts(node) for d in (self._allocatable.devices, self._absent, self._free_devices))
+        usable, absent, free = (d.counts(node) for d in (self._allocatable.devices, self._absent, self.free_devices))
         return tuple(
             Amounts(name, total, usable[name], total - free[name], free[name])
             for name, total in sorted((usable + absent).items())
         )
 
-    def _shared_cpus(self) -> tuple[int, ...]:
+    def _shared_cpus(self, pool: tuple[int, ...] | None) -> tuple[int, ...]:
         """The pool as it will be once kubelet has caught up with the pods that ended."""
         if self._policies.cpu_manager_policy == "none":
             return self._topology.online_cpu_ids or ()
-        pool = self._checkpoints.shared_cpu_ids
         if pool is None and self._policies.cpu_manager_options is not None:
             is_strict = parse_bool(dict(self._policies.cpu_manager_options).get("strict-cpu-reservation", "false"))
             if is_strict is not None:
@@ -127,11 +149,19 @@ class Accounts:
         if pool is None or not self._allocatable.cpu_ids:
             return ()
         return tuple(
-            sorted(self._free_cpus.union(pool).difference(self._held_cpus, self._topology.offline_cpu_ids or ()))
+            sorted(self._free_cpus.union(pool).difference(self.held_cpus, self._topology.offline_cpu_ids or ()))
         )
 
 
 _NO_CPUS = (Amounts("cpu"), (), None)
+
+
+def _free_ids(every: tuple[str, ...], free: tuple[str, ...], released: set[str], taken: set[str]) -> tuple[str, ...]:
+    if taken:
+        free = tuple(filterfalse(taken.__contains__, free))
+    if released and (back := tuple(filter(released.__contains__, every))):
+        free = joined([free, back])
+    return free
 
 
 def _management(has_allocatable: bool, policy: str | None) -> Management:

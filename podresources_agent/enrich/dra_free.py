@@ -1,8 +1,7 @@
 """Which DRA devices are free. The scheduler allocates them, so the node learns late, and does not learn everything."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from operator import itemgetter
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 
 from podresources_agent.enrich.claims import ClaimSources
 from podresources_agent.model.api_pod import ApiPod
@@ -19,6 +18,7 @@ from podresources_agent.model.dra import (
     OfferedDevice,
     Pools,
 )
+from podresources_agent.model.evidence import apply_changes, changed_keys
 
 # These caveats can only make fewer devices free. The others can also make more.
 _LOWERING = {Caveat.UNPREPARED_CLAIMS, Caveat.SHARED_COUNTERS}
@@ -49,9 +49,53 @@ class _Stock:
                 self.groups.setdefault((node, key.driver), set()).add(key)
 
 
+class _Ledger:
+    """Which claims take each offered device. Only the claims that have changed are looked at again."""
+
+    def __init__(self, devices: Iterable[DraKey]) -> None:
+        # Sets compare the inventory's own keys by identity, which is much faster than by their three strings.
+        self._own_keys = {key: key for key in devices}
+        self._held, self._sources = frozenset[HeldByClaim](), ClaimSources()
+        self._takes: dict[str, set[DraKey]] = {}
+        self.prepared: dict[str, set[DraKey]] = {}
+        self.claims_of: dict[DraKey, set[str]] = {}
+        self.taken_twice: set[DraKey] = set()
+        # These claims have devices of these drivers that neither kubelet nor a ResourceClaim names.
+        self.unnamed: dict[str, set[str]] = {}
+
+    def follow(self, held: frozenset[HeldByClaim], sources: ClaimSources) -> None:
+        old, new = self._sources.resource_claims, sources.resource_claims
+        changed = changed_keys(old, new) | (new.keys() - old.keys())
+        for claim, key in held ^ self._held:
+            self.prepared.setdefault(claim, set()).symmetric_difference_update([key])
+            changed.add(claim)
+        self._held, self._sources = held, sources
+        for claim in changed:
+            self._update(claim, self.prepared.get(claim, set()))
+
+    def _update(self, claim: str, prepared: set[DraKey]) -> None:
+        results, drivers = self._sources.results(claim), {key.driver for key in prepared if not key.name}
+        keys = prepared.union(each.key for each in results if each.key.driver in drivers)
+        takes = {
+            self._own_keys[k] for k in keys if k in self._own_keys and not self._sources.has_admin_access(claim, k)
+        }
+        for key in takes ^ self._takes.get(claim, set()):
+            claims = self.claims_of.get(key, set()) ^ {claim}
+            apply_changes(self.claims_of, {key: claims or None})
+            (self.taken_twice.add if len(claims) > 1 else self.taken_twice.discard)(key)
+        apply_changes(self._takes, {claim: takes or None})
+        apply_changes(self.prepared, {claim: prepared or None})
+        apply_changes(self.unnamed, {claim: None if results else drivers or None})
+
+    def in_doubt(self, shareable: set[DraKey]) -> set[DraKey]:
+        """The devices of each claim that may have admin access, since it shares a device that cannot be shared."""
+        suspects = {claim for key in self.taken_twice - shareable for claim in self.claims_of[key]}
+        return {key for claim in suspects if not self._sources.results(claim) for key in self._takes[claim]}
+
+
 class DraAccounts:
     def __init__(self) -> None:
-        self._stock = _Stock(Pools(), {})
+        self._stock, self._ledger = _Stock(Pools(), {}), _Ledger(())
         self._inputs: object = None
         self._value = DraAvailability(Inventory(), {}, {}, {})
 
@@ -72,16 +116,18 @@ class DraAccounts:
             return self._value
         self._inputs = inputs
         if self._stock.pools is not inventory.pools or self._stock.devices is not devices:
-            self._stock = _Stock(inventory.pools, devices)
-        stock, states = self._stock, dict(self._stock.states)
-        uses, unnamed = _uses(held, claims)
+            self._stock, self._ledger = _Stock(inventory.pools, devices), _Ledger(devices)
+        stock, ledger, states = self._stock, self._ledger, dict(self._stock.states)
+        ledger.follow(held, claims)
+        unnamed, doubtful = set[str]().union(*ledger.unnamed.values()), ledger.in_doubt(stock.shareable)
+        taken = set(ledger.claims_of) - (doubtful - ledger.taken_twice)
         in_use = {key: state for key, state in in_use.items() if key in devices}
-        taken, doubtful = _take(stock, uses, claims)
-        contended = _block_partitions(stock, taken.keys(), states)
+        contended = _block_partitions(stock, taken, states)
         unknown = doubtful.union(*(stock.groups.get((None, driver), ()) for driver in unnamed))
-        states = dict.fromkeys(unknown, DeviceState.STATE_UNSPECIFIED) | {**in_use, **states, **taken}
-        has_unprepared = api_pods is None or _has_unprepared_claim(api_pods.values(), held)
-        all_held = taken.keys() | {key for key in in_use if states[key] is DeviceState.HELD}
+        states = dict.fromkeys(unknown, DeviceState.STATE_UNSPECIFIED) | in_use | states
+        states |= dict.fromkeys(taken, DeviceState.HELD) | dict.fromkeys(taken & stock.shareable, DeviceState.SHARED)
+        has_unprepared = api_pods is None or _has_unprepared_claim(api_pods.values(), ledger.prepared)
+        all_held = taken | {key for key in in_use if states[key] is DeviceState.HELD}
 
         amounts: dict[int | None, list[DraAmounts]] = {}
         for (node, driver), keys in sorted(stock.groups.items(), key=lambda group: group[0][1]):
@@ -103,35 +149,6 @@ class DraAccounts:
         if value != self._value:
             self._value = value
         return self._value
-
-
-def _uses(held: Collection[HeldByClaim], claims: ClaimSources) -> tuple[Collection[HeldByClaim], set[str]]:
-    """The devices that claims take, and the drivers of which a claim has devices that nothing names."""
-    unnamed = {use for use in held if not use[1].name}
-    named = {
-        (claim, each.key) for claim, key in unnamed for each in claims.results(claim) if each.key.driver == key.driver
-    }
-    if unnamed:
-        held = {*held, *named} - unnamed
-    known = claims.resource_claims
-    if claims.admin_patterns or any(each.has_admin_access for results in known.values() for each in results or ()):
-        held = [use for use in held if not claims.has_admin_access(*use)]
-    return held, {key.driver for claim, key in unnamed if not known.get(claim)}
-
-
-def _take(
-    stock: _Stock, uses: Collection[HeldByClaim], claims: ClaimSources
-) -> tuple[dict[DraKey, DeviceState], set[DraKey]]:
-    """The devices that are taken, and all devices of the claims that may have admin access."""
-    counts = Counter(map(itemgetter(1), uses))
-    taken, doubtful = counts.keys() & stock.devices.keys(), set[DraKey]()
-    if len(counts) < len(uses):
-        twice = {key for key in taken - stock.shareable if counts[key] > 1}
-        suspects = {claim for claim, key in uses if key in twice and not claims.results(claim)}
-        doubtful = {key for claim, key in uses if claim in suspects and key in taken}
-        taken -= {key for key in doubtful if counts[key] == 1}
-    shared = dict.fromkeys(taken & stock.shareable, DeviceState.SHARED)
-    return dict.fromkeys(taken, DeviceState.HELD) | shared, doubtful
 
 
 def _block_partitions(stock: _Stock, taken: Collection[DraKey], states: dict[DraKey, DeviceState]) -> set[DraKey]:
@@ -166,9 +183,8 @@ def _groups(stock: _Stock, key: DraKey) -> Iterator[tuple[object, frozenset[str]
     return (((*key[:2], name), groups or _NO_GROUP) for name, groups in stock.pools.devices[key].compatibility)
 
 
-def _has_unprepared_claim(pods: Iterable[ApiPod], held: Iterable[HeldByClaim]) -> bool:
-    needed = {f"{pod.namespace}/{name}" for pod in pods if not pod.finished for name in pod.claims}
-    return not needed.issubset(map(itemgetter(0), held))
+def _has_unprepared_claim(pods: Iterable[ApiPod], prepared: Container[str]) -> bool:
+    return any(f"{pod.namespace}/{name}" not in prepared for pod in pods for name in pod.claims if not pod.finished)
 
 
 def _accuracy(caveats: Collection[Caveat]) -> Accuracy:

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from podresources_agent.enrich.claims import ClaimSources, remember_claims, unlisted_claims
 from podresources_agent.enrich.classes import classes_in_use, with_counts
-from podresources_agent.enrich.device_health import DeviceHealth
 from podresources_agent.enrich.dra_devices import DraDevices
 from podresources_agent.enrich.dra_free import DraAccounts
 from podresources_agent.enrich.drift import SharedPool, check_containers, without_flicker
 from podresources_agent.enrich.hardware_use import HardwareInUse
 from podresources_agent.enrich.lingering import Lingering
-from podresources_agent.enrich.node import describe_node, possible_pools
+from podresources_agent.enrich.node import NodeDescriber, possible_pools
 from podresources_agent.enrich.pod import PodSources, Surroundings, describe_pod
 from podresources_agent.enrich.rivals import with_rivals
 from podresources_agent.enrich.waits import Waits
@@ -46,7 +45,6 @@ class Enricher:
     def __init__(
         self, overrides: Policies, drift_grace: float, linger_grace: float, admin_claims: Sequence[str] = ()
     ) -> None:
-        self._overrides = overrides
         self._grace = drift_grace
         self._pods: dict[PodName, _Entry] = {}
         self._names: dict[str, PodName] = {}
@@ -56,7 +54,7 @@ class Enricher:
         # Only the pods that wait for something are in here.
         self._waits: dict[PodName, Waits] = {}
         self._class_counts = Counter[tuple[str, str | None]]()
-        self._health, self._pool = DeviceHealth(), SharedPool(drift_grace)
+        self._describer, self._pool = NodeDescriber(overrides), SharedPool(drift_grace)
         self._dra, self._dra_accounts = DraDevices(), DraAccounts()
         self._use, self._lingering = HardwareInUse(), Lingering(linger_grace)
         self._pending = frozenset[PodName]()
@@ -105,13 +103,9 @@ class Enricher:
             described = self._pods[name].described
             changes[name] = described and with_rivals(described, self._use.occupancy)
         self._use.affected.clear()
-        timers = (self._health.waits, self._pool.waits, *self._waits.values())
+        timers = (self._describer.health.waits, self._pool.waits, *self._waits.values())
         deadlines = [self._lingering.deadline, *(each.deadline for each in timers)]
         return Description(changes, self._finish_node(tracking, facts), min(filter(None, deadlines), default=None))
-
-    def mark_all_dirty(self) -> None:
-        self._dirty.update(self._pods)
-        self._node_inputs = None
 
     def _put(self, name: PodName, pod: TrackedPod | None, ended: list[Lingerer]) -> bool:
         """Return whether the pod has, or had, CPUs or devices. If it ends a pod, that one is added to `ended`."""
@@ -183,16 +177,15 @@ class Enricher:
         return self._whole_node
 
     def _update_node(self, now: float, tracking: Tracking, facts: Facts, holders_changed: bool) -> bool:
-        health, checkpoints = self._health, replace(facts.checkpoints, allocations={}, admitted={}, allocated=None)
+        health = self._describer.health
+        checkpoints = replace(facts.checkpoints, allocations={}, admitted={}, allocated=None)
         # What was held before kubelet was asked matters only while a device is missing from its answer.
         report = facts.allocatable if health.withdrawn else replace(facts.allocatable, held_before=NO_ITEMS)
         inputs = (tracking.held, tracking.complete, facts.machine, report, checkpoints)
         if inputs == self._node_inputs and not holders_changed and not _is_due(health.waits, now):
             return False
         self._node_inputs, holders = inputs, self._holders.values()
-        self._node = describe_node(
-            now, facts, self._overrides, tracking.held, holders, health, self.hardware, tracking.complete
-        )
+        self._node = self._describer.describe(now, facts, tracking, holders, self.hardware)
 
         old, scope = self._around, self._node.policies.topology_manager_scope
         self._around = new = Surroundings(

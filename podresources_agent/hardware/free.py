@@ -17,8 +17,8 @@ from podresources_agent.model.node_state import HardwareUse
 class PhysicalCounts:
     def __init__(self, hardware: Hardware, allocatable: Catalog) -> None:
         self._hardware, self._allocatable = hardware, allocatable
-        # This has each resource's devices with their NUMA nodes, if the hardware behind all of its IDs is known.
-        self._devices: dict[str, dict[str, tuple[int, ...]]] = {}
+        # This has each resource's devices by NUMA node, and all under None, if the hardware behind every ID is known.
+        self._devices: dict[str, dict[int | None, set[str]]] = {}
         self._offers: dict[str, dict[str, Offer]] = {}
         self._doubts: tuple[object, set[str]] = None, set()
         for (resource, base), stock in allocatable.items():
@@ -27,7 +27,8 @@ class PhysicalCounts:
                 self._devices[resource] = {}
             if resource in self._devices:
                 if base and hardware.is_proven(part := self._offers[resource][base].part):
-                    self._devices[resource][part.device] = stock.numa_nodes or hardware.place(part).numa_nodes
+                    for node in (None, *(stock.numa_nodes or hardware.place(part).numa_nodes)):
+                        self._devices[resource].setdefault(node, set()).add(part.device)
                 else:
                     del self._devices[resource]
 
@@ -43,7 +44,7 @@ class PhysicalCounts:
         def of(amounts: Amounts, node: int | None) -> Amounts:
             if (devices := self._devices.get(amounts.resource_name)) is None:
                 return amounts
-            here = {device for device, nodes in devices.items() if node is None or node in nodes}
+            here = devices.get(node, set())
             free = None if amounts.resource_name in in_doubt and here - taken else len(here - taken)
             return replace(amounts, physical=len(here), free_physical=free)
 
@@ -61,7 +62,11 @@ class PhysicalCounts:
                 {
                     resource
                     for resource, devices in self._devices.items()
-                    if any(might_have(each, hardware.part(device), hardware) for each in suspects for device in devices)
+                    if any(
+                        might_have(each, hardware.part(device), hardware)
+                        for each in suspects
+                        for device in devices[None]
+                    )
                 },
             )
         return self._doubts[1]

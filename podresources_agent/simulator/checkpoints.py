@@ -7,6 +7,7 @@ a new order each time. Only the checksums are made up.
 import base64
 import json
 import random
+import uuid
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -153,6 +154,7 @@ def dra_checkpoint(pods: Collection[Pod]) -> str:
     for pod in pods:
         for claim in (*(claim for each in pod.all_containers for claim in each.claims), *pod.unlisted_claims):
             entry = {
+                "ClaimUID": str(uuid.uuid5(uuid.NAMESPACE_OID, claim.key)),
                 "ClaimName": claim.name,
                 "Namespace": claim.namespace,
                 "PodUIDs": {},

@@ -155,7 +155,10 @@ class SyncLoop:
         # Kubelet also rewrites the device checkpoint when a device's health changes, which concerns no pod's entry.
         names = self._events.pending.get(self._device_plugins)
         is_only_devices = set(directories) == {self._device_plugins} and names == {DEVICE_CHECKPOINT}
-        if is_only_devices and isinstance(self.last_read.outcome, Reply) and not self._pipeline.read_checkpoints():
+        # An admission begins with the checkpoints. A List that waits for their parsing is likelier to find the cgroup.
+        is_only_checkpoints = {self._device_plugins, str(self._roots[self._socket])}.issuperset(directories)
+        is_up = isinstance(self.last_read.outcome, Reply)
+        if is_up and is_only_checkpoints and not self._pipeline.read_checkpoints() and is_only_devices:
             self.allocatable.ask()
         else:
             self._has_device_events |= self._device_plugins in directories

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from podresources_agent.tuning import quick_turns
+
 T = TypeVar("T")
 
 # Handling this many devices takes some tens of milliseconds.
@@ -22,4 +24,4 @@ async def give_way(since: float) -> None:
 
 async def offload(devices: int, work: Callable[[], T]) -> T:
     """Handing over to a thread costs more than the usual work, so only work on many devices goes there."""
-    return await asyncio.to_thread(work) if devices > MANY_DEVICES else work()
+    return await asyncio.to_thread(quick_turns()(work)) if devices > MANY_DEVICES else work()

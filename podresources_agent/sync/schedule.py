@@ -1,7 +1,7 @@
 """When the next read is due, and whether a poll has to call kubelet.
 
-File events tell of nearly every change, so while they work, a poll is only the check behind them. It then repeats a call
-as often as the size of the reply allows, and never less often than the slow poll.
+File events tell of nearly every change, so while they work, a poll is only the check behind them. It then repeats a
+call as often as the size of the reply allows, and at least as often as the slow poll.
 """
 
 import asyncio

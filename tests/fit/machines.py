@@ -60,9 +60,8 @@ def node(layout=None, gpus=TWO_EACH, held=(), memory=(), withdrawn=(), checkpoin
     )
     items = frozenset(item if isinstance(item, int) else item.key for item in held)
     taken = Held(items, tuple(Memory("memory", size * GI, nodes) for size, nodes in memory))
-    availability = Accounts(
-        allocatable, taken, allocatable.devices.without(items), NO_DEVICES, layout, policies, checkpoints
-    ).availability()
+    (accounts := Accounts(allocatable, layout, policies)).follow(taken)
+    availability = accounts.availability(NO_DEVICES, checkpoints)
     state = NodeState(layout, policies, allocatable, availability, (), Devices.of(withdrawn))
     return state, stale, checkpoints
 

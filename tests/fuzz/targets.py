@@ -296,7 +296,7 @@ _TARGETS = {
         recorded("device-plugins/kubelet_internal_checkpoint"),
     ),
     "plugin reply": (plugin_reply, reply({"NVIDIA_VISIBLE_DEVICES": A, "CUDA_DEVICE_SM_LIMIT": "5"}, ["/dev/nvidia0"])),
-    "dra checkpoint": (checkpoint(checkpoint_formats.DRA_MANAGER), json.dumps(_DRA)),
+    "dra checkpoint": (checkpoint(checkpoint_formats.dra_manager()), json.dumps(_DRA)),
     "allocation checkpoint": (admissions, json.dumps(_ALLOCATED)),
     "kubelet list": (kubelet_list, list_reply([_LISTED])),
     "kubelet allocatable": (lambda data: AllocatableParser().parse(data), b"\x12\x02\x01\x02"),

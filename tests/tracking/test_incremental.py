@@ -17,7 +17,9 @@ class AllDirty(Stepper):
 
     def step(self, *read):
         self.pipeline.tracker.mark_all_dirty()
-        self.pipeline.enricher.mark_all_dirty()
+        enricher = self.pipeline.enricher
+        enricher._dirty.update(enricher._pods)
+        enricher._node_inputs = enricher._describer._accounts = enricher._describer._reported = None
         return super().step(*read)
 
 

@@ -6,7 +6,7 @@ taken over a dump of Go's memory, and kubelet replaces the files atomically.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from podresources_agent.model.cpulist import MAX_ID, parse_cpu_list
@@ -14,6 +14,9 @@ from podresources_agent.model.devices import DeviceGroup, Devices
 from podresources_agent.model.json_fields import expect, find, get
 from podresources_agent.model.pods import POD_LEVEL, Assignment, Claim, ClaimDevice, Memory
 from podresources_agent.sources.checkpoints.grants import PluginReply
+
+# In dra_manager_state, each claim begins like this. Inside a name, the quotes would be escaped once more.
+_CLAIM_START = rb"{\"ClaimUID\":\""
 
 
 class Document(NamedTuple):
@@ -86,16 +89,34 @@ def _convert_devices(name: str, entry: tuple[str, dict[str, object], PluginReply
     return Assignment(name, devices=Devices.merged(groups), grants=(entry[2].take_grant(name, resource),))
 
 
-def _parse_claims(data: bytes) -> Document:
+class _ClaimParser:
+    """Kubelet rewrites every claim when it prepares one, so only the claims whose text is new are decoded."""
+
+    def __init__(self) -> None:
+        # Each claim's pod UIDs and entry, by a hash of its text.
+        self._known: dict[int, tuple[list[str], Any]] = {}
+
+    def __call__(self, data: bytes) -> Document:
+        head, *texts = data.split(_CLAIM_START)
+        known = {digest: self._known[digest] for digest in map(hash, texts[:-1]) if digest in self._known}
+        new = [text for text in texts if hash(text) not in known]
+        claims = list(_claims(_CLAIM_START.join([head, *new])))
+        # The last claim's text also ends the file, so it is decoded every time.
+        self._known = known | dict(zip(map(hash, new), claims[:-1], strict=False)) if len(claims) == len(new) else {}
+        entries: dict[str, list[tuple[str, Any]]] = {}
+        for uids, entry in (*known.values(), *claims):
+            for uid in uids:
+                entries.setdefault(uid, []).append((POD_LEVEL, entry))
+        return Document(entries, {})
+
+
+def _claims(data: bytes) -> Iterator[tuple[list[str], Any]]:
     state = open_document(data)
     # Before 1.31, the file had no wrapper.
     state, key = (decode(get(state, "Data", str)), "ClaimInfoStateList") if "Data" in state else (state, "entries")
-    entries: dict[str, list[tuple[str, Any]]] = {}
     for claim in get(state, key, list):
-        kept = get(claim, "Namespace", str), get(claim, "ClaimName", str), get(claim, "DriverState", dict)
-        for uid in get(claim, "PodUIDs", dict):
-            entries.setdefault(uid, []).append((POD_LEVEL, kept))
-    return Document(entries, {})
+        entry = get(claim, "Namespace", str), get(claim, "ClaimName", str), get(claim, "DriverState", dict)
+        yield list(get(claim, "PodUIDs", dict)), entry
 
 
 def _convert_claim(name: str, entry: tuple[str, str, dict[str, object]]) -> Assignment:
@@ -114,7 +135,10 @@ def _convert_claim(name: str, entry: tuple[str, str, dict[str, object]]) -> Assi
 CPU_MANAGER = ManagerFormat(_parse_cpus, _convert_cpus)
 MEMORY_MANAGER = ManagerFormat(_parse_memory, _convert_memory)
 DEVICE_MANAGER = ManagerFormat(_parse_devices, _convert_devices)
-DRA_MANAGER = ManagerFormat(_parse_claims, _convert_claim)
+
+
+def dra_manager() -> ManagerFormat:
+    return ManagerFormat(_ClaimParser(), _convert_claim)
 
 
 def check_names(uid: str, entries: list[tuple[str, Any]]) -> None:

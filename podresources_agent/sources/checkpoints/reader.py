@@ -40,7 +40,7 @@ class CheckpointReader:
             _CPUS: ManagerCheckpoint(formats.CPU_MANAGER),
             _DEVICES: ManagerCheckpoint(formats.DEVICE_MANAGER),
             _MEMORY: ManagerCheckpoint(formats.MEMORY_MANAGER),
-            _CLAIMS: ManagerCheckpoint(formats.DRA_MANAGER),
+            _CLAIMS: ManagerCheckpoint(formats.dra_manager()),
         }
         self._admissions = AdmissionCheckpoint()
         self._stamps: dict[Source, tuple[int, ...]] = {}
