@@ -36,11 +36,16 @@ class Map(dict[str, Value]):
     __slots__ = ("lines",)
 
 
-def parse_documents(data: bytes, max_bytes: int = MAX_BYTES, unique: Collection[str] = ()) -> Iterator[Value]:
-    """Yields each document, or raises ValueError. A key in `unique` must not appear twice in one map."""
+def parse_documents(
+    data: bytes, max_bytes: int = MAX_BYTES, unique: Collection[str] = (), unquoted: type[str] = str
+) -> Iterator[Value]:
+    """Yields each document, or raises ValueError. A key in `unique` must not appear twice in one map.
+
+    Scalars that were written without quotes have the class `unquoted`.
+    """
     if len(data) > max_bytes:
         raise ValueError(f"larger than {max_bytes >> 20} MiB")
-    loader = _Loader(6 * max_bytes, unique)
+    loader = _Loader(6 * max_bytes, unique, unquoted)
     try:
         yield from map(loader.expand, loader.trees(data.decode(json.detect_encoding(data))))
     except UnicodeDecodeError:
@@ -56,10 +61,10 @@ def parse_documents(data: bytes, max_bytes: int = MAX_BYTES, unique: Collection[
 class _Loader:
     """Parses into trees, in which aliases share their target and a map is a tuple of (key, value, line)."""
 
-    def __init__(self, budget: int, unique: Collection[str]) -> None:
+    def __init__(self, budget: int, unique: Collection[str], unquoted: type[str]) -> None:
         # Trees are expanded only once they are whole. The tally of their cost stops a file that is too large sooner.
         self._budget, self._tally = budget, 0
-        self._unique = unique
+        self._unique, self._unquoted = unique, unquoted
 
     def trees(self, text: str) -> Iterable[object]:
         # The text takes up to four bytes for each character, and its strings as many again.
@@ -70,7 +75,7 @@ class _Loader:
             for mark in _JSON_MARK.finditer(text):
                 self._count(costs[mark.lastindex])
         try:
-            return list(_json_trees(text))
+            return list(_json_trees(text, self._unquoted))
         except (ValueError, RecursionError):
             # PyYAML's own composer has no bounds, and in C it overflows the stack on deep nesting.
             events = yaml.parse(text, _PARSER)
@@ -89,7 +94,8 @@ class _Loader:
             return anchors[event.anchor]
         if isinstance(event, yaml.ScalarEvent):
             is_null = event.implicit[0] and event.value in ("", "~", "null", "Null", "NULL")
-            tree: object = None if is_null or event.tag == "tag:yaml.org,2002:null" else event.value
+            text = self._unquoted(event.value) if event.implicit[0] else event.value
+            tree: object = None if is_null or event.tag == "tag:yaml.org,2002:null" else text
         else:
             items, lines = [], []
             while not isinstance(child := next(events), yaml.CollectionEndEvent):
@@ -109,7 +115,7 @@ class _Loader:
         if isinstance(tree, list):
             return [self.expand(item, depth + 1) for item in tree]
         if isinstance(tree, bool):
-            return json.dumps(tree)
+            return self._unquoted(json.dumps(tree))
         if not isinstance(tree, tuple):
             return tree if isinstance(tree, str) else None
         mapping = Map()
@@ -141,12 +147,12 @@ class _Loader:
             raise ValueError(_TOO_MUCH)
 
 
-def _json_trees(text: str) -> Iterator[object]:
+def _json_trees(text: str, unquoted: type[str]) -> Iterator[object]:
     """YAML covers most of JSON, but neither surrogate pairs nor one object after another, as jq prints them."""
     decoder = json.JSONDecoder(
         object_pairs_hook=lambda pairs: tuple((*pair, 0) for pair in pairs),
-        parse_int=str,
-        parse_float=str,
+        parse_int=unquoted,
+        parse_float=unquoted,
         parse_constant=str,
     )
     position = 0

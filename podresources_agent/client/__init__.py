@@ -5,7 +5,7 @@ Only the names in `__all__` are public; the modules that define them are not.
 
 from podresources_agent.client.aio import AsyncClient, AsyncInformer
 from podresources_agent.client.blocking import Client, Informer
-from podresources_agent.client.errors import (
+from podresources_agent.errors import (
     AgentError,
     ClusterCause,
     ClusterError,

@@ -12,10 +12,10 @@ from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.api.agent_pb2_grpc import PodResourcesStub
 from podresources_agent.client import calls
 from podresources_agent.client.calls import Time
-from podresources_agent.client.errors import AgentError, UnavailableError
 from podresources_agent.client.informer import BaseInformer
-from podresources_agent.client.routes import Route, choose_route
+from podresources_agent.client.routes import Transport, choose_route
 from podresources_agent.client.tracker import Tracker
+from podresources_agent.errors import AgentError, UnavailableError
 
 if TYPE_CHECKING:
     from podresources_agent.api.agent_pb2_grpc import PodResourcesAsyncStub
@@ -26,7 +26,7 @@ class AsyncClient:
 
     def __init__(
         self,
-        socket: str | os.PathLike[str] | Route | None = None,
+        socket: str | os.PathLike[str] | Transport | None = None,
         *,
         timeout: float = calls.TIMEOUT_SECONDS,
         node: str | None = None,

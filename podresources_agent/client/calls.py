@@ -10,8 +10,8 @@ from typing import Any, Self, TypeVar
 import grpc
 from grpc import StatusCode
 
+from podresources_agent import errors
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.client import errors
 from podresources_agent.model.labels import label_name
 from podresources_agent.settings import values
 

@@ -3,16 +3,16 @@
 import logging
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.client.errors import AgentError, InvalidArgumentError, OutOfRangeError, UnimplementedError
-from podresources_agent.client.routes import Route
+from podresources_agent.client.routes import Transport
 from podresources_agent.client.saved import decode, encode
 from podresources_agent.client.tracker import Tracker
+from podresources_agent.errors import AgentError, InvalidArgumentError, OutOfRangeError, UnimplementedError
 
 _log = logging.getLogger("podresources_agent.client")
 
 
 class BaseInformer:
-    def __init__(self, tracker: Tracker, saved: str | bytes | None, route: Route) -> None:
+    def __init__(self, tracker: Tracker, saved: str | bytes | None, route: Transport) -> None:
         self._tracker = tracker
         self._route = route
         # This says why the daemon is out of reach. It is None while a stream is open, and before the first.

@@ -9,14 +9,15 @@ from typing import Protocol, runtime_checkable
 import grpc
 from grpc import StatusCode
 
-from podresources_agent.client import calls, errors
+from podresources_agent import errors
+from podresources_agent.client import calls
 from podresources_agent.sockets import channel_options, connect_error, explain, grpc_target, release_call
 
 Path = str | os.PathLike[str]
 
 
 @runtime_checkable
-class Route(Protocol):
+class Transport(Protocol):
     """The context of a channel turns the failures of its calls into AgentErrors."""
 
     # This is the name of the node, or empty for a socket.
@@ -39,22 +40,24 @@ class Route(Protocol):
 
 
 def choose_route(
-    socket: Path | Route | None,
+    socket: Path | Transport | None,
     timeout: float,
     node: str | None,
     kubeconfig: Path | None,
     context: str | None,
     agent_namespace: str | None,
-) -> Route:
+) -> Transport:
     if node is None:
         if kubeconfig or context or agent_namespace:
             raise ValueError("kubeconfig, context and agent_namespace need a node")
-        return socket if isinstance(socket, Route) else SocketRoute(socket, timeout)
+        return socket if isinstance(socket, Transport) else SocketRoute(socket, timeout)
     if socket is not None:
         raise ValueError("give either a socket or a node, not both")
-    from podresources_agent.cluster import Cluster  # A client of the socket does not pay for its libraries.
+    # The imports are here so that a client of the socket does not pay for their libraries.
+    from podresources_agent.client.node_route import NodeRoute
+    from podresources_agent.cluster import Agent, Cluster
 
-    return Cluster(kubeconfig, context, agent_namespace, timeout).own_route(node, timeout)
+    return NodeRoute(Cluster(kubeconfig, context, agent_namespace, timeout), Agent(node), timeout, owns_cluster=True)
 
 
 class SocketRoute:

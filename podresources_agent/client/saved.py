@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf.message import DecodeError, Message
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.client.errors import SavedStateError
+from podresources_agent.errors import SavedStateError
 
 _FORMAT = "podresources-agent/informer"
 _VERSION = 1

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from http import HTTPStatus
 
-from podresources_agent.client.errors import ClusterCause, ClusterError, InvalidArgumentError
-from podresources_agent.cluster.apiserver import RefusedError
+from podresources_agent.cluster.apiserver import RequestError
 from podresources_agent.cluster.objects import Objects, Row, checked_name, forbidden
+from podresources_agent.errors import ClusterCause, ClusterError, InvalidArgumentError
 
 NAMESPACES = ("podresources-agent", "kube-system")
 PORT_ANNOTATION = "podresources-agent/forward-port"
@@ -34,7 +34,6 @@ class Agent:
     cordoned: bool = False
     # The node cannot be asked if this is set.
     problem: ClusterError | None = None
-    # This is known only if ages were asked for.
     node_created: datetime | None = None
     # This is when the pod was created, unless its container has restarted since.
     running_since: datetime | None = None
@@ -54,33 +53,33 @@ class Discovery:
         self._objects = objects
         self._namespace = checked_name(namespace, "namespace") if namespace else None
 
-    def agents(self, names: Iterable[str], selector: str, *, with_ages: bool = False) -> list[Agent]:
+    def agents(self, names: Iterable[str], selector: str) -> list[Agent]:
         names = sorted({checked_name(name, "node") for name in names})
-        nodes = {row.name: row for row in self._nodes(names, selector, with_ages)}
+        nodes = {row.name: row for row in self._nodes(names, selector)}
         if not nodes:
             return []
         self._namespace = namespace = self._namespace or self._find_namespace()
         pods = defaultdict(list)
         for query in [{"fieldSelector": f"spec.nodeName={name}"} for name in names] or [{}]:
-            for row in self._objects.rows("pods", namespace, _AGENTS | query, metadata=True):
+            for row in self._objects.rows("pods", namespace, _AGENTS | query):
                 pods[row.node].append(_from_pod(namespace, row))
         return [_on_node(nodes[name], namespace, pods[name]) for name in sorted(nodes)]
 
-    def _nodes(self, names: list[str], selector: str, metadata: bool) -> Iterator[Row]:
+    def _nodes(self, names: list[str], selector: str) -> Iterator[Row]:
         query = {"labelSelector": selector} if selector else {}
         try:
             if not names:
-                yield from self._objects.rows("nodes", "", query, metadata=metadata)
+                yield from self._objects.rows("nodes", "", query)
             for name in names:
                 named = query | {"fieldSelector": f"metadata.name={name}"}
-                rows = list(self._objects.rows("nodes", "", named, metadata=metadata))
+                rows = list(self._objects.rows("nodes", "", named))
                 if not rows:
                     message = f"there is no node {name}" + (" that matches the selector" if selector else "")
                     raise ClusterError(ClusterCause.NO_SUCH_NODE, message, "Run `kubectl get nodes` for the names")
                 yield from rows
-        except RefusedError as error:
-            if selector and error.status == HTTPStatus.BAD_REQUEST:
-                raise InvalidArgumentError(f"the node selector is not valid: {error.text}") from None
+        except RequestError as failure:
+            if selector and failure.error.status == HTTPStatus.BAD_REQUEST:
+                raise InvalidArgumentError(f"the node selector is not valid: {failure.error.text}") from None
             raise
 
     def _find_namespace(self) -> str:

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from http import HTTPStatus
-from typing import Any
 
-from podresources_agent.client.errors import ClusterCause, ClusterError, InvalidArgumentError, NotFoundError
-from podresources_agent.cluster.apiserver import ApiServer, Query, RefusedError
+from podresources_agent.cluster.apiserver import ApiServer, RequestError
+from podresources_agent.errors import ClusterCause, ClusterError, InvalidArgumentError, NotFoundError
+from podresources_agent.kube.client import Document, Query
+from podresources_agent.kube.errors import BadReplyError
 
 PAGE_SIZE = 500
 _TABLE = "application/json;as=Table;v=v1;g=meta.k8s.io"
@@ -24,7 +25,6 @@ class Row:
     node: str
     # This reads "0", or for example "2 (5m ago)".
     restarts: str
-    # These three are empty unless metadata was asked for.
     labels: dict[str, str]
     annotations: dict[str, str]
     created: datetime | None
@@ -48,23 +48,23 @@ class Objects:
         self._api = api
         self._timeout = timeout
 
-    def pod(self, namespace: str, name: str) -> dict[str, Any]:
+    def pod(self, namespace: str, name: str) -> Document:
         path = f"{resource_path('pods', checked_name(namespace, 'namespace'))}/{checked_name(name, 'pod')}"
         try:
             with self._asking(forbidden("get", "pods", namespace, is_in_role=False)):
-                return self._api.get(path, {}, "application/json", self._timeout)
-        except RefusedError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
+                return self._get(path, {}, "application/json")
+        except RequestError as failure:
+            if failure.error.status == HTTPStatus.NOT_FOUND:
                 raise NotFoundError(f"no pod {namespace}/{name} in the cluster") from None
             raise
 
-    def pods_named(self, name: str) -> list[dict[str, Any]]:
+    def pods_named(self, name: str) -> list[Document]:
         query = {"fieldSelector": f"metadata.name={checked_name(name, 'pod')}"}
         with self._asking(forbidden("list", "pods", "", is_in_role=False)):
             return [pod for page in self._pages("pods", "", query, "application/json") for pod in page["items"] or ()]
 
-    def rows(self, resource: str, namespace: str, query: Query, *, metadata: bool = False) -> Iterator[Row]:
-        query = {**query, "includeObject": "Metadata" if metadata else "None"}
+    def rows(self, resource: str, namespace: str, query: Query) -> Iterator[Row]:
+        """Like kubectl, this gets each row's metadata even if it is not needed, because proxies filter rows by it."""
         with self._asking(forbidden("list", resource, namespace)):
             for page in self._pages(resource, namespace, query, _TABLE):
                 columns = [column["name"] for column in page["columnDefinitions"] or ()]
@@ -75,25 +75,26 @@ class Objects:
                     status, node, restarts = (cells.get(name, "") for name in ("Status", "Node", "Restarts"))
                     yield Row(cells["Name"], status, node, restarts, *marks, _time(found.get("creationTimestamp")))
 
-    def _pages(self, resource: str, namespace: str, query: Query, accept: str) -> Iterator[dict[str, Any]]:
+    def _pages(self, resource: str, namespace: str, query: Query, accept: str) -> Iterator[Document]:
         query = {"limit": PAGE_SIZE, **query}
         while True:
-            page = self._api.get(resource_path(resource, namespace), query, accept, self._timeout)
+            page = self._get(resource_path(resource, namespace), query, accept)
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
             query["continue"] = token
 
+    def _get(self, path: str, query: Query, accept: str) -> Document:
+        return self._api.run(self._api.client.request("GET", path, query, accept=accept, timeout=self._timeout))
+
     @contextmanager
     def _asking(self, if_forbidden: ClusterError) -> Iterator[None]:
         try:
             yield
-        except TimeoutError:
-            raise self._api.silence() from None
         except (KeyError, TypeError, AttributeError):
-            raise self._api.bad_reply() from None
-        except RefusedError as error:
-            if error.status == HTTPStatus.FORBIDDEN:
+            raise RequestError(BadReplyError(f"{self._api.client.server} does not answer as an API server")) from None
+        except RequestError as failure:
+            if failure.error.status == HTTPStatus.FORBIDDEN:
                 raise if_forbidden from None
             raise
 

@@ -17,10 +17,12 @@ from pathlib import Path
 
 import aiohttp
 
-from podresources_agent.client.errors import ClusterCause, ClusterError
-from podresources_agent.cluster.apiserver import ApiServer, RefusedError, summary
+from podresources_agent.cluster.apiserver import ApiServer, RequestError
 from podresources_agent.cluster.discovery import TURN_ON, Agent, node_down, not_running
 from podresources_agent.cluster.objects import checked_name, forbidden, resource_path
+from podresources_agent.errors import ClusterCause, ClusterError
+from podresources_agent.kube.errors import summary
+from podresources_agent.model.causes import CauseType
 from podresources_agent.sockets import grpc_target
 
 HAS_UNIX_SOCKETS = sys.platform != "win32"
@@ -33,6 +35,10 @@ _CHUNK_BYTES = 64 << 10
 
 def broken(message: str = "the connection to the agent was lost") -> ClusterError:
     return ClusterError(ClusterCause.TUNNEL_BROKEN, message, "Try again, and check that kubectl port-forward works")
+
+
+def too_slow() -> ClusterError:
+    return ClusterError(ClusterCause.TIMEOUT, "no answer in time", "Check the node, or allow a longer timeout")
 
 
 class Tunnel:
@@ -95,18 +101,19 @@ class Tunnel:
 
 
 def open_tunnel(api: ApiServer, agent: Agent, timeout: float) -> tuple[Tunnel, str]:
-    """Returns the tunnel, and the target that gRPC must dial at once. Raises ClusterError or TimeoutError."""
+    """Returns the tunnel, and the target that gRPC must dial at once. Raises ClusterError."""
 
-    def adopt(websocket: aiohttp.ClientWebSocketResponse) -> tuple[Tunnel, str]:
+    async def connect() -> tuple[Tunnel, str]:
+        websocket = await api.client.upgrade(path, {"ports": agent.port}, _PROTOCOL, timeout)
         listening = ExitStack()
         listener, target = listening.enter_context(_listen())
         return Tunnel(websocket, listener, listening), target
 
     path = f"{resource_path('pods', agent.namespace)}/{checked_name(agent.pod, 'pod')}/portforward"
     try:
-        return api.upgrade(path, {"ports": agent.port}, _PROTOCOL, adopt, timeout)
-    except RefusedError as error:
-        raise _refusal(error, agent) from None
+        return api.run(connect())
+    except RequestError as failure:
+        raise _explain(failure, agent) from None
 
 
 @contextmanager
@@ -131,11 +138,19 @@ def _listen() -> Iterator[tuple[socket.socket, str]]:
         yield listener, target
 
 
-def _refusal(error: RefusedError, agent: Agent) -> ClusterError:
+def _explain(failure: RequestError, agent: Agent) -> ClusterError:
+    error = failure.error
+    if error.cause_type is CauseType.TIMEOUT:
+        return too_slow()
+    if error.status is None or error.status == HTTPStatus.UNAUTHORIZED:
+        return failure
     # Kubelet's own refusals pass through the API server. They are about the API server's rights to nodes/proxy.
     if error.status == HTTPStatus.FORBIDDEN and "pods/portforward" in error.text:
-        # A WebSocket is a GET. From Kubernetes 1.35 on, it needs the verb create as well.
         return forbidden("get and create", "pods/portforward", agent.namespace)
+    # A WebSocket is a GET. From Kubernetes 1.35 on, a second check demands create, and its refusal names only the pod.
+    if error.status == HTTPStatus.FORBIDDEN and error.text.startswith(start := f'pods "{agent.pod}" is forbidden'):
+        missing, reason = forbidden("create", "pods/portforward", agent.namespace), error.text.removeprefix(start)
+        return ClusterError(missing.cause, missing.message + reason.rstrip(": "), missing.fix)
     if error.status == HTTPStatus.NOT_FOUND:
         return not_running(agent.namespace, "it has just been deleted")
     if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR and "dial" in error.text:

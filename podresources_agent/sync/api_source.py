@@ -1,24 +1,16 @@
-"""The API server's view of this node's pods, handed from the watcher's thread to the loop."""
+"""The API server's view of this node's pods."""
 
 import asyncio
 from collections.abc import Callable
-from typing import TypeVar
 
 from podresources_agent.logs import Problems, Source
 from podresources_agent.model.api_pod import ApiView
+from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.text import printable
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sync.rejections import Rejections
 
-T = TypeVar("T")
-
 API_SERVER = Source("api-server", "labels, owners, desired resources, resize states and requested classes are stale")
-
-
-def on_loop(function: Callable[[T], None]) -> Callable[[T], object]:
-    """Any thread may call the result, which has the running loop call `function`."""
-    loop = asyncio.get_running_loop()
-    return lambda value: loop.call_soon_threadsafe(function, value)
 
 
 class ApiSource:
@@ -38,10 +30,11 @@ class ApiSource:
             self.has_tried.set()
             return
         # The import is here so that a daemon that never contacts the API server does not carry the code.
-        from podresources_agent.sources.apiserver.watcher import PodWatcher
+        from podresources_agent.kube.watch import Watcher
+        from podresources_agent.sources.apiserver.table import PodTable
 
-        settings = self._settings
-        await PodWatcher(settings.node, settings.kubeconfig, settings.labels or (), on_loop(self._update)).run()
+        table = PodTable(LabelFilter(self._settings.labels or ()))
+        await Watcher(self._settings.kubeconfig, self._settings.node, table, self._update).run()
 
     def _update(self, view: ApiView) -> None:
         if view.problem:

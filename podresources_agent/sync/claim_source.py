@@ -1,30 +1,26 @@
 """The ResourceClaims of this node's pods. An allocation never changes, so each claim is fetched once."""
 
 import asyncio
-import random
-import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
-from queue import SimpleQueue
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from podresources_agent.logs import Problems, Source, log
+from podresources_agent.kube.backoff import Backoff
+from podresources_agent.kube.errors import ApiError, as_api_error
+from podresources_agent.logs import Problems, Source
 from podresources_agent.model.resource_claims import ResourceClaims
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.faults import report_faults
-from podresources_agent.sync.api_source import on_loop
 
 if TYPE_CHECKING:
-    from podresources_agent.sources.apiserver.claims import Batch
-    from podresources_agent.sources.apiserver.errors import ApiError
+    from podresources_agent.sync.claim_reader import ClaimReader
 
 # This maps a claim's namespace/name to the UIDs of the pods that have it.
 Wanted = Mapping[str, frozenset[str]]
 
 DRA_CLAIMS = Source("dra-claims", "some claims' admin access, consumed capacity and unnamed devices are unknown")
 
-_MIN_BACKOFF, _MAX_BACKOFF = 0.5, 15.0
 # A claim that is missing, malformed or reserved for others is likely to stay so.
 _SLOW_RETRY_SECONDS = 300.0
 
@@ -39,6 +35,7 @@ class ClaimSource:
         self._due_at: dict[str, float] = {}
         self._faults: dict[str, str] = {}
         self._outage: ApiError | None = None
+        self._backoff = Backoff()
         self._wake = asyncio.Event()
         self.claims: ResourceClaims = {}
         # This is set whenever every wanted claim has an outcome.
@@ -65,44 +62,24 @@ class ClaimSource:
     async def run(self) -> None:
         if not self._settings.dra_inventory:
             return
-        requests: SimpleQueue[Wanted | None] = SimpleQueue()
-        replies: asyncio.Queue[Batch] = asyncio.Queue()
-        # Unlike an executor's thread, a daemon thread cannot delay the exit while the server is silent.
-        threading.Thread(
-            target=self._fetch, args=(requests, on_loop(replies.put_nowait)), name="claims", daemon=True
-        ).start()
-        backoff = _MIN_BACKOFF
-        try:
-            while True:
-                asked = await self._next_batch()
-                requests.put(asked)
-                self._accept(asked, batch := await replies.get())
-                self._on_change()
-                if batch.error:
-                    await asyncio.sleep(batch.error.retry_after + backoff * random.uniform(0.5, 1))
-                backoff = min(backoff * 2, _MAX_BACKOFF) if batch.error else _MIN_BACKOFF
-        finally:
-            requests.put(None)
-
-    def _fetch(self, requests: SimpleQueue[Wanted | None], reply: Callable[["Batch"], object]) -> None:
         # The imports are here so that a daemon that never contacts the API server does not carry the code.
-        from podresources_agent.sources.apiserver.claims import Batch, ClaimReader
-        from podresources_agent.sources.apiserver.connection import Connection
-        from podresources_agent.sources.apiserver.errors import ApiError
+        from podresources_agent.kube.client import ApiClient
+        from podresources_agent.sync.claim_reader import ClaimReader
 
-        with closing(Connection(self._settings.kubeconfig)) as connection:
-            reader = ClaimReader(connection)
-            while asked := requests.get():
-                try:
-                    batch = reader.read(asked)
-                except Exception as error:  # Ending here would leave every later claim untried.
-                    batch = Batch(error=ApiError(f"internal error: {type(error).__name__}"))
-                    if str(batch.error) != str(self._outage):
-                        log.exception("getting ResourceClaims failed")
-                with suppress(RuntimeError):  # At shutdown, the loop may be closed first.
-                    reply(batch)
+        async with ApiClient.for_daemon(self._settings.kubeconfig) as client:
+            reader = ClaimReader(client)
+            while True:
+                for name in await self._wait_until_due():
+                    # A failure that other claims would share ends the round.
+                    if name in self._due_at and not await self._fetch(reader, name):
+                        break
+                self._on_change()
+                if self._outage:
+                    await asyncio.sleep((self._outage.retry_after or 0) + self._backoff.delay())
+                else:
+                    self._backoff.reset()
 
-    async def _next_batch(self) -> Wanted:
+    async def _wait_until_due(self) -> list[str]:
         while not (due := self._due()):
             self._outage = None
             self._wake.clear()
@@ -110,28 +87,35 @@ class ClaimSource:
             with suppress(TimeoutError):
                 async with asyncio.timeout(delay):
                     await self._wake.wait()
-        return {name: self._wanted[name] for name in due}
+        return due
 
     def _due(self) -> list[str]:
         """The claim that failed last comes last, so that one claim that always fails cannot hold up the others."""
         now = time.monotonic()
         return sorted((name for name, at in self._due_at.items() if at <= now), key=self._due_at.__getitem__)
 
-    def _accept(self, asked: Wanted, batch: "Batch") -> None:
-        claims, now = dict(self.claims), time.monotonic()
-        failed = next(reversed(batch.claims), None) if batch.error else None
-        for name, found in batch.claims.items():
-            # The claim's pods may have changed while the request was under way.
-            uids = self._wanted.get(name)
-            if found is not None and uids and uids & asked[name]:
-                claims[name] = found
-                del self._due_at[name]
-            elif uids == asked[name]:
-                claims[name] = None
-                self._due_at[name] = now if name == failed else now + _SLOW_RETRY_SECONDS
-        self._faults = {name: fault for name, fault in self._faults.items() if name not in batch.claims} | batch.faults
-        self._outage = batch.error
+    async def _fetch(self, reader: "ClaimReader", name: str) -> bool:
+        """Returns whether the API server answered."""
+        asked, found, fault, outage = self._wanted[name], None, {}, None
+        try:
+            found = await reader.read(name, asked)
+        except ValueError as error:
+            fault = {name: str(error)}
+        except Exception as error:
+            outage = as_api_error(error, str(self._outage))
+        # The claim's pods may have changed while the request was under way.
+        claims, uids = dict(self.claims), self._wanted.get(name)
+        if found is not None and uids and uids & asked:
+            claims[name] = found
+            del self._due_at[name]
+        elif uids == asked:
+            claims[name] = None
+            self._due_at[name] = time.monotonic() + (0 if outage else _SLOW_RETRY_SECONDS)
+        self._faults.pop(name, None)
+        self._faults |= fault
+        self._outage = outage
         self._publish(claims)
+        return not outage
 
     def _publish(self, claims: ResourceClaims) -> None:
         if self._outage:  # Nobody should wait for a claim that will not be asked for until the back-off ends.

@@ -1,24 +1,20 @@
-"""Reads kubelet's /configz once for each connection to kubelet, on a thread, so that no event waits for it."""
+"""Reads kubelet's /configz once for each connection to kubelet, beside the loop, so that no event waits for it."""
 
 import asyncio
-import random
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 
-from podresources_agent.logs import Problems, Source, log
+from podresources_agent.kube.backoff import Backoff
+from podresources_agent.kube.errors import as_api_error
+from podresources_agent.logs import Problems, Source
 from podresources_agent.model.policies import Policies
 from podresources_agent.settings.schema import Settings
-from podresources_agent.sources.apiserver.errors import ApiError
 
 KUBELET_CONFIGZ = Source("kubelet-configz", "the policies come from kubelet's files, or are unknown")
 
 _NOT_YET = Policies.unknown("kubelet's /configz has not answered yet", is_stale=True)
-_MIN_BACKOFF_SECONDS = 0.25
-_MAX_BACKOFF_SECONDS = 60.0
 
 
 class ConfigzSource:
@@ -28,7 +24,7 @@ class ConfigzSource:
         self._on_change = on_change
         self._connection: int | None = None
         self._has_answered, self._keep_until = False, 0.0
-        self._backoff = _MIN_BACKOFF_SECONDS
+        self._backoff = Backoff(0.25, 60.0)
         self._restarted = asyncio.Event()
         # This is set once the first attempt has ended.
         self.tried = asyncio.Event()
@@ -36,10 +32,11 @@ class ConfigzSource:
         self.policies = _NOT_YET if settings.kubelet_configz else None
 
     def follow(self, connection: int) -> None:
-        """Kubelet has answered over this connection. If it is new, so may be kubelet's configuration."""
+        """Notes the connection over which kubelet answered. A new one means that its configuration may have changed."""
         if connection == self._connection:
             return
-        self._connection, self._backoff = connection, _MIN_BACKOFF_SECONDS
+        self._connection = connection
+        self._backoff.reset()
         self._restarted.set()
         # Kubelet's port opens a moment after its socket. Dropping the policies meanwhile would change every pod twice.
         if self.policies and not self.policies.is_stale:
@@ -56,18 +53,21 @@ class ConfigzSource:
 
     async def _try(self) -> float | None:
         """Returns the seconds until the next attempt, if one is needed."""
+        # The import is here so that a daemon that never asks does not carry the code.
+        from podresources_agent.sources.kubelet_config.configz import read_configz
+
         try:
-            policies = await _read_on_a_thread(self._settings)
-        except ApiError as error:
-            delay = self._backoff * random.uniform(0.5, 1)
-            self._backoff = min(self._backoff * 2, _MAX_BACKOFF_SECONDS)
+            policies = await read_configz(self._settings)
+        except Exception as failure:
+            error = as_api_error(failure, self._problems.current.get(KUBELET_CONFIGZ))
+            pause, delay = error.retry_after or 0, self._backoff.delay()
             if (grace := self._keep_until - time.monotonic()) > 0:
-                return error.retry_after + min(delay, grace)
+                return pause + min(delay, grace)
             self._problems.report(KUBELET_CONFIGZ, str(error), error.cause_type)
             # Once kubelet has answered, going back to files that may not be its own would swap truth for a guess.
             self._set(Policies.unknown(f"cannot read kubelet's /configz: {error}") if self._has_answered else None)
-            return error.retry_after + delay
-        if not self._restarted.is_set():  # Otherwise the answer may be that of the kubelet before.
+            return pause + delay
+        if not self._restarted.is_set():  # After a restart, the answer may come from the previous kubelet.
             self._problems.clear(KUBELET_CONFIGZ)
             self._has_answered, self._keep_until = True, 0.0
             self._set(policies)
@@ -78,24 +78,3 @@ class ConfigzSource:
         if policies != self.policies:
             self.policies = policies
             self._on_change()
-
-
-async def _read_on_a_thread(settings: Settings) -> Policies:
-    """The threads of asyncio.to_thread would hold up the daemon's exit."""
-    result: Future[Policies] = Future()
-    result.set_running_or_notify_cancel()
-
-    def read() -> None:
-        # The import is here so that a daemon that never asks does not carry the code.
-        from podresources_agent.sources.kubelet_config.configz import read_configz
-
-        try:
-            result.set_result(read_configz(settings))
-        except ApiError as error:
-            result.set_exception(error)
-        except Exception as error:  # An optional source must not end the daemon.
-            log.exception("reading kubelet's /configz failed")
-            result.set_exception(ApiError(f"internal error: {type(error).__name__}"))
-
-    threading.Thread(target=read, name="configz", daemon=True).start()
-    return await asyncio.wrap_future(result)

@@ -1,4 +1,4 @@
-"""This node's ResourceSlices, handed from the watcher's thread to the loop."""
+"""This node's ResourceSlices, as the API server reports them."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,7 +9,6 @@ from podresources_agent.model.dra import Inventory, Pools
 from podresources_agent.model.text import printable
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.faults import report_faults
-from podresources_agent.sync.api_source import on_loop
 
 DRA_INVENTORY = Source("dra-inventory", "the DRA devices are the last known, if any")
 DRA_SLICES = Source("dra-slices", "the DRA devices of these ResourceSlices are left out")
@@ -33,12 +32,12 @@ class SliceSource:
             self.has_tried.set()
             return
         # The import is here so that a daemon that never contacts the API server does not carry the code.
-        from podresources_agent.sources.apiserver.watcher import SliceWatcher
+        from podresources_agent.kube.watch import Watcher
+        from podresources_agent.sources.apiserver.attributes import AttributeMap
+        from podresources_agent.sources.apiserver.slices import SliceTable
 
-        settings = self._settings
-        await SliceWatcher(
-            settings.node, settings.kubeconfig, settings.dra_attributes or (), on_loop(self._update)
-        ).run()
+        table = SliceTable(AttributeMap(self._settings.dra_attributes or ()))
+        await Watcher(self._settings.kubeconfig, self._settings.node, table, self._update).run()
 
     def _update(self, inventory: Inventory) -> None:
         if inventory.problem:

@@ -10,6 +10,8 @@ from podresources_agent.client import ClusterCause, ClusterError, InvalidArgumen
 from podresources_agent.cluster import Agent, Cluster, objects
 from tests.support.cluster_api import AGENT_NAMESPACE, FORWARD_PORT, NARROW_ROLE, Node, Pod, agent_pod
 
+EPOCH = datetime.fromtimestamp(0, UTC)
+
 
 @pytest.fixture
 def cluster(api):
@@ -46,7 +48,7 @@ def test_every_node_is_listed_with_its_problem(api, cluster, monkeypatch):
         ("updating", None),
     ]
     expected = Agent("node-a", AGENT_NAMESPACE, "agent-node-a", FORWARD_PORT, "0.1.0")
-    assert agents["node-a"] == replace(expected, running_since=datetime.fromtimestamp(0, UTC))
+    assert agents["node-a"] == replace(expected, running_since=EPOCH, node_created=EPOCH)
     assert (agents["cordoned"].cordoned, agents["updating"].pod) == (True, "b")
     assert "CrashLoopBackOff" in agents["crashing"].problem.message
     assert "forwarding.enabled=true" in agents["off"].problem.fix
@@ -114,19 +116,16 @@ def test_a_name_cannot_change_the_request(api, cluster, name):
     assert not api.requests
 
 
-def test_throttling_is_waited_out(api, cluster):
-    api.refusals = [(429, "")]
-    assert cluster.node_names() == ["node-a"]
-    assert not api.refusals
-
-
 @pytest.mark.parametrize(
     ("status", "text", "expected"),
     [
-        (500, '{"message": "etcd\\n\\u001b[2Jis down"}', "answered 500: etcd \\x1b[2Jis down"),
-        (503, "", "answered 503: Service Unavailable"),
-        (302, "", "answered 302"),
-        (200, "<html>", "does not answer as an API server"),
+        (
+            500,
+            '{"message": "etcd\\n\\u001b[2Jis down"}',
+            "list nodes failed (500 Internal Server Error): etcd \\x1b[2Jis down",
+        ),
+        (503, "", "(503 Service Unavailable)"),
+        (200, "<html>", "is not a JSON object"),
         (200, "{}", "does not answer as an API server"),
         (200, '{"columnDefinitions": [], "rows": [{"cells": []}]}', "does not answer as an API server"),
     ],

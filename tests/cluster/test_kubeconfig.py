@@ -13,9 +13,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from podresources_agent.client import ClusterCause, ClusterError
-from podresources_agent.cluster import Cluster, context_names, credentials, kubeconfig
-from podresources_agent.cluster.address import proxy_url
-from podresources_agent.cluster.kubeconfig import Section
+from podresources_agent.cluster import Cluster
+from podresources_agent.kube import credentials, kubeconfig
+from podresources_agent.kube.address import proxy_url
+from podresources_agent.kube.kubeconfig import Section, context_names
 from tests.support.certificates import make_ca, make_client
 
 
@@ -188,7 +189,7 @@ def test_a_refused_token_is_renewed_but_not_for_each_request(api, plugin, monkey
         assert cluster.node_names() == ["node-a"]
         api.tokens = set()
         for _ in range(3):
-            with pytest.raises(ClusterError, match=r"may have expired\. Fix: Log in"):
+            with pytest.raises(ClusterError, match=r"our credentials \(401 Unauthorized\)\. Fix: Log in"):
                 cluster.node_names()
     assert len(plugin.runs()) == 2
 
@@ -241,6 +242,11 @@ def test_a_proxy_carries_the_requests(api, config):
         ("api.example.invalid:6443", "api.example.invalid:443", True),
         ("192.0.2.7:6443", "192.0.2.0/24", False),
         ("192.0.2.7:6443", "192.0.2.128/25", True),
+        ("example.invalid", ".example.invalid", True),
+        ("api.example.invalid:6443", "EXAMPLE.invalid:6443", False),
+        ("api.badexample.invalid", "example.invalid", True),
+        ("192.0.2.7:6443", "192.0.2.7:6443", False),
+        ("[2001:db8::7]:6443", "[2001:db8::7]:6443", False),
         ("localhost:6443", "", False),
         ("[::1]:6443", "", False),
     ],

@@ -14,6 +14,7 @@ import grpc
 import pytest
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.cli.targets.fan_out import ask_each
 from podresources_agent.client import (
     AsyncClient,
     Client,
@@ -21,8 +22,11 @@ from podresources_agent.client import (
     ClusterError,
     NotFoundError,
     UnavailableError,
+    UnimplementedError,
+    node_route,
 )
-from podresources_agent.cluster import Answer, Cluster, routes, tunnel
+from podresources_agent.cluster import Cluster, tunnel
+from podresources_agent.kube.backoff import Backoff
 from podresources_agent.model.devices import Device
 from podresources_agent.server.service import SERVICE
 from tests.support.cluster_api import FORWARD_PORT, NARROW_ROLE, Node, agent_pod
@@ -38,16 +42,20 @@ def cluster(fleet):
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(routes, "FIRST_RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(node_route, "Backoff", lambda: Backoff(0.02))
 
 
 def node_name(client):
     return client.status().node_name
 
 
+def ask(cluster, agents, call, concurrency=8, timeout=30):
+    return ask_each(cluster, agents, call, concurrency, timeout)
+
+
 def outcomes(cluster, agents=None, call=node_name, **options):
-    results = cluster.ask_each(agents or cluster.agents(), call, **options)
-    return {each.agent.node: each.value if isinstance(each, Answer) else each.cause for each in results}
+    results = ask(cluster, agents or cluster.agents(), call, **options)
+    return {node: getattr(each, "cause", type(each)) if isinstance(each, Exception) else each for node, each in results}
 
 
 def tunnels_opened(fleet):
@@ -91,7 +99,7 @@ def test_each_way_of_failing_has_its_cause(fleet, cluster):
             "node-b": 2,
             "node-c": ClusterCause.AGENT_NOT_RUNNING,
             "down": ClusterCause.NODE_DOWN,
-            "old": ClusterCause.OLDER_RELEASE,
+            "old": UnimplementedError,
             "misled": ClusterCause.WRONG_NODE,
             "deaf": ClusterCause.FORWARDING_OFF,
             "cut-off": ClusterCause.NODE_DOWN,
@@ -104,21 +112,21 @@ def test_each_way_of_failing_has_its_cause(fleet, cluster):
 @pytest.mark.parametrize("verb", ["get", "create"])
 def test_a_missing_permission_to_forward(fleet, cluster, verb):
     fleet.api.rules = NARROW_ROLE - {(verb, "pods/portforward", "podresources-agent")}
-    [failure] = cluster.ask_each(cluster.agents("node-a"), node_name)
+    [(_, failure)] = ask(cluster, cluster.agents("node-a"), node_name)
     assert failure.cause is ClusterCause.FORBIDDEN
-    assert "to get and create pods/portforward in the namespace podresources-agent" in failure.error.message
+    assert "create pods/portforward in the namespace podresources-agent" in failure.message
 
 
 def test_a_refusal_by_kubelet_is_not_blamed_on_the_user(fleet, cluster):
     agents = cluster.agents("node-a")
     fleet.api.refusals = [(403, "Forbidden (user=kube-apiserver, verb=get, resource=nodes, subresource=proxy)")]
-    [failure] = cluster.ask_each(agents, node_name)
-    assert (failure.cause, "user=kube-apiserver" in failure.error.message) == (ClusterCause.TUNNEL_BROKEN, True)
+    [(_, failure)] = ask(cluster, agents, node_name)
+    assert (failure.cause, "user=kube-apiserver" in failure.message) == (ClusterCause.TUNNEL_BROKEN, True)
 
 
 def test_the_daemons_own_errors_and_the_callers_pass_through(cluster):
-    [failure] = cluster.ask_each(cluster.agents("node-a"), lambda client: client.get("default", "missing"))
-    assert (type(failure.error), failure.cause) == (NotFoundError, None)
+    [(_, failure)] = ask(cluster, cluster.agents("node-a"), lambda client: client.get("default", "missing"))
+    assert type(failure) is NotFoundError
     with pytest.raises(ZeroDivisionError):
         outcomes(cluster, call=lambda client: 1 / 0)
 
@@ -140,10 +148,10 @@ def test_a_node_has_one_deadline_for_all_that_is_asked(fleet, cluster):
 
 def test_a_slow_node_holds_up_no_other_nor_the_end(fleet, cluster):
     fleet.api.nodes["node-a"].kubelet = "silent"
-    results = cluster.ask_each(cluster.agents(), node_name, concurrency=2, timeout=3600)
-    assert [next(results).value, next(results).value] == ["node-b", "node-c"]
+    results = ask(cluster, cluster.agents(), node_name, concurrency=2, timeout=3600)
+    assert [next(results)[1], next(results)[1]] == ["node-b", "node-c"]
     cluster.close()
-    assert "closed" in str(next(results).error)
+    assert "closed" in str(next(results)[1])
 
 
 def test_concurrency_is_bounded(cluster):
@@ -153,7 +161,7 @@ def test_concurrency_is_bounded(cluster):
         threads.add(threading.current_thread())
         pair.wait()
 
-    assert len(list(cluster.ask_each(cluster.agents() * 4, call, concurrency=2))) == 12
+    assert len(list(ask(cluster, cluster.agents() * 4, call, concurrency=2))) == 12
     assert len(threads) == 2
 
 
@@ -218,7 +226,10 @@ def test_an_informer_outlasts_its_tunnel_and_its_agents_pod(fleet):
 def test_an_informer_waits_for_a_node_that_is_down(fleet, cluster, caplog):
     fleet.run("node-a", pod("trainer", gpus=[0]))
     fleet.api.nodes["node-a"].status = "NotReady"
-    with ThreadPoolExecutor(1) as pool, cluster.client(cluster.agents("node-a")[0]) as client:
+    with (
+        ThreadPoolExecutor(1) as pool,
+        Client(node_route.NodeRoute(cluster, cluster.agents("node-a")[0], 30)) as client,
+    ):
         informer = client.informer()
         event = pool.submit(next, iter(informer))
         assert wait_for(lambda: informer.error).cause is ClusterCause.NODE_DOWN
@@ -228,7 +239,7 @@ def test_an_informer_waits_for_a_node_that_is_down(fleet, cluster, caplog):
 
 
 def test_a_watch_notices_a_tunnel_that_breaks_or_goes_silent(fleet, monkeypatch):
-    monkeypatch.setattr(routes, "PING_MILLIS", 500)
+    monkeypatch.setattr(node_route, "PING_MILLIS", 500)
     with Client(node="node-a") as client:
         for fault in (fleet.api.break_tunnels, lambda: setattr(fleet.api, "drops_bytes", True)):
             events = client.watch(send_initial_events=True)

@@ -7,7 +7,7 @@ import pytest
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.simulator.files import put
 from podresources_agent.simulator.sysfs import two_socket_machine
-from tests.support.apiserver import NODE, container_json, mirror_pod_json, pod_json
+from tests.support.apiserver import NODE, FakeApiServer, container_json, mirror_pod_json, pod_json
 from tests.support.pods import container, pod, static_pod, uids
 from tests.support.waiting import wait_for
 
@@ -36,6 +36,20 @@ def test_it_is_contacted_only_when_asked_for(node, api, start):
     agent = start(kubeconfig=api.kubeconfig)
     agent.read_kubelet(times=6)
     assert (api.requests, agent.list().metadata_problem) == ([], "")
+
+
+def test_field_case_84_a_failing_credential_plugin_is_named_and_as_is_honoured(node, start, tmp_path):
+    with FakeApiServer(tmp_path, tls=True) as api:
+        api.write_kubeconfig(user={"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "false"}})
+        agent = start(pod_metadata=True, kubeconfig=api.kubeconfig, node_name=NODE)
+        agent.wait_for_problem("api-server", "the credential plugin false failed with exit code 1")
+        assert not api.requests
+        agent.stop()
+
+        api.write_kubeconfig(user={"token": api.token, "as": "ada"})
+        agent = start(pod_metadata=True, kubeconfig=api.kubeconfig, node_name=NODE)
+        wait_for(lambda: api.requests_to("watch"), agent.log)
+        assert {request.headers["Impersonate-User"] for request in api.requests} == {"ada"}
 
 
 def test_what_it_adds_and_that_a_change_is_modified(node, api, connect):

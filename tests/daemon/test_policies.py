@@ -1,15 +1,16 @@
 """Where the daemon gets kubelet's policies: from files that may not be kubelet's, or from its /configz."""
 
+import asyncio
 import json
 
 import pytest
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.kube.errors import ApiError
 from podresources_agent.settings.schema import Settings
 from podresources_agent.settings.values import Address
 from podresources_agent.simulator.files import put
 from podresources_agent.simulator.sysfs import two_socket_machine
-from podresources_agent.sources.apiserver.errors import ApiError
 from podresources_agent.sources.kubelet_config.configz import read_configz
 from tests.support.agent import run_command
 from tests.support.apiserver import NODE, FakeApiServer
@@ -110,9 +111,13 @@ def settings_for(port, **settings):
     return {"kubelet_configz": True, **usual, **settings}
 
 
+def read(port, **settings):
+    return asyncio.run(read_configz(Settings(**settings_for(port, **settings))))
+
+
 def refusal(port, **settings):
     with pytest.raises(ApiError) as raised:
-        read_configz(Settings(**settings_for(port, **settings)))
+        read(port, **settings)
     return str(raised.value)
 
 
@@ -182,7 +187,7 @@ class TestConfigz:
         assert "is not trusted" in refusal(port)
         assert "Hostname mismatch" in refusal(port, kubelet_ca=own, node_name="other")
         assert not port.requests
-        assert read_configz(Settings(**settings_for(port, kubelet_ca=own))).topology_manager_policy == "none"
+        assert read(port, kubelet_ca=own).topology_manager_policy == "none"
 
     def test_verification_stays_on_whatever_the_kubeconfig_says(self, port):
         port.write_kubeconfig(cluster={"server": "https://api.invalid", "insecure-skip-tls-verify": True})
@@ -203,7 +208,7 @@ class TestConfigz:
     @pytest.mark.parametrize("value", ["newer-policy", 5, ["none"]])
     def test_a_surprising_value_costs_only_itself(self, port, value):
         configure(port, topologyManagerPolicy=value, cpuManagerPolicyOptions={"full-pcpus-only": "true"})
-        policies = read_configz(Settings(**settings_for(port)))
+        policies = read(port)
         assert (policies.topology_manager_policy, policies.cpu_manager_options) == (
             None,
             (("full-pcpus-only", "true"),),

@@ -1,15 +1,17 @@
 """Publishing the NodeResourceTopology, over real HTTP."""
 
-import threading
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 
+from podresources_agent.logs import Problems
 from podresources_agent.nrt.publisher import TopologyPublisher
 from podresources_agent.nrt.resource_topology import StaleError
+from podresources_agent.settings.schema import Settings
 from podresources_agent.simulator.sysfs import two_socket_machine
-from podresources_agent.sources.apiserver.connection import Connection
 from tests.support.apiserver import NODE, FakeApiServer, container_json, pod_json
+from tests.support.background import in_background
 from tests.support.pods import pod
 from tests.support.resource_topology import FINGERPRINT, attributes, fingerprint_of, resources
 from tests.support.waiting import wait_for
@@ -138,20 +140,28 @@ class TestAlone:
 
         def change(zones):
             state.zones = zones
-            state.publisher.wake()
+            state.loop.call_soon_threadsafe(state.publisher.wake)
+
+        class Outcomes(Problems):
+            def report(self, source, cause, cause_type):
+                if state.problems[-1:] != [cause]:
+                    state.problems.append(cause)
+
+            def clear(self, source):
+                if any(state.problems[-1:]):
+                    state.problems.append(None)
 
         def begin(publish_interval=0.001, repair_interval=3600):
             intervals = {"publish_interval": publish_interval, "repair_interval": repair_interval}
-            connection = Connection(api.kubeconfig)
-            state.publisher = TopologyPublisher(
-                NODE, connection, current, lambda problem, _: state.problems.append(problem), **intervals
-            )
-            state.publisher.start()
+            settings = Settings(node_name=NODE, kubeconfig=api.kubeconfig, **intervals)
+            state.publisher = TopologyPublisher(settings, current, Outcomes())
+            state.loop = stack.enter_context(in_background(state.publisher.run()))
             return state
 
         state.change = change
-        yield begin
-        state.publisher.stop()
+        with ExitStack() as stack:
+            state.stop = stack.close
+            yield begin
 
     @staticmethod
     def stored(api, zones):
@@ -189,8 +199,7 @@ class TestAlone:
         asked = state.asked
         state.change(["second"])
         wait_for(lambda: state.asked > asked)
-        state.publisher.stop()
-        wait_for(lambda: not any(thread.name == "topology" for thread in threading.enumerate()))
+        state.stop()
         assert len(writes(api)) == 1
 
     def test_what_turned_stale_during_a_slow_read_is_not_written(self, api, publish):

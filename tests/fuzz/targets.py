@@ -4,6 +4,7 @@ Each either raises RefusedError, for an error that its caller in the daemon catc
 encoded, as the daemon would.
 """
 
+import asyncio
 import base64
 import json
 import tempfile
@@ -17,6 +18,8 @@ from podresources_agent.cli.manifests.reader import find_workloads
 from podresources_agent.client.calls import fit_request
 from podresources_agent.enrich.pod import PodSources, Surroundings, describe_pod
 from podresources_agent.hardware.names import ThingName
+from podresources_agent.kube.client import split_events
+from podresources_agent.kube.errors import BadReplyError
 from podresources_agent.logs import Problems
 from podresources_agent.messages.node import topology_message
 from podresources_agent.messages.pods import container_message, fields_of, pod_message
@@ -30,8 +33,6 @@ from podresources_agent.settings.load import SPECS, SettingsError, load_settings
 from podresources_agent.settings.schema import Settings
 from podresources_agent.simulator.kubelet import list_reply
 from podresources_agent.sources.apiserver.claims import parse_claim
-from podresources_agent.sources.apiserver.connection import Connection
-from podresources_agent.sources.apiserver.errors import BadReplyError
 from podresources_agent.sources.apiserver.pods import parse_pod
 from podresources_agent.sources.blockio import read_blockio_classes
 from podresources_agent.sources.cgroups import formats as cgroup_formats
@@ -155,12 +156,14 @@ def serve_api_pod(parsed):
 def api_watch(data):
     """Where the chunks end makes no difference."""
 
-    def events(chunks):
-        connection = Connection(None)
-        connection._exchange = lambda *request: (chunk for chunk in chunks)
-        return json.dumps(list(connection.watch("/", {}, 1)))
+    async def chunks(size):
+        for start in range(0, len(data), size):
+            yield data[start : start + size]
 
-    assert events([data]) == events([data[start : start + 7] for start in range(0, len(data), 7)])
+    async def events(size):
+        return json.dumps([event async for event in split_events(chunks(size))])
+
+    assert asyncio.run(events(len(data) + 1)) == asyncio.run(events(7))
 
 
 def resctrl(data):

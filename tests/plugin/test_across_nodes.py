@@ -117,7 +117,7 @@ def test_who_hears_only_from_nodes_that_know_the_thing(busy):
     )
     busy.delete("node-c", rare)
     expect(plugin("who FPGA-9 --at", then), 0, "node-c default/rare")
-    expect(plugin("who GPU-1"), 0, "node-b ml/trainer", "On 2 nodes (node-a, node-c): No pod was given GPU-1.")
+    expect(plugin("who GPU-1"), 0, "node-b ml/trainer", "On 2 nodes (node-a, node-c): No pod was given GPU-1")
     assert plugin("who GPU-x").output.count("spelling") == plugin("who GPU-x -o json").stderr.count("spelling") == 1
     expect(plugin("who GPU-1 --at 1h"), 3, "On 3 nodes (node-a, node-b, node-c): Unknown")
     expect(plugin("who GPU-1 --since 1h"), 4, "node-b ml/trainer", "3 nodes (node-a, node-b, node-c): gap")

@@ -16,7 +16,7 @@ def test_only_the_pods_own_node_is_asked(fleet):
     for command in ("get trainer -n ml", "get ml/trainer", "get trainer -A"):
         expect(plugin(command), 0, "Node: node-b", "GPU-0")
     expect(plugin("check ml/trainer"), 0, "ml trainer aligned")
-    assert fleet.api.count("create", "pods/portforward") == 4
+    assert fleet.api.count("get", "pods/portforward") == 4
     expect(plugin("get trainer"), 1, "has no pod default/trainer", "--all-nodes")
     expect(plugin("get", trainer.uid), 4, "Node: node-b", "no answer from node node-d")
     expect(plugin("topology --node node-b"), 0, "node-b: 2 sockets", "A ml/trainer")

@@ -186,7 +186,8 @@ class FakeApiServer:
         """The HTTP status, and the body: an object, bytes, or an iterator of events."""
         self.requests.append(request)
         self._wait_while_hanging(listener)
-        if request.headers.get("Authorization", "").lower() != f"bearer {self.token}".lower():
+        # Clients send no credentials without TLS, so a plain port is open to all, as that of `kubectl proxy` is.
+        if self.certificate and request.headers.get("Authorization") != f"Bearer {self.token}":
             return 401, _status(401)
         if code := self.failures.get(request.verb):
             return code, _status(code)

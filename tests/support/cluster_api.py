@@ -26,6 +26,20 @@ NARROW_ROLE = {
     ("get", "pods/portforward", AGENT_NAMESPACE),
     ("create", "pods/portforward", AGENT_NAMESPACE),
 }
+# Kubectl asks for these before anything else.
+_DISCOVERY = {
+    "/api": {"kind": "APIVersions", "versions": ["v1"]},
+    "/version": {"major": "1", "minor": "35", "gitVersion": "v1.35.0"},
+    "/apis": {"kind": "APIGroupList", "groups": []},
+    "/api/v1": {
+        "kind": "APIResourceList",
+        "groupVersion": "v1",
+        "resources": [
+            {"name": f"{kind.lower()}s", "kind": kind, "namespaced": kind == "Pod", "verbs": ["get", "list"]}
+            for kind in ("Node", "Pod")
+        ],
+    },
+}
 
 
 @dataclass
@@ -114,8 +128,11 @@ class ClusterApi:
         self.nodes, self.pods = {}, {}
         self.tokens = {"secret-token"}
         self.rules = set(EVERYTHING)
-        # Each of these is a status and a text, and answers one request before anything else is looked at.
+        # Each of these is a status, a text and perhaps headers, and answers one request other than for discovery.
+        # The status None drops the connection.
         self.refusals = []
+        # While this is true, a proxy like Teleport's is in the way, which needs each row's object to filter a Table.
+        self.filters_tables = False
         # Each of these is a verb, a resource and the request.
         self.requests = []
         self.most_tunnels = 0
@@ -172,7 +189,7 @@ class ClusterApi:
         application.router.add_get("/api/v1/pods", self._list_pods)
         application.router.add_get("/api/v1/namespaces/{namespace}/pods", self._list_pods)
         application.router.add_get("/api/v1/namespaces/{namespace}/pods/{name}", self._get_pod)
-        application.router.add_get("/api/v1/namespaces/{namespace}/pods/{name}/portforward", self._forward)
+        application.router.add_route("*", "/api/v1/namespaces/{namespace}/pods/{name}/portforward", self._forward)
         self._runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls, backlog=1024).start()
@@ -201,19 +218,29 @@ class ClusterApi:
 
     @web.middleware
     async def _authenticate(self, request, handler):
+        if request.path in _DISCOVERY:
+            return web.json_response(_DISCOVERY[request.path])
         if self.refusals:
-            status, text = self.refusals.pop(0)
-            return web.Response(status=status, text=text, headers={"Retry-After": "0", "Location": "/api/v1/nodes"})
+            status, text, *headers = self.refusals.pop(0)
+            if status is None:
+                request.transport.abort()
+            return web.Response(status=status or 500, text=text, headers=dict(*headers))
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if token not in self.tokens and not request.get_extra_info("peercert"):
             raise _status(web.HTTPUnauthorized, "Unauthorized")
+        if (user := request.headers.get("Impersonate-User")) and not self._allows("impersonate", "users", None):
+            raise _forbidden("impersonate", "users", user)
+        if self.filters_tables and request.query.get("includeObject") == "None":
+            raise _status(web.HTTPInternalServerError, "cannot filter a row that has no object")
         return await handler(request)
 
     def _authorize(self, request, verb, resource):
         self.requests.append((verb, resource, request))
-        asked = (verb, resource, request.match_info.get("namespace"))
-        if not any(all(part in ("*", want) for part, want in zip(rule, asked, strict=True)) for rule in self.rules):
-            raise _status(web.HTTPForbidden, f'forbidden: User "test" cannot {verb} resource "{resource}"')
+        if not self._allows(verb, resource, request.match_info.get("namespace")):
+            raise _forbidden(verb, resource, request.match_info.get("name"))
+
+    def _allows(self, *asked):
+        return any(all(part in ("*", want) for part, want in zip(rule, asked, strict=True)) for rule in self.rules)
 
     async def _list_nodes(self, request):
         self._authorize(request, "list", "nodes")
@@ -222,7 +249,8 @@ class ClusterApi:
 
     async def _list_namespaces(self, request):
         self._authorize(request, "list", "namespaces")
-        return _page(request, sorted({namespace for namespace, _ in self.pods}), ["Name"], lambda name: [name])
+        names = sorted({namespace for namespace, _ in self.pods})
+        return _page(request, list(map(Node, names)), ["Name"], lambda each: [each.name])  # Only the metadata counts.
 
     async def _list_pods(self, request):
         self._authorize(request, "list", "pods")
@@ -247,8 +275,10 @@ class ClusterApi:
         return pod
 
     async def _forward(self, request):
-        for verb in ("get", "create"):
-            self._authorize(request, verb, "pods/portforward")
+        self._authorize(request, "get" if request.method == "GET" else "create", "pods/portforward")
+        # From 1.35 a WebSocket needs create too. That check names only the pod, and RBAC gives no reason.
+        if not self._allows("create", "pods/portforward", request.match_info["namespace"]):
+            raise _status(web.HTTPForbidden, f'pods "{request.match_info["name"]}" is forbidden: ')
         pod, port = self._pod(request), int(request.query["ports"])
         if self.nodes[pod.node].kubelet == "silent":
             await asyncio.Future()
@@ -299,7 +329,14 @@ def _time(seconds):
 
 
 def _status(kind, message):
-    return kind(text=json.dumps({"kind": "Status", "message": message}), content_type="application/json")
+    reason = kind.__name__.removeprefix("HTTP")
+    status = {"apiVersion": "v1", "kind": "Status", "status": "Failure", "reason": reason, "code": kind.status_code}
+    return kind(text=json.dumps(status | {"message": message}), content_type="application/json")
+
+
+def _forbidden(verb, resource, name):
+    subject = resource.partition("/")[0] + (f' "{name}"' if name else "")
+    return _status(web.HTTPForbidden, f'{subject} is forbidden: User "test" cannot {verb} resource "{resource}"')
 
 
 def _matches(request, labels, fields):
@@ -321,9 +358,10 @@ def _page(request, objects, columns, cells):
     if "as=Table" not in request.headers["Accept"]:
         return web.json_response({"metadata": metadata, "items": [each.json() for each in objects[start:end]]})
     has_metadata = request.query.get("includeObject") != "None"
+    header = {"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata"}
     rows = [
-        {"cells": cells(each), "object": {"metadata": each.json()["metadata"]} if has_metadata else None}
+        {"cells": cells(each), "object": header | {"metadata": each.json()["metadata"]} if has_metadata else None}
         for each in objects[start:end]
     ]
-    definitions = [{"name": name} for name in columns]
-    return web.json_response({"kind": "Table", "metadata": metadata, "columnDefinitions": definitions, "rows": rows})
+    table = {"apiVersion": "meta.k8s.io/v1", "kind": "Table", "metadata": metadata, "rows": rows}
+    return web.json_response(table | {"columnDefinitions": [{"name": name, "type": "string"} for name in columns]})

@@ -11,8 +11,9 @@ import aiohttp
 from yarl import URL
 
 from podresources_agent.client import UnavailableError
-from podresources_agent.cluster.address import environment_proxy
-from podresources_agent.cluster.apiserver import explain, summary
+from podresources_agent.kube.address import environment_proxy
+from podresources_agent.kube.errors import ApiError, summary
+from podresources_agent.kube.failures import explain
 
 TOKEN_VARIABLE = "PODRESOURCES_PROMETHEUS_TOKEN"
 # By default, Prometheus itself gives up on a query after two minutes, and says why.
@@ -45,7 +46,11 @@ async def connect(url: URL) -> AsyncIterator["PrometheusApi"]:
     if not (token.isascii() and token.isprintable()):
         raise UnavailableError(f"${TOKEN_VARIABLE} is not a token: it must be one line of ASCII")
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    async with aiohttp.ClientSession(headers=headers, timeout=_TIMEOUT, proxy=environment_proxy(url)) as session:
+    try:
+        proxy = environment_proxy(url)
+    except ApiError as error:
+        raise UnavailableError(str(error)) from None
+    async with aiohttp.ClientSession(headers=headers, timeout=_TIMEOUT, proxy=proxy) as session:
         yield PrometheusApi(url, session)
 
 

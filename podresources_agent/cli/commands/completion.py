@@ -96,17 +96,22 @@ def _client(context: click.Context) -> Iterator[Client]:
         return
     if len(nodes := context.params.get("nodes") or ()) != 1:
         raise ValueError("asking many nodes takes too long for a completion")
+    from podresources_agent.client.node_route import NodeRoute
+
     with _cluster(context) as cluster:
         [agent] = cluster.agents(nodes)
-        with cluster.client(agent, timeout=_CLUSTER_TIMEOUT_SECONDS) as client:
+        with Client(NodeRoute(cluster, agent, _CLUSTER_TIMEOUT_SECONDS)) as client:
             yield client
 
 
 @_completer
 def context_names(context: click.Context, _: str) -> Iterable[str]:
-    from podresources_agent import cluster
+    from podresources_agent.kube import errors, kubeconfig
 
-    return cluster.context_names(context.params.get("kubeconfig"))
+    try:
+        return kubeconfig.context_names(context.params.get("kubeconfig"))
+    except errors.KubeconfigError:
+        return []
 
 
 @_completer

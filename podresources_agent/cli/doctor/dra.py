@@ -1,20 +1,22 @@
 """This checks the node's ResourceSlices, and the right to get ResourceClaims, with the daemon's own code."""
 
+import asyncio
 from collections.abc import Iterator
-from contextlib import closing
 
 from podresources_agent.cli.doctor.fixes import fix_for
 from podresources_agent.cli.render.doctor import Diagnosis, Level
 from podresources_agent.cli.render.words import abridged, count
+from podresources_agent.kube.client import ApiClient
+from podresources_agent.kube.errors import ApiError
+from podresources_agent.kube.watch import Watcher
 from podresources_agent.logs import Problems
 from podresources_agent.model.causes import CauseType
 from podresources_agent.model.dra import Pools
 from podresources_agent.model.pci import address_in_name
 from podresources_agent.settings.schema import Settings
-from podresources_agent.sources.apiserver.claims import ClaimReader
-from podresources_agent.sources.apiserver.connection import Connection
-from podresources_agent.sources.apiserver.errors import ApiError
-from podresources_agent.sources.apiserver.watcher import SliceWatcher
+from podresources_agent.sources.apiserver.attributes import AttributeMap
+from podresources_agent.sources.apiserver.slices import SliceTable
+from podresources_agent.sync.claim_reader import ClaimReader
 from podresources_agent.sync.claim_source import DRA_CLAIMS
 from podresources_agent.sync.slice_source import DRA_INVENTORY, DRA_SLICES, report_malformed
 
@@ -28,9 +30,9 @@ def examine_dra(settings: Settings, *, has_claims: bool) -> Iterator[Diagnosis]:
             fix = "set --dra-inventory=true, and allow list and watch on resourceslices, and get on resourceclaims"
             yield Diagnosis(Level.NOTE, _NAME, "pods have DRA claims, but dra-inventory is off", lost, fix)
         return
-    watcher = SliceWatcher(settings.node, settings.kubeconfig, settings.dra_attributes or (), lambda _: None)
+    table = SliceTable(AttributeMap(settings.dra_attributes or ()))
     try:
-        pools = watcher.try_once().pools
+        pools = asyncio.run(Watcher(settings.kubeconfig, settings.node, table).try_once()).pools
     except ApiError as error:
         fix = fix_for(_NAME, error.cause_type, settings)
         yield Diagnosis(Level.FAIL, _NAME, str(error), DRA_INVENTORY.consequence, fix)
@@ -42,14 +44,15 @@ def examine_dra(settings: Settings, *, has_claims: bool) -> Iterator[Diagnosis]:
     else:
         yield Diagnosis(Level.OK, _NAME, detail)
     yield from _examine_pools(pools, fix_for(DRA_SLICES.name, CauseType.OTHER, settings))
-    yield _examine_claims(settings)
+    yield asyncio.run(_examine_claims(settings))
 
 
-def _examine_claims(settings: Settings) -> Diagnosis:
+async def _examine_claims(settings: Settings) -> Diagnosis:
     """The server checks the permission before it looks for the claim, so a 404 proves that we have it."""
-    with closing(Connection(settings.kubeconfig)) as connection:
-        error = ClaimReader(connection).read({"default/podresources-agent-no-such-claim": frozenset()}).error
-    if error:
+    try:
+        async with ApiClient.for_daemon(settings.kubeconfig) as client:
+            await ClaimReader(client).read("default/podresources-agent-no-such-claim", frozenset())
+    except ApiError as error:
         fix = fix_for(DRA_CLAIMS.name, error.cause_type, settings)
         return Diagnosis(Level.FAIL, DRA_CLAIMS.name, str(error), DRA_CLAIMS.consequence, fix)
     return Diagnosis(Level.OK, DRA_CLAIMS.name, "the API server lets the agent get ResourceClaims")

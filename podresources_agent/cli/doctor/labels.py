@@ -1,23 +1,19 @@
 """This checks each reason why pod labels can be empty."""
 
+import asyncio
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
 
 from podresources_agent.cli.doctor.fixes import fix_for
 from podresources_agent.cli.render.doctor import Diagnosis, Level
 from podresources_agent.cli.render.words import abridged, count
-from podresources_agent.model.api_pod import ApiPod
-from podresources_agent.model.json_fields import find
+from podresources_agent.kube.errors import ApiError
+from podresources_agent.kube.watch import Watcher
 from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.pods import PodName
 from podresources_agent.settings.schema import Settings
-from podresources_agent.sources.apiserver.connection import Connection
-from podresources_agent.sources.apiserver.errors import ApiError, BadReplyError
 from podresources_agent.sources.apiserver.table import PodTable
 
-_PODS = "/api/v1/pods"
-_TIMEOUT_SECONDS = 5
 _EMPTY = "pod labels are empty"
 _ALL_LOST = f"{_EMPTY}; owners, desired resources, resize states and requested classes are unknown"
 
@@ -37,8 +33,9 @@ def examine_labels(
         yield Diagnosis(level, "labels", "pod-metadata is off, and kubelet's Pods API is not in use", _ALL_LOST, fix)
         return
     lost = _ALL_LOST if kubelet_labels is None else "a change of labels is seen only when kubelet's pods are listed"
+    watcher = Watcher(settings.kubeconfig, settings.node, PodTable(LabelFilter(["*"])))
     try:
-        pods = _list_and_watch(settings)
+        pods = asyncio.run(watcher.try_once()).pods.values()
     except ApiError as error:
         fix = fix_for("api-server", error.cause_type, settings)
         yield Diagnosis(Level.FAIL, "api-server", str(error), lost, fix)
@@ -78,18 +75,3 @@ def _allow_list(settings: Settings, names: set[str]) -> Diagnosis:
     if served := sorted(filter(LabelFilter(settings.labels).allows, names)):
         return Diagnosis(Level.OK, "labels", f"serving {abridged(served, 100)}")
     return Diagnosis(Level.WARN, "labels", f"no pod here has a label in {','.join(settings.labels)}", _EMPTY, fix)
-
-
-def _list_and_watch(settings: Settings) -> list[ApiPod]:
-    """Return the node's pods with all their labels. The daemon needs both list and watch, so this tries both."""
-    selector = {"fieldSelector": f"spec.nodeName={settings.node}"}
-    table = PodTable(LabelFilter(["*"]))
-    with closing(Connection(settings.kubeconfig)) as connection:
-        reply = connection.request("GET", _PODS, selector | {"resourceVersion": "0"}, timeout=_TIMEOUT_SECONDS)
-        if reply.get("kind") != "PodList" or not isinstance(items := reply.get("items") or [], list):
-            raise BadReplyError("the server's reply is not a list of pods")
-        table.replace(items)
-        query = selector | {"resourceVersion": find(reply, str, "metadata", "resourceVersion"), "timeoutSeconds": "1"}
-        with closing(connection.watch(_PODS, query, _TIMEOUT_SECONDS)) as events:
-            next(events, None)
-    return list(table.by_node_uid().values())

@@ -11,6 +11,7 @@ import click
 from podresources_agent.cli import terminal
 from podresources_agent.cli.progress import progress
 from podresources_agent.cli.targets.answers import Answers, NoAnswerError
+from podresources_agent.cli.targets.fan_out import DEFAULT_CONCURRENCY, ask_each
 from podresources_agent.cli.targets.target import Fetch, Target
 from podresources_agent.client import (
     AgentError,
@@ -20,7 +21,8 @@ from podresources_agent.client import (
     InvalidArgumentError,
     NotFoundError,
 )
-from podresources_agent.cluster import DEFAULT_CONCURRENCY, Agent, Cluster, Failure
+from podresources_agent.client.node_route import NodeRoute
+from podresources_agent.cluster import Agent, Cluster
 
 T = TypeVar("T")
 
@@ -78,15 +80,19 @@ class Nodes(Target):
         return given or (self.cluster.namespace if self._uses_context_namespace else "")
 
     def fix_agents(self) -> list[Agent]:
-        """List the agents with their nodes' ages. Later questions go to exactly these agents."""
-        self._fixed = self.agents(with_ages=True)
+        """List the agents. Later questions go to exactly these agents."""
+        self._fixed = self.agents()
         return self._fixed
 
-    def agents(self, *, with_ages: bool = False) -> list[Agent]:
+    def agents(self) -> list[Agent]:
         selector = self._choice.node_selector or ""
-        if not (agents := self._fixed or self.cluster.agents(self.names, selector, with_ages=with_ages)):
+        if not (agents := self._fixed or self.cluster.agents(self.names, selector)):
             raise NoAnswerError(f"no node matches the selector {selector}" if selector else "the cluster has no nodes")
         return agents
+
+    def client(self, agent: Agent) -> Client:
+        """Return a client whose calls share a tunnel. If the agent has a problem, each call looks it up again."""
+        return Client(NodeRoute(self.cluster, agent, self.timeout))
 
     @contextmanager
     def connect(self) -> Iterator[Client]:
@@ -94,7 +100,7 @@ class Nodes(Target):
         try:
             if agent.problem:
                 raise agent.problem
-            with self.cluster.client(agent, timeout=self.timeout) as client:
+            with self.client(agent) as client:
                 yield client
         except (InvalidArgumentError, NotFoundError):
             raise
@@ -119,10 +125,10 @@ class Nodes(Target):
         """Call `fetch` for each node, on several threads. A node that fails is recorded, and raises nothing."""
         agents, answers = self.agents(), Answers[T](self.output, is_many=True)
         with progress("Asking nodes", len(agents)) as advance:
-            for result in self.cluster.ask_each(agents, fetch, concurrency=self.concurrency, timeout=self.timeout):
-                if isinstance(result, Failure):
-                    answers.failures[result.agent.node] = result.error
+            for node, result in ask_each(self.cluster, agents, fetch, self.concurrency, self.timeout):
+                if isinstance(result, AgentError):
+                    answers.failures[node] = result
                 else:
-                    answers.add(result.agent.node, result.value)
+                    answers.add(node, result)
                 advance()
         return answers

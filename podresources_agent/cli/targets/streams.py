@@ -110,10 +110,8 @@ class MergedWatch:
 
     def _start_some(self) -> None:
         for _ in range(min(self._target.concurrency - self._count_opening(), len(self._waiting))):
-            agent, timeout = self._waiting.pop(0), self._target.timeout
-            follower = _Follower(
-                agent.node, self._target.cluster.client(agent, timeout=timeout), self._filters, timeout
-            )
+            agent = self._waiting.pop(0)
+            follower = _Follower(agent.node, self._target.client(agent), self._filters, self._target.timeout)
             self._followers[agent.node] = follower
             threading.Thread(target=follower.run, args=[self._queue], daemon=True).start()
 

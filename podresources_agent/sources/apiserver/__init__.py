@@ -1,1 +1,1 @@
-"""The Kubernetes API server: an optional source of what the node itself does not know about its pods."""
+"""Parsers of the API server's objects, which tell what the node itself does not know about its pods."""

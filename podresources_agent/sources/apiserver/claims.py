@@ -1,65 +1,12 @@
-"""Gets ResourceClaims by name. No field selects a node's claims, so a watch would bring those of the whole cluster."""
+"""Reduces a ResourceClaim's JSON to the devices that are allocated to it."""
 
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from http import HTTPStatus
-from urllib.parse import quote
 
 from podresources_agent.model.dra import DraKey
-from podresources_agent.model.json_fields import find, get, require
+from podresources_agent.model.json_fields import find, get
 from podresources_agent.model.quantity import parse_field, parse_millis
 from podresources_agent.model.resource_claims import Allocated
-from podresources_agent.sources.apiserver.connection import Connection
-from podresources_agent.sources.apiserver.errors import ApiError, BadReplyError
-
-
-@dataclass
-class Batch:
-    claims: dict[str, tuple[Allocated, ...] | None] = field(default_factory=dict)
-    # This says what is wrong with each malformed claim.
-    faults: dict[str, str] = field(default_factory=dict)
-    # A failure that other claims would share ends the batch. The last of `claims` is the one that met it.
-    error: ApiError | None = None
-
-
-class ClaimReader:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._versions = ["v1", "v1beta2", "v1beta1"]
-
-    def read(self, wanted: Mapping[str, frozenset[str]]) -> Batch:
-        """`wanted` maps each claim's namespace/name to the UIDs of the pods that have it."""
-        batch = Batch()
-        for name, uids in wanted.items():
-            batch.claims[name] = None
-            try:
-                batch.claims[name] = parse_claim(self._get(name), uids)
-            except ValueError as error:
-                batch.faults[name] = str(error)
-            except ApiError as error:
-                batch.error = error
-                break
-        return batch
-
-    def _get(self, claim: str) -> object:
-        """A 404 means no such claim or no such API version, so a claim is missing only if every version says so."""
-        namespace, _, name = (quote(part, safe="", errors="replace") for part in claim.partition("/"))
-        if {namespace, name} & {"", ".", ".."}:  # These would turn the path into that of a list.
-            return None
-        for version in self._versions:
-            path = f"/apis/resource.k8s.io/{version}/namespaces/{namespace}/resourceclaims/{name}"
-            try:
-                reply = self._connection.request("GET", path)
-            except ApiError as error:
-                if error.status == HTTPStatus.NOT_FOUND:
-                    continue
-                raise
-            if reply.get("kind") != "ResourceClaim":
-                raise BadReplyError("the server's reply is not a ResourceClaim")
-            self._versions.sort(key=version.__ne__)  # The next request begins with the version that is served.
-            return reply
-        return None
+from podresources_agent.sources.apiserver.slices import name_field
 
 
 def parse_claim(claim: object, uids: frozenset[str]) -> tuple[Allocated, ...] | None:
@@ -77,7 +24,7 @@ def parse_claim(claim: object, uids: frozenset[str]) -> tuple[Allocated, ...] | 
 
 def _may_be_one_of(uids: frozenset[str], consumer: object) -> bool:
     """A consumer that is not a pod, such as a PodGroup, stands for pods that the claim does not name."""
-    is_pod = _name(consumer, "resource") == "pods" and not find(consumer, str, "apiGroup")
+    is_pod = name_field(consumer, "resource") == "pods" and not find(consumer, str, "apiGroup")
     return not is_pod or get(consumer, "uid", str) in uids
 
 
@@ -88,14 +35,8 @@ def _allocated(result: object) -> Allocated:
         if name.isprintable()
     )
     return Allocated(
-        DraKey(*(_name(result, key) for key in ("driver", "pool", "device"))),
-        _name(result, "request").partition("/")[0],
+        DraKey(*(name_field(result, key) for key in ("driver", "pool", "device"))),
+        name_field(result, "request").partition("/")[0],
         get(result, "adminAccess", bool),
         tuple(sorted(consumed)),
     )
-
-
-def _name(parent: object, key: str) -> str:
-    if not (name := require(parent, key)).isprintable():
-        raise ValueError(f"{key} has an unexpected form")
-    return sys.intern(name)

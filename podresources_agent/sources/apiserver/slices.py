@@ -4,12 +4,14 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from podresources_agent.model.dra import CounterKey, DraKey, Pools, SliceDevice
+from podresources_agent.model.causes import CauseType
+from podresources_agent.model.dra import CounterKey, DraKey, Inventory, Pools, SliceDevice
 from podresources_agent.model.json_fields import expect, find, get, require
 from podresources_agent.model.quantity import parse_field, parse_millis
 from podresources_agent.model.text import printable
 from podresources_agent.sources.apiserver.attributes import AttributeMap
 
+DRA_APIS = tuple(f"/apis/resource.k8s.io/{version}" for version in ("v1", "v1beta2", "v1beta1"))
 # The scheduler ignores a taint with any other effect.
 _EFFECTS = ("NoSchedule", "NoExecute")
 
@@ -27,6 +29,9 @@ class _Slice(NamedTuple):
 
 
 class SliceTable:
+    kind, plural = "ResourceSlice", "ResourceSlices"
+    paths = tuple(f"{api}/resourceslices" for api in DRA_APIS)
+
     def __init__(self, attributes: AttributeMap) -> None:
         self._attributes = attributes
         self._slices: dict[str, _Slice] = {}
@@ -46,6 +51,9 @@ class SliceTable:
         if self._slices.pop(find(item, str, "metadata", "name"), None):
             self._pools = None
 
+    def view(self, problem: str | None, cause_type: CauseType) -> Inventory:
+        return Inventory(self.pools(), problem, cause_type)
+
     def pools(self) -> Pools:
         """Returns the same object for as long as no slice changes."""
         if self._pools is None:
@@ -56,12 +64,12 @@ class SliceTable:
         name, spec = find(item, str, "metadata", "name"), find(item, dict, "spec")
         driver, pool, generation = "", "", None
         try:
-            driver, pool = _name(spec, "driver"), _name(get(spec, "pool", dict), "name")
+            driver, pool = name_field(spec, "driver"), name_field(get(spec, "pool", dict), "name")
             generation, count = (get(spec["pool"], key, int) for key in ("generation", "resourceSliceCount"))
             if count < 1:
                 raise ValueError("resourceSliceCount is missing")
             entries = get(spec, "devices", list)
-            devices = {DraKey(driver, pool, _name(d, "name")): self._device(driver, pool, d) for d in entries}
+            devices = {DraKey(driver, pool, name_field(d, "name")): self._device(driver, pool, d) for d in entries}
             if len(devices) < len(entries):
                 raise ValueError("two devices have the same name")
             counters = dict(_counters(driver, pool, get(spec, "sharedCounters", list), "name"))
@@ -80,7 +88,7 @@ class SliceTable:
             allows_sharing=allows_sharing,
             binds_late=bool(get(fields, "bindingConditions", list)),
             consumes=tuple(_counters(driver, pool, draws, "counterSet")),
-            compatibility=tuple((_name(each, "counterSet"), _groups(each)) for each in draws),
+            compatibility=tuple((name_field(each, "counterSet"), _groups(each)) for each in draws),
             capacity=tuple(_amounts(get(fields, "capacity", dict), "a capacity")) if allows_sharing else (),
             kind=sys.intern(find(attributes, str, "type", "string")),
         )
@@ -117,7 +125,7 @@ def _assemble(slices: list[_Slice]) -> Pools:
 
 def _counters(driver: str, pool: str, sets: list[object], name_key: str) -> Iterator[tuple[CounterKey, int]]:
     for each in sets:
-        set_name = _name(each, name_key)
+        set_name = name_field(each, name_key)
         for name, amount in _amounts(get(each, "counters", dict), "a counter"):
             yield CounterKey(driver, pool, set_name, name), amount
 
@@ -137,7 +145,7 @@ def _taint(taint: object) -> str:
     return printable(f"{require(taint, 'key')}{'=' if value else ''}{value}:{get(taint, 'effect', str)}")
 
 
-def _name(parent: object, key: str) -> str:
+def name_field(parent: object, key: str) -> str:
     if not (name := require(parent, key)).isprintable():
         raise ValueError(f"{key} has an unexpected form")
     return sys.intern(name)

@@ -3,13 +3,17 @@
 from collections.abc import Iterable
 
 from podresources_agent.logs import log
-from podresources_agent.model.api_pod import ApiPod
+from podresources_agent.model.api_pod import ApiPod, ApiView
+from podresources_agent.model.causes import CauseType
 from podresources_agent.model.json_fields import find
 from podresources_agent.model.labels import LabelFilter
 from podresources_agent.sources.apiserver.pods import parse_pod
 
 
 class PodTable:
+    kind, plural = "Pod", "pods"
+    paths: tuple[str, ...] = ("/api/v1/pods",)
+
     def __init__(self, label_filter: LabelFilter) -> None:
         self._label_filter = label_filter
         # The key is the object's own UID, since a static pod's mirrors share its node UID. A malformed pod is None.
@@ -23,6 +27,9 @@ class PodTable:
 
     def remove(self, pod: object) -> None:
         self._pods.pop(find(pod, str, "metadata", "uid"), None)
+
+    def view(self, problem: str | None, cause_type: CauseType) -> ApiView:
+        return ApiView(self.by_node_uid(), problem, cause_type)
 
     def by_node_uid(self) -> dict[str, ApiPod]:
         """Anyone can write the annotation of a mirror pod, so a mirror never displaces an ordinary pod."""

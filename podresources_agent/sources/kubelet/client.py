@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import random
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -13,6 +12,7 @@ from typing import TypeVar
 import grpc
 from grpc import StatusCode
 
+from podresources_agent.kube.backoff import Backoff
 from podresources_agent.logs import cause_type_of, log
 from podresources_agent.model.causes import CauseType
 from podresources_agent.model.methods import LIST
@@ -100,7 +100,7 @@ class KubeletClient:
     ) -> Reply:
         """With `over`, fail rather than use any other connection than the one of that number."""
         deadline = time.monotonic() + self._timeout
-        backoff = 0.02
+        backoff = Backoff(0.02, 0.2)
         while True:
             await self.pacer.take_turn()
             try:
@@ -113,8 +113,7 @@ class KubeletClient:
                 raise KubeletUnavailableError(
                     f"other clients have used up its rate limit for {self._timeout:g}s", CauseType.RATE_LIMITED
                 )
-            await asyncio.sleep(random.uniform(0, backoff))
-            backoff = min(backoff * 2, 0.2)
+            await asyncio.sleep(backoff.delay())
 
     async def stream(self, method: str, decode: Callable[[bytes], T]) -> AsyncIterator[T]:
         """Streams have no rate limit and no timeout. `decode` must not raise."""

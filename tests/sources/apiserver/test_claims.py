@@ -2,14 +2,15 @@ import asyncio
 
 import pytest
 
+from podresources_agent.kube.backoff import Backoff
+from podresources_agent.kube.client import ApiClient
 from podresources_agent.logs import Problems
 from podresources_agent.model.causes import CauseType
 from podresources_agent.model.resource_claims import Allocated
 from podresources_agent.settings.schema import Settings
 from podresources_agent.simulator.apiserver import serve_slices
-from podresources_agent.sources.apiserver.claims import ClaimReader
-from podresources_agent.sources.apiserver.connection import Connection
 from podresources_agent.sync import claim_source
+from podresources_agent.sync.claim_reader import ClaimReader
 from podresources_agent.sync.claim_source import DRA_CLAIMS, ClaimSource
 from tests.support.dra import claim_json, device, result_json
 
@@ -25,8 +26,13 @@ def gpu_claim(name, gpu="gpu-0", pods="u", **fields):
     return claim_json(name, result_json(gpu, **fields), pods=pods)
 
 
-def read(server, claims):
-    return ClaimReader(Connection(server.kubeconfig)).read(claims)
+def read(kubeconfig, claims):
+    async def main():
+        async with ApiClient.for_daemon(kubeconfig) as client:
+            reader = ClaimReader(client)
+            return [await reader.read(name, uids) for name, uids in claims]
+
+    return asyncio.run(main())
 
 
 def test_what_is_kept_of_a_claim(server):
@@ -35,7 +41,7 @@ def test_what_is_kept_of_a_claim(server):
     claim["status"]["allocation"]["devices"]["config"] = [{"opaque": {"parameters": "secret"}}]
     server.put(claim)
     expected = Allocated(device("gpu-0").key, "gpu", True, (("cpu", 1500), ("memory", 1024000)))
-    assert read(server, wanted(a="u")).claims == {"default/a": (expected,)}
+    assert read(server.kubeconfig, wanted(a="u").items()) == [(expected,)]
 
 
 @pytest.mark.parametrize(
@@ -53,15 +59,14 @@ def test_what_is_kept_of_a_claim(server):
 def test_a_claim_counts_only_while_it_is_allocated_for_our_pods(server, status, uids, expected):
     claim = gpu_claim("a")
     server.put(claim | {"status": claim["status"] | status})
-    batch = read(server, wanted(a=uids))
-    assert (batch.claims, batch.faults, batch.error) == ({"default/a": expected}, {}, None)
+    assert read(server.kubeconfig, wanted(a=uids).items()) == [expected]
 
 
 def test_the_served_version_is_remembered_until_it_goes(server):
     server.put(gpu_claim("a"))
-    reader = ClaimReader(Connection(server.kubeconfig))
-    for server.slice_version in ("v1beta1", "v1beta1", "v1"):
-        assert reader.read(wanted(a="u")).claims == {"default/a": GPU_0}
+    served = ("v1beta1", "v1beta1", "v1")
+    claims = (("default/a", frozenset("u")) for server.slice_version in served)
+    assert read(server.kubeconfig, claims) == [GPU_0] * 3
     versions = [request.path.split("/")[3] for request in server.requests]
     assert versions == ["v1", "v1beta2", "v1beta1", "v1beta1", "v1beta1", "v1"]
 
@@ -69,14 +74,13 @@ def test_the_served_version_is_remembered_until_it_goes(server):
 def test_no_name_leads_to_another_path(server):
     server.put(gpu_claim("a/b?c"))
     names = ["default/a/b?c", "default/", "default/..", "/a"]
-    assert list(read(server, dict.fromkeys(names, frozenset("u"))).claims.values()) == [GPU_0, None, None, None]
+    assert read(server.kubeconfig, [(name, frozenset("u")) for name in names]) == [GPU_0, None, None, None]
     assert [request.path.rpartition("/")[2] for request in server.requests] == ["a%2Fb%3Fc"]
 
 
 def test_the_demos_server(tmp_path):
     with serve_slices([], tmp_path / "config", lambda *key: {("default", "a"): gpu_claim("a")}.get(key)):
-        batch = ClaimReader(Connection(tmp_path / "config")).read(wanted(a="u", b="u"))
-    assert (batch.claims, batch.error) == ({"default/a": GPU_0, "default/b": None}, None)
+        assert read(tmp_path / "config", wanted(a="u", b="u").items()) == [GPU_0, None]
 
 
 class Running(ClaimSource):
@@ -100,7 +104,7 @@ async def until(condition):
 @pytest.fixture
 def play(server, monkeypatch):
     """Runs a scenario, which takes the source."""
-    monkeypatch.setattr(claim_source, "_MIN_BACKOFF", 0.02)
+    monkeypatch.setattr(claim_source, "Backoff", lambda: Backoff(0.02))
 
     async def main(scenario, **options):
         async with asyncio.TaskGroup() as group:

@@ -10,11 +10,11 @@ import sys
 from dataclasses import dataclass
 from datetime import datetime
 
-from podresources_agent.client.errors import ClusterCause, ClusterError
-from podresources_agent.cluster.kubeconfig import Section, unusable
+from podresources_agent.kube.errors import ApiError, KubeconfigError
+from podresources_agent.kube.kubeconfig import Section
+from podresources_agent.model.causes import CauseType
 
 _VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
-LOG_IN = "Log in to the cluster again, and check that kubectl works"
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,7 +29,7 @@ def run_plugin(plugin: Section, cluster: Section) -> Secrets:
     """There is no timeout, because the plugin may be waiting for a person to log in."""
     command, version, mode = plugin.text("command"), plugin.text("apiVersion"), plugin.text("interactiveMode")
     if version not in _VERSIONS:
-        raise unusable(f"the apiVersion of the credential plugin {command} is not {' or '.join(_VERSIONS)}")
+        raise KubeconfigError(f"the apiVersion of the credential plugin {command} is not {' or '.join(_VERSIONS)}")
     is_interactive = mode != "Never" and sys.stdin is not None and not sys.stdin.closed and sys.stdin.isatty()
     if mode == "Always" and not is_interactive:
         raise _failed(command, "needs a terminal", "Run this command from a terminal")
@@ -75,15 +75,15 @@ def _parse(output: bytes) -> Secrets:
 
 
 def _cluster_info(cluster: Section) -> dict[str, object]:
-    extensions = {each.text("name"): each.fields.get("extension") for each in cluster.sections("extensions")}
+    extensions = {each.text("name"): each.json("extension") for each in cluster.sections("extensions")}
     info = {
         **{key: cluster.text(key) for key in ("server", "tls-server-name", "proxy-url")},
-        "insecure-skip-tls-verify": cluster.is_true("insecure-skip-tls-verify"),
+        **{key: cluster.is_true(key) for key in ("insecure-skip-tls-verify", "disable-compression")},
         "certificate-authority-data": base64.b64encode(cluster.content("certificate-authority")).decode(),
-        "config": extensions.get("client.authentication.k8s.io/exec"),
     }
-    return {key: value for key, value in info.items() if value}
+    config = extensions.get("client.authentication.k8s.io/exec")
+    return {key: value for key, value in info.items() if value} | {"config": config}
 
 
-def _failed(command: str, problem: str, fix: str = LOG_IN) -> ClusterError:
-    return ClusterError(ClusterCause.UNAUTHENTICATED, f"the credential plugin {command} {problem}", fix)
+def _failed(command: str, problem: str, fix: str = "") -> ApiError:
+    return ApiError(f"the credential plugin {command} {problem}", CauseType.UNAUTHENTICATED, fix=fix)

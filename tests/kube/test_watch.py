@@ -1,12 +1,16 @@
 import itertools
 import logging
-import threading
 import time
+from contextlib import ExitStack
 
 import pytest
 
-from podresources_agent.sources.apiserver.watcher import PodWatcher
+from podresources_agent.kube.backoff import Backoff
+from podresources_agent.kube.watch import Timing, Watcher
+from podresources_agent.model.labels import LabelFilter
+from podresources_agent.sources.apiserver.table import PodTable
 from tests.support.apiserver import NODE, container_json, mirror_pod_json, pod_json
+from tests.support.background import in_background
 from tests.support.waiting import wait_for
 
 
@@ -29,19 +33,17 @@ class Views(list):
 @pytest.fixture
 def watch(server):
     server.put(pod_json("web", "web"))
-    watchers = []
 
-    def start(**timing):
+    def start(min_backoff=0.005, max_backoff=0.02, **timing):
         views = Views()
-        timing = {"min_backoff": 0.005, "max_backoff": 0.02} | timing
-        views.watcher = PodWatcher(NODE, server.kubeconfig, ["app"], views.append, **timing)
-        watchers.append(views.watcher)
-        views.watcher.start()
+        watcher = Watcher(server.kubeconfig, NODE, PodTable(LabelFilter(["app"])), views.append)
+        watcher.timing, watcher.backoff = Timing(**timing), Backoff(min_backoff, max_backoff)
+        stack.enter_context(in_background(watcher.run()))
+        views.stop = stack.close
         return views
 
-    yield start
-    for watcher in watchers:
-        watcher.stop()
+    with ExitStack() as stack:
+        yield start
 
 
 def wait_for_requests(server, verb, count):
@@ -235,19 +237,12 @@ def test_recreated_mirror_pod_keeps_the_static_uid(server, watch):
 
 def test_stop_does_not_wait_for_a_frozen_server(server, watch):
     server.hang()
-    others = set(threading.enumerate())
     views = watch()
     wait_for_requests(server, "list", 1)
-    (thread,) = [thread for thread in set(threading.enumerate()) - others if thread.name == "apiserver"]
-    began_at = time.monotonic()
-    views.watcher.stop()
-    assert time.monotonic() - began_at < 1
-    assert thread.daemon
-    server.resume()
-    wait_for(lambda: not thread.is_alive())
+    views.stop()
     assert not views
 
 
 def test_needs_a_node_name(server):
     with pytest.raises(ValueError, match="name is empty"):
-        PodWatcher("", server.kubeconfig, [], print)
+        Watcher(server.kubeconfig, "", PodTable(LabelFilter([])))

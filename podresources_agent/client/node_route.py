@@ -5,11 +5,10 @@ The first call in each tunnel asks the agent for its node's name, so that no ans
 
 import asyncio
 import math
-import random
 import re
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, cast
 
@@ -19,16 +18,18 @@ from grpc import StatusCode
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.api.agent_pb2_grpc import PodResourcesStub
 from podresources_agent.client import calls
-from podresources_agent.client.errors import (
+from podresources_agent.cluster import Agent, Cluster
+from podresources_agent.cluster.apiserver import CLOSED
+from podresources_agent.cluster.objects import checked_name
+from podresources_agent.cluster.tunnel import Tunnel, broken, open_tunnel, too_slow
+from podresources_agent.errors import (
     AgentError,
     ClusterCause,
     ClusterError,
     UnavailableError,
     UnimplementedError,
 )
-from podresources_agent.cluster.apiserver import CLOSED, ApiServer
-from podresources_agent.cluster.discovery import Agent, Discovery
-from podresources_agent.cluster.tunnel import Tunnel, broken, open_tunnel
+from podresources_agent.kube.backoff import Backoff
 from podresources_agent.sockets import CHANNEL_OPTIONS, release_call
 
 if TYPE_CHECKING:
@@ -36,33 +37,24 @@ if TYPE_CHECKING:
 
 # Pings find a node or a network that has gone silent, and keep load balancers from closing a quiet watch.
 PING_MILLIS = 15_000
-# Each new tunnel costs the API server three requests, so an informer waits longer after each failure.
-FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 15.0
 _GRACE_SECONDS = 1.0
 
 
 class NodeRoute:
-    """A Route for either one Client or one AsyncClient. Nothing is opened until the first call."""
+    """A Transport for either one Client or one AsyncClient. Nothing is opened until the first call."""
 
     def __init__(
-        self,
-        api: ApiServer,
-        discovery: Discovery,
-        agent: Agent,
-        timeout: float,
-        deadline: float = math.inf,
-        on_close: Callable[[], object] = lambda: None,
+        self, cluster: Cluster, agent: Agent, timeout: float, deadline: float = math.inf, *, owns_cluster: bool = False
     ) -> None:
         """`timeout` applies to each call, and no call outlasts `deadline`, a time of the monotonic clock."""
-        self.node = agent.node
-        self._api = api
-        self._discovery = discovery
+        self.node = checked_name(agent.node, "node")
+        self._cluster, self._owns_cluster = cluster, owns_cluster
         # This is used once. Later tunnels look the agent up again, because its pod may have been replaced.
         self._agent = agent if agent.pod and not agent.problem else None
         self._timeout = timeout
         self._deadline = deadline
-        self._on_close = on_close
-        self._retry_seconds = FIRST_RETRY_SECONDS
+        # Each new tunnel costs the API server three requests, so an informer waits longer after each failure.
+        self._backoff = Backoff()
         self._is_closed = False
         self._tunnel: Tunnel | None = None
         self._channel: grpc.Channel | None = None
@@ -75,8 +67,7 @@ class NodeRoute:
         return max(0.0, min(self._timeout, self._deadline - time.monotonic()))
 
     def retry_delay(self) -> float:
-        delay, self._retry_seconds = self._retry_seconds, min(2 * self._retry_seconds, _LAST_RETRY_SECONDS)
-        return delay * random.uniform(0.5, 1)
+        return self._backoff.delay()
 
     @contextmanager
     def channel(self) -> Iterator[grpc.Channel]:
@@ -111,7 +102,8 @@ class NodeRoute:
             self._tunnel.close()
         if self._channel:
             self._channel.close()
-        self._on_close()
+        if self._owns_cluster:
+            self._cluster.close()
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self.close)
@@ -120,13 +112,10 @@ class NodeRoute:
     def _open(self) -> tuple[Tunnel, str]:
         if self._is_closed:
             raise UnavailableError(CLOSED)
-        agent, self._agent = self._agent or self._discovery.agents([self.node], "")[0], None
+        agent, self._agent = self._agent or self._cluster.agents(self.node)[0], None
         if agent.problem:
             raise agent.problem
-        try:
-            return open_tunnel(self._api, agent, self.timeout)
-        except TimeoutError:
-            raise _too_slow() from None
+        return open_tunnel(self._cluster.api, agent, self.timeout)
 
     @contextmanager
     def _greeting(self, tunnel: Tunnel) -> Iterator[None]:
@@ -141,7 +130,7 @@ class NodeRoute:
             tunnel.close()
             self._close_channel()
             raise
-        self._retry_seconds = FIRST_RETRY_SECONDS
+        self._backoff.reset()
 
     def _verify(self, status: pb.GetStatusResponse) -> None:
         if status.node_name != self.node:
@@ -192,11 +181,7 @@ def _translate(failure: grpc.RpcError, ended: ClusterError | None) -> AgentError
         case StatusCode.UNAVAILABLE if re.search("ping timeout|keepalive watchdog", failure.details() or ""):
             return broken("the connection to the agent went silent")
         case StatusCode.DEADLINE_EXCEEDED:
-            return _too_slow()
+            return too_slow()
         case StatusCode.UNIMPLEMENTED:
             return UnimplementedError("the agent is of an older release, which cannot answer this")
     return calls.translate_status(failure)
-
-
-def _too_slow() -> ClusterError:
-    return ClusterError(ClusterCause.TIMEOUT, "no answer in time", "Check the node, or allow a longer timeout")

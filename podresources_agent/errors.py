@@ -1,4 +1,4 @@
-"""Defines the errors that calls raise."""
+"""The errors that a client's calls raise. `podresources_agent.client` exports them."""
 
 from enum import StrEnum, auto
 
