@@ -1,12 +1,15 @@
 """Which DRA devices are free, and how far that can be trusted."""
 
+import random
+
 from podresources_agent.enrich.claims import ClaimSources
 from podresources_agent.enrich.dra_devices import DraDevices
 from podresources_agent.enrich.dra_free import DraAccounts
 from podresources_agent.hardware.survey import Hardware
-from podresources_agent.model.dra import DeviceState, DraFacts, Inventory
+from podresources_agent.model.dra import DeviceState, DraFacts, DraKey, Inventory
 from podresources_agent.model.hardware import HardwareFiles
-from tests.support.dra import device, gpu_json, pools_of, slice_json
+from podresources_agent.model.resource_claims import Allocated
+from tests.support.dra import DRIVER, device, gpu_json, pools_of, slice_json
 
 
 def judge(*slices, **claims):
@@ -78,3 +81,24 @@ def test_field_case_83_partitions_must_have_a_compatibility_group_in_common():
     assert judge(offer, a=[3]) == ({3: "HELD"} | dict.fromkeys((0, 1, 2, 4), "BLOCKED"), 1, "EXACT")
     # It takes a group that all held devices have, and not merely one in common with each of them.
     assert judge(offer, a=[0, 2])[0][4] == "BLOCKED"
+
+
+def test_following_the_changes_gives_what_starting_afresh_does():
+    offered = (gpu_json(n, allowMultipleAllocations=n == 0) for n in range(5))
+    inventory, devices = Inventory(pools_of(slice_json("a", *offered)), None), DraDevices()
+    devices.update(DraFacts(inventory), Hardware(HardwareFiles(), {}, inventory.pools.devices), has_moved=True)
+    keys = [*(device(f"gpu-{n}").key for n in range(6)), DraKey(DRIVER, "", "")]
+    chance, accounts, held, results, seen = random.Random(1), DraAccounts(), frozenset(), {}, set()
+    for _ in range(2000):
+        name = f"default/{chance.choice('abc')}"
+        if chance.random() < 0.6:
+            kept = {use for use in held if use[0] != name}
+            held = frozenset(kept.union((name, key) for key in chance.sample(keys, chance.randrange(3))))
+        else:
+            found = (Allocated(chance.choice(keys[:-1]), "gpu", has_admin_access=chance.random() < 0.3),)
+            results = {key: each for key, each in results.items() if key != name}
+            results |= chance.choice([{}, {name: None}, {name: found}])
+        inputs = inventory, devices.offered, held, {}, ClaimSources(results), {}
+        assert (available := accounts.update(*inputs)) == DraAccounts().update(*inputs)
+        seen.update(caveat.name for caveat in available.amounts[None][0].caveats)
+    assert seen == {"ADMIN_ACCESS", "UNNAMED_DEVICES"}

@@ -138,12 +138,15 @@ def test_the_rpc_follows_the_node(node, agent):
 
 @pytest.mark.parametrize(("method", "source"), [(LIST, "kubelet"), (GET_ALLOCATABLE, "kubelet-allocatable")])
 def test_old_knowledge_gives_no_verdict(method, source, node, start):
-    agent = start(poll_interval="200ms")  # By default, the allocatable resources are polled too rarely for a test.
+    agent = start()
     client = Client(agent.socket)
     assert client.fit(spec(wants(1))).verdict == Reply.ADMITTED
     node.kubelet.answers[method] = failing(grpc.StatusCode.UNKNOWN, "broken")
-    agent.wait_for_problem(source)
+    if method == LIST:
+        agent.wait_for_problem(source)
+    # Fit asks for the allocatable resources itself, since their next poll may be far off.
     assert client.fit(spec(wants(1))).verdict == Reply.CANNOT_TELL
+    assert source in agent.problems()
 
 
 def test_a_long_search_keeps_giving_way_to_the_rest_of_the_daemon():

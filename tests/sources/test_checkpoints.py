@@ -130,3 +130,24 @@ def test_cutting_unchanged_entries_out_changes_nothing(versions):
         changed = follower.update(data)
         assert follower.allocated == {uid: admission.resources for uid, admission in whole.items()}
         assert changed == {uid for uid in {*before, *whole} if before.get(uid) != follower.allocated.get(uid)}
+
+
+@quick
+@given(st.lists(st.dictionaries(st.integers(0, 5), st.sets(st.sampled_from("uvw"))), min_size=2, max_size=5))
+def test_only_new_claims_are_decoded_and_the_result_is_that_of_the_whole_file(versions):
+    def file(claims):
+        # A name that looks like the start of a claim must not be taken for one.
+        entries = [
+            {"ClaimUID": str(n), **CLAIM, "ClaimName": f'{{"ClaimUID":"{n}', "PodUIDs": dict.fromkeys(sorted(uids), {})}
+            for n, uids in claims.items()
+        ]
+        return json.dumps({"Data": json.dumps({"ClaimInfoStateList": entries}, separators=(",", ":"))}).encode()
+
+    parse, decoded = formats.dra_manager().parse, {}
+    for claims in versions:
+        found = {(uid, entry[1]): entry for uid, each in parse(file(claims)).entries.items() for _, entry in each}
+        assert found.keys() == {(uid, f'{{"ClaimUID":"{n}') for n, uids in claims.items() for uid in uids}
+        inner = {(n, frozenset(uids)): f'{{"ClaimUID":"{n}' for n, uids in list(claims.items())[:-1] if uids}
+        latest = {key: found[min(key[1]), name] for key, name in inner.items()}
+        assert all(latest[key] is decoded[key] for key in latest.keys() & decoded.keys())
+        decoded = latest
