@@ -16,7 +16,6 @@ from podresources_agent.model.facts import Tracking
 from podresources_agent.model.methods import LIST
 from podresources_agent.model.pods import PodName
 from podresources_agent.settings.schema import Settings
-from podresources_agent.sources.checkpoints.reader import DEVICE_CHECKPOINT
 from podresources_agent.sources.file_events import FileEvents
 from podresources_agent.sources.kubelet.client import KubeletClient, KubeletError, KubeletUnavailableError, Reply
 from podresources_agent.sources.kubelet.replies import ListParser
@@ -29,16 +28,15 @@ from podresources_agent.sync.offload import BYTES_PER_DEVICE, give_way, offload
 from podresources_agent.sync.pipeline import Pipeline
 from podresources_agent.sync.pods_api_source import PodsApiSource
 from podresources_agent.sync.rejections import Rejections
-from podresources_agent.sync.schedule import LastCall, Schedule
+from podresources_agent.sync.schedule import Schedule
 from podresources_agent.sync.slice_source import SliceSource
+from podresources_agent.sync.triggers import Triggers
 
 KUBELET = Source("kubelet", "answers are stale, or unavailable if kubelet has never answered")
 KUBELET_PODS = Source("kubelet-pods", "answers are stale", optional=True)
 
 # Trying a socket on which nothing listens costs kubelet nothing.
 _RECONNECT_SECONDS = 0.25
-# The device checkpoint may also tell of a change in what is allocatable, but the events about pods go out first.
-_PODS_FIRST_SECONDS = 0.02
 # An API server that is slow or away holds up the first snapshot for no longer than this.
 _API_SERVER_SECONDS = 5.0
 _INCOMPLETE = "kubelet has not listed every running pod since we connected to it"
@@ -65,14 +63,12 @@ class SyncLoop:
         self._parser = ListParser()
         self._roots = settings.kubelet_roots
         self._socket = next(iter(self._roots))
-        self._device_plugins = str(settings.device_plugins)
         self.rejections = Rejections(feed.note_rejection)
         self.api_server = ApiSource(settings, problems, self.rejections, self._schedule.now)
         self._slices = SliceSource(settings, problems, self._schedule.now)
         self._claims = ClaimSource(settings, problems, self._schedule.now)
         self.pods_api = PodsApiSource(settings, problems, self.rejections, self._schedule.now)
         self.configz = ConfigzSource(settings, problems, self._schedule.now)
-        self._has_device_events = False
         self._has_answered = False
         self._api_server_due_at = time.monotonic() + _API_SERVER_SECONDS
         # This is when the read began that the published pods rest on.
@@ -80,6 +76,7 @@ class SyncLoop:
         self.allocatable = AllocatableReader(
             kubelet, problems, self._publish, keeps_reply=bool(settings.relay_max_age or settings.relay_stale_age)
         )
+        self._triggers = Triggers(settings, self._events, self._schedule, self._pipeline, self.allocatable)
         self._next_read: asyncio.Future[Read] = asyncio.get_running_loop().create_future()
         self._has_read = asyncio.Event()
         self.last_read = Read(KubeletUnavailableError("kubelet has not been read yet"))
@@ -151,18 +148,8 @@ class SyncLoop:
             self._events.close()
 
     def _on_file_events(self, directories: Collection[str]) -> None:
-        self.allocatable.doubt()
-        # Kubelet also rewrites the device checkpoint when a device's health changes, which concerns no pod's entry.
-        names = self._events.pending.get(self._device_plugins)
-        is_only_devices = set(directories) == {self._device_plugins} and names == {DEVICE_CHECKPOINT}
-        # An admission begins with the checkpoints. A List that waits for their parsing is likelier to find the cgroup.
-        is_only_checkpoints = {self._device_plugins, str(self._roots[self._socket])}.issuperset(directories)
-        is_up = isinstance(self.last_read.outcome, Reply)
-        if is_up and is_only_checkpoints and not self._pipeline.read_checkpoints() and is_only_devices:
-            self.allocatable.ask()
-        else:
-            self._has_device_events |= self._device_plugins in directories
-            self._schedule.hint()
+        is_complete = isinstance(self.last_read.outcome, Reply)
+        self._triggers.on_file_events(directories, self._roots[self._socket] if is_complete else None)
 
     async def _read(self) -> None:
         self._events.drain()
@@ -173,7 +160,8 @@ class SyncLoop:
             self._socket = self._kubelet.connect()
         except KubeletError as error:
             outcome = error
-        retry_soon = outcome is not None or isinstance(self.last_read.outcome, Reply)
+        last = self.last_read.outcome
+        retry_soon = outcome is not None or isinstance(last, Reply)
         self._events.take(os.path.dirname(self._socket))  # A new socket is a hint too.
         root, connection = self._roots[self._socket], self._kubelet.connection
         self.pods_api.follow(root, None if outcome else connection, is_poll=is_poll)
@@ -187,8 +175,8 @@ class SyncLoop:
         if outcome:
             self._read_at = began_at
             self._pipeline.read_checkpoints()
-        elif not is_requested and self._last_list_stands(connection):
-            outcome, listing = self.last_read.outcome, Listing({}, connection)
+        elif not is_requested and isinstance(last, Reply) and self._triggers.can_skip_list(last, connection):
+            outcome, listing = last, Listing({}, connection)
         else:
             self._read_at = began_at
             outcome, listing = await self._list()
@@ -201,8 +189,10 @@ class SyncLoop:
         self._claims.want(self._pipeline.claims_of_pods)
         self._schedule.due_at(tracking.deadline)
         if listing:
-            self._follow_with_allocatable(listing, tracking, is_poll=is_poll)
-            if not self._has_answered:
+            self.allocatable.follow(listing.connection, tracking)
+            if self._has_answered:
+                self._triggers.after_list(listing, is_poll=is_poll)
+            else:
                 await self.allocatable.caught_up.wait()  # The first snapshot must have every source in it.
                 await self._wait_for_api_server(self._claims.has_tried)
                 self._has_answered = True
@@ -224,41 +214,6 @@ class SyncLoop:
         except KubeletError as error:
             return error, None
         return reply, Listing(changes, reply.connection)
-
-    def _last_list_stands(self, connection: int) -> bool:
-        """Whether this poll can do without List, because its reply is large and nothing suggests a change."""
-        last = self.last_read.outcome
-        return (
-            isinstance(last, Reply)
-            and last.connection == connection
-            and LastCall(last.asked_at, len(last.data)).expires_at() >= self._schedule.next_poll_at
-            and self._relies_on_file_events()
-            and self._pipeline.is_at_rest()
-        )
-
-    def _follow_with_allocatable(self, listing: Listing, tracking: Tracking, *, is_poll: bool) -> None:
-        self.allocatable.follow(listing.connection, tracking)
-        has_device_events, self._has_device_events = self._has_device_events, False
-        if not self._has_answered:
-            return
-        if listing.changes:
-            self.allocatable.doubt()
-        if is_poll and not self._relies_on_file_events():
-            self.allocatable.ask()
-        elif has_device_events:
-            asyncio.get_running_loop().call_later(_PODS_FIRST_SECONDS, self.allocatable.ask)
-        elif is_poll:
-            self.allocatable.ask_if_due_before(self._schedule.next_poll_at)
-
-    def _relies_on_file_events(self) -> bool:
-        """A directory without kubelet's files is an empty mount or the wrong one, and its silence proves nothing."""
-        events, directory = self._events, self._device_plugins
-        return (
-            self._settings.poll_interval is None
-            and events.is_working
-            and events.is_watching(directory)
-            and any(os.path.exists(f"{directory}/{name}") for name in (DEVICE_CHECKPOINT, "kubelet.sock"))
-        )
 
     async def _wait_for_api_server(self, has_tried: asyncio.Event) -> None:
         with suppress(TimeoutError):

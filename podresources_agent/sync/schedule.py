@@ -1,8 +1,4 @@
-"""When the next read is due, and whether a poll has to call kubelet.
-
-File events tell of nearly every change, so while they work, a poll is only the check behind them. It then repeats a
-call as often as the size of the reply allows, and at least as often as the slow poll.
-"""
+"""When the next read is due, and how long an answer of kubelet stands while file events work."""
 
 import asyncio
 import time
