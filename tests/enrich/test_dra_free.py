@@ -99,6 +99,7 @@ def test_following_the_changes_gives_what_starting_afresh_does():
             results = {key: each for key, each in results.items() if key != name}
             results |= chance.choice([{}, {name: None}, {name: found}])
         inputs = inventory, devices.offered, held, {}, ClaimSources(results), {}
-        assert (available := accounts.update(*inputs)) == DraAccounts().update(*inputs)
+        available = accounts.update(*inputs)
+        assert available == DraAccounts().update(*inputs)
         seen.update(caveat.name for caveat in available.amounts[None][0].caveats)
     assert seen == {"ADMIN_ACCESS", "UNNAMED_DEVICES"}

@@ -138,7 +138,7 @@ def test_only_new_claims_are_decoded_and_the_result_is_that_of_the_whole_file(ve
     def file(claims):
         # A name that looks like the start of a claim must not be taken for one.
         entries = [
-            {"ClaimUID": str(n), **CLAIM, "ClaimName": f'{{"ClaimUID":"{n}', "PodUIDs": dict.fromkeys(sorted(uids), {})}
+            {"ClaimUID": str(n), "ClaimName": f'{{"ClaimUID":"{n}', "PodUIDs": {uid: {} for uid in sorted(uids)}}
             for n, uids in claims.items()
         ]
         return json.dumps({"Data": json.dumps({"ClaimInfoStateList": entries}, separators=(",", ":"))}).encode()
