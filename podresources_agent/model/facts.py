@@ -25,6 +25,8 @@ class Tracking:
     complete: bool = False
     # Kubelet says something about these pods that is not believed yet.
     pending: frozenset[PodName] = frozenset()
+    # The longest of their present waits ends at this time.
+    pending_until: float = 0.0
     # These pods are still published as they were, but may turn out to have ended or changed.
     in_doubt: frozenset[PodName] = frozenset()
     held: Held = field(default_factory=Held)

@@ -19,7 +19,7 @@ from podresources_agent.sources.facts import FactsReader
 from podresources_agent.sources.file_events import FileEvents
 from podresources_agent.sources.hardware import HardwareReader
 from podresources_agent.sync.metadata import Metadata, current_pods
-from podresources_agent.tracking.tracker import Tracker
+from podresources_agent.tracking.tracker import PodTracker
 
 _NO_VIEW = ApiView()
 
@@ -27,7 +27,7 @@ _NO_VIEW = ApiView()
 class Pipeline:
     def __init__(self, settings: Settings, events: FileEvents, problems: Problems) -> None:
         self.files = EvidenceReader(settings, events, problems)
-        self.tracker = Tracker(
+        self.tracker = PodTracker(
             admission_timeout=settings.admission_timeout, restart_grace=settings.restart_grace, node_name=settings.node
         )
         self._facts_reader = FactsReader(settings, self.files.cgroups, events, problems)

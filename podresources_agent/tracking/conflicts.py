@@ -4,17 +4,16 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from podresources_agent.model.devices import Devices
-from podresources_agent.model.evidence import Evidence
-from podresources_agent.model.pods import NO_ITEMS, POD_LEVEL, Assignment, Conflict, Item, PodName, Rival, TrackedPod
+from podresources_agent.model.pods import POD_LEVEL, Assignment, Conflict, Item, PodName, Rival, TrackedPod
 from podresources_agent.tracking.records import Record, Records
 from podresources_agent.tracking.states import PENDING, PodState
 
 
 def defer_acquisitions(now: float, records: Records, moves: dict[Record, PodState]) -> None:
-    """Turns each move that would give a pod what another one has into CONTENDING, until that conflict has lasted."""
+    """Hold back each move that would give a pod another pod's CPU or device, until the conflict has lasted."""
     ledger = records.published
     for record, state in moves.items():
-        ledger.put(record.name, _items(state))
+        ledger.put(record.name, state.items)
     if not ledger.contested:
         return
 
@@ -22,42 +21,42 @@ def defer_acquisitions(now: float, records: Records, moves: dict[Record, PodStat
         # A holder that is itself in doubt may be about to let go.
         holders = (records[name] for name in ledger.holders(contending.contested) if name != record.name)
         return now < (contending.deadline or 0) or any(
-            moves.get(other, other.state).phase in PENDING and not _items(other.state).isdisjoint(contending.contested)
+            moves.get(other, other.state).phase in PENDING and not other.state.items.isdisjoint(contending.contested)
             for other in holders
         )
 
-    # A pod that is held back keeps what it had, which can hold back another. That is at stake from the first round, or
-    # a wait would begin again whenever a read found the conflict in another round.
-    at_stake = ledger.contested.union(*(_items(record.state) - _items(state) for record, state in moves.items()))
+    # A pod that is held back keeps its old items, which can hold back another pod. Those items count as at stake from
+    # the first round. Otherwise a wait would begin again whenever a read found the conflict in another round.
+    at_stake = ledger.contested.union(*(record.state.items - state.items for record, state in moves.items()))
     while ledger.contested:
         deferred = {}
         for record, state in moves.items():
-            if (_items(state) & ledger.contested) - _items(record.state):
-                contending = record.state.contending(state, (_items(state) & at_stake) - _items(record.state), now)
+            if (state.items & ledger.contested) - record.state.items:
+                contending = record.state.contending(state, (state.items & at_stake) - record.state.items, now)
                 if must_wait(record, contending):
                     deferred[record] = contending
         if not deferred:
             return
         moves.update(deferred)
         for record in deferred:
-            ledger.put(record.name, _items(record.state))
+            ledger.put(record.name, record.state.items)
 
 
-def settle(records: Records, served: Mapping[PodName, TrackedPod], evidence: Evidence) -> dict[PodName, TrackedPod]:
-    """Leaves each contested item with the holder that the node's files confirm, and returns all contestants, flagged.
+def settle(records: Records, served: Mapping[PodName, TrackedPod]) -> dict[PodName, TrackedPod]:
+    """Leave each contested item with the holder that the node's files confirm, and return all contestants, flagged.
 
     Where the files favour nobody, the pod that is already served with it keeps it. Failing that, nobody gets it.
     """
-    ledger, checkpoints = records.published, evidence.checkpoints
+    ledger, evidence = records.published, records.sightings.evidence
     pods = {name: pod for name in ledger.holders(ledger.contested) if (pod := records[name].state.published)}
 
     def rank(name: PodName, item: Item) -> tuple[bool, ...]:
         uid = pods[name].uid
-        cgroup, is_recorded = (evidence.cgroups or {}).get(uid), item in checkpoints.items_of(uid)
+        cgroup, is_recorded = (evidence.cgroups or {}).get(uid), item in evidence.checkpoints.items_of(uid)
         return (
             bool(uid),
             # A checkpoint that can no longer be read may name a pod that has ended since.
-            is_recorded and checkpoints.is_current_for(item),
+            is_recorded and evidence.checkpoints.is_current_for(item),
             cgroup is not None and cgroup.has_processes,
             is_recorded,
             name in served and item in served[name].items,
@@ -79,10 +78,6 @@ def settle(records: Records, served: Mapping[PodName, TrackedPod], evidence: Evi
         return replace(_withhold(pod, frozenset(lost[name])) if name in lost else pod, rivals=tuple(rivals))
 
     return {name: flagged(name, pod) for name, pod in pods.items()}
-
-
-def _items(state: PodState) -> frozenset[Item]:
-    return state.published.items if state.published else NO_ITEMS
 
 
 def _among(pod: TrackedPod, items: Collection[Item]) -> tuple[tuple[int, ...], Devices]:

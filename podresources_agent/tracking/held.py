@@ -7,7 +7,6 @@ from podresources_agent.model.capacity import Held
 from podresources_agent.model.dra import DraKey, HeldByClaim
 from podresources_agent.model.pods import Allocation, Claim, ListedPod, Memory, PodName, union
 from podresources_agent.tracking.records import Record, Records
-from podresources_agent.tracking.sightings import Sightings
 
 _NOTHING = Held()
 # These are bytes of memory, by type and NUMA nodes.
@@ -15,15 +14,14 @@ _Sizes = Counter[tuple[str, tuple[int, ...]]]
 
 
 class HeldTotal:
-    def __init__(self, sightings: Sightings, records: Records) -> None:
-        self._sightings = sightings
+    def __init__(self, records: Records) -> None:
         self._records = records
         self._by_name: dict[PodName, Held] = {}
         self._unnamed: list[Held] = []
         self._total = _NOTHING
 
     def update(self, judged: Iterable[Record], is_complete: bool) -> Held:
-        """Returns the same object for as long as no pod's share changes."""
+        """Return the same object for as long as no pod's share changes."""
         previous, self._unnamed = self._unnamed, self._of_unnamed(is_complete)
         has_changed = previous != self._unnamed
         for record in judged:
@@ -50,7 +48,7 @@ class HeldTotal:
                 memory = published.memory  # Kubelet 1.36 lists a pod's shared memory once for each container in it.
             elif memory != published.pinned_memory:
                 memory = _blocks(_sizes(memory) | _sizes(published.pinned_memory))
-            allocation = self._sightings.evidence.checkpoints.allocations.get(published.uid)
+            allocation = self._records.sightings.evidence.checkpoints.allocations.get(published.uid)
             # Only the checkpoint has the claims that no listed container names.
             claims += allocation.claims if allocation else ()
             if allocation and not published.memory:
@@ -61,18 +59,18 @@ class HeldTotal:
 
     def _of_unnamed(self, is_complete: bool) -> list[Held]:
         """What the checkpoints give to UIDs that could belong to a pod that we cannot name yet."""
-        records = self._records
+        records, sightings = self._records, self._records.sightings
         unidentified = [r.unfinished for r in records.unsettled.values() if r.unfinished and not r.published_uid]
         if is_complete and not unidentified:
             return []
         shares, listed_items = [], union([pod.items for pod in unidentified])
-        for uid, allocation in self._sightings.evidence.checkpoints.allocations.items():
-            sighting = self._sightings[uid]
+        for uid, allocation in sightings.evidence.checkpoints.allocations.items():
+            sighting = sightings[uid]
             record = records[sighting.name] if sighting.name else None
             if sighting.ended or (record and record.published_uid == uid):
                 continue
             if sighting.cgroup or (allocation.items & listed_items and any(map(allocation.shared_with, unidentified))):
-                # Without a name, it may be one of the listed pods, whose memory is counted already.
+                # A UID without a name may be one of the listed pods, whose memory is counted already.
                 is_counted = not record or record.unfinished or record.state.published
                 memory = _unlisted_memory(allocation, unidentified) if is_counted else allocation.pinned_memory
                 shares.append(Held(allocation.items, memory, _by_claim(allocation.claims)))

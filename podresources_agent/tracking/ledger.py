@@ -1,28 +1,30 @@
-"""An index from each CPU and device to the pods that have it."""
+"""An index from things to those who have them, such as from each CPU and device to its pods."""
 
 from collections.abc import Iterable
+from typing import Generic, TypeVar
 
-from podresources_agent.model.pods import NO_ITEMS, Item, PodName
+H = TypeVar("H")
+T = TypeVar("T")
 
 
-class Ledger:
+class Ledger(Generic[H, T]):
     def __init__(self) -> None:
-        self._items: dict[PodName, frozenset[Item]] = {}
-        self._holders: dict[Item, tuple[PodName, ...]] = {}
-        # More than one pod has each of these.
-        self.contested: set[Item] = set()
+        self._items: dict[H, frozenset[T]] = {}
+        self.by_item: dict[T, tuple[H, ...]] = {}
+        # Each of these items has more than one holder.
+        self.contested: set[T] = set()
 
-    def put(self, name: PodName, items: frozenset[Item]) -> None:
-        old, holders, alone = self._items.pop(name, NO_ITEMS), self._holders, (name,)
+    def put(self, holder: H, items: frozenset[T]) -> None:
+        old, holders, alone = self._items.pop(holder, frozenset()), self.by_item, (holder,)
         if items:
-            self._items[name] = items
+            self._items[holder] = items
         if items is old:
             return
         for item in old - items:
             if item not in self.contested:
                 del holders[item]
                 continue
-            holders[item] = tuple(other for other in holders[item] if other != name)
+            holders[item] = tuple(other for other in holders[item] if other != holder)
             if len(holders[item]) == 1:
                 self.contested.remove(item)
         gained = items - old if old else items
@@ -30,5 +32,5 @@ class Ledger:
         holders.update(dict.fromkeys(gained, alone) | shared)
         self.contested.update(shared)
 
-    def holders(self, items: Iterable[Item]) -> set[PodName]:
-        return set[PodName]().union(*set(filter(None, map(self._holders.get, items))))
+    def holders(self, items: Iterable[T]) -> set[H]:
+        return set[H]().union(*set(filter(None, map(self.by_item.get, items))))

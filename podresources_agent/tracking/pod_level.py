@@ -25,11 +25,8 @@ def with_pod_level(pod: ListedPod, uid: str, checkpoints: Checkpoints, published
             # An unreadable checkpoint changes nothing that is known already.
             known = before.get(container.name, container)
             has_cpus, has_memory = bool(known.cpu_ids), bool(known.memory)
-        return replace(
-            container,
-            cpu_ids=container.cpu_ids if has_cpus or not whole.cpu_ids else (),
-            memory=container.memory if has_memory or not whole.memory else (),
-        )
+        cpu_ids = container.cpu_ids if has_cpus or not whole.cpu_ids else ()
+        return replace(container, cpu_ids=cpu_ids, memory=container.memory if has_memory or not whole.memory else ())
 
     return replace(pod, containers=tuple(map(own_part, pod.containers)), cpu_ids=whole.cpu_ids, memory=whole.memory)
 

@@ -13,33 +13,32 @@ from podresources_agent.tracking.conflicts import defer_acquisitions, settle
 from podresources_agent.tracking.held import HeldTotal
 from podresources_agent.tracking.observing import CGROUP_GONE, Observer
 from podresources_agent.tracking.records import Record, Records
-from podresources_agent.tracking.relisting import KubeletPhase, Relisting
-from podresources_agent.tracking.sightings import Sightings
-from podresources_agent.tracking.states import AWAITED, PENDING, Observation, Phase, PodState, Sign
+from podresources_agent.tracking.relisting import KubeletPhase, KubeletState
+from podresources_agent.tracking.states import CONFIRM_SECONDS, PENDING, Observation, Phase, Sign
 
-# One transition can enable another, so a read is judged again until nothing moves. Any rest waits for the next read.
+# One transition can enable another, so a read is judged again until nothing moves. Any rest waits for another read.
 _MAX_PASSES = 8
 
 
-class Tracker:
+class PodTracker:
     def __init__(self, *, admission_timeout: float, restart_grace: float, node_name: str) -> None:
         self._admission_timeout = admission_timeout
-        self._sightings, self._records = Sightings(), Records()
-        self._kubelet = Relisting(self._sightings, self._records, restart_grace, admission_timeout, node_name)
-        self._held = HeldTotal(self._sightings, self._records)
+        self._records = Records()
+        self._kubelet = KubeletState(self._records, restart_grace, admission_timeout, node_name)
+        self._held = HeldTotal(self._records)
         self._dirty: set[PodName] = set()
         # A UID without a name of its own was suggested for these pods in the last pass.
         self._suggested: set[PodName] = set()
         # These are the published pods once conflicts are settled, and the names of those that lost one.
         self._served: dict[PodName, TrackedPod] = {}
         self._flagged: set[PodName] = set()
-        self._last, self._was_answered = Tracking(), False
+        self._last, self._was_answered, self._visibility = Tracking(), False, _visibility(Evidence())
 
     def step(self, now: float, evidence: Evidence, listing: Listing | None) -> Tracking:
-        """Takes in one read. The cgroups must have been read before `listing`, which is None if kubelet failed."""
-        before = self._sightings.evidence
-        self._dirty |= self._sightings.update(now, evidence, self._records.uids)
-        if _visibility(before) != _visibility(evidence):
+        """Take in one read. The cgroups must have been read before `listing`, which is None if kubelet failed."""
+        self._dirty |= self._records.sightings.update(now, evidence, self._records.uids.by_item)
+        before, self._visibility = self._visibility, _visibility(evidence)
+        if before != self._visibility:
             self.mark_all_dirty()
         if listing:
             self._take_in(now, listing)
@@ -48,13 +47,17 @@ class Tracker:
             return self._last
 
         judged = self._judge(now) if listing else self._judge_without_kubelet(now)
-        is_complete = self._kubelet.phase is not KubeletPhase.RELISTING
+        kubelet, is_complete = self._kubelet, self._kubelet.phase is not KubeletPhase.RELISTING
         states = {name: record.state for name, record in self._records.unsettled.items()}
-        deadlines = (*self._kubelet.deadlines, *(state.deadline for state in states.values()))
+        pending = {name: state.deadline or 0.0 for name, state in states.items() if state.phase in PENDING}
+        unjudged = self._dirty if listing else set()
+        retry_at = now + CONFIRM_SECONDS if unjudged else None
+        deadlines = (retry_at, kubelet.grace_ends, kubelet.start_ends, *(state.deadline for state in states.values()))
         self._was_answered = bool(listing)
         self._last = Tracking(
             complete=is_complete and bool(listing),
-            pending=frozenset(name for name, state in states.items() if state.phase in PENDING),
+            pending=frozenset(pending).union(unjudged),
+            pending_until=max(pending.values(), default=0.0),
             in_doubt=frozenset(name for name, s in states.items() if s.published and s.phase is not Phase.PUBLISHED),
             held=self._held.update(judged.values(), is_complete),
             deadline=min((each for each in deadlines if each is not None and each > now), default=None),
@@ -63,14 +66,14 @@ class Tracker:
 
     def mark_all_dirty(self) -> None:
         self._dirty.update(record.name for record in self._records)
-        self._dirty.update(sighting.name for sighting in self._sightings if sighting.name)
+        self._dirty.update(sighting.name for sighting in self._records.sightings if sighting.name)
 
     def uids_in_question(self) -> set[str]:
-        """What happens next depends on whether these pods still have processes, so the next read must look."""
+        """The next read must look whether these pods still have processes, because a decision rests on it."""
         ledger, unsettled = self._records.published, self._records.unsettled
         contested = ledger.contested.union(*(record.state.contested for record in unsettled.values()))
         names = ledger.holders(contested).union(unsettled)
-        sightings = [sighting for name in names for sighting in self._sightings.named(name)]
+        sightings = [sighting for name in names for sighting in self._records.sightings.named(name)]
         return {sighting.uid for sighting in (*sightings, *self._kubelet.unexplained)}
 
     def _take_in(self, now: float, listing: Listing) -> None:
@@ -85,7 +88,7 @@ class Tracker:
         for name, entries in listing.changes.items():
             record = records[name]
             if entries and not record.entries:
-                record.listed_since_read = self._sightings.read
+                record.listed_since_read = self._records.sightings.read
             record.entries = entries
             records.listed.put(name, union([entry.items for entry in entries]))
             records.save(record)
@@ -94,19 +97,19 @@ class Tracker:
     def _judge(self, now: float) -> dict[PodName, Record]:
         records, kubelet, judged = self._records, self._kubelet, dict[PodName, Record]()
         for _ in range(_MAX_PASSES):
-            observer = Observer(now, self._sightings, records, kubelet, self._admission_timeout)
-            names = self._dirty.union(records.unsettled, self._suggested, observer.identity.suggested)
-            self._dirty, self._suggested, phase = set(), set(observer.identity.suggested), kubelet.phase
+            observer = Observer(now, records, kubelet, self._admission_timeout)
+            names = self._dirty.union(records.unsettled, self._suggested, observer.proofs.suggested)
+            self._dirty, self._suggested, phase = set(), set(observer.proofs.suggested), kubelet.phase
             batch = [records[name] for name in names]
-            for record in batch:
-                self._update_memory(record)
             observations = observer.listed(batch)
             kubelet.update(now)
-            observations |= {record: observer.unlisted(record) for record in batch if not record.listed}
+            observations |= {record: observer.unlisted(record, observations) for record in batch if not record.listed}
             moves = {record: record.state.after(observation, now) for record, observation in observations.items()}
             defer_acquisitions(now, records, moves)
             for record, state in moves.items():
-                self._move(record, state, observations[record])
+                if state.phase is not record.state.phase or state.published is not record.state.published:
+                    self._dirty.add(record.name)
+                records.move(record, state, observations[record].sign)
                 judged[record.name] = record
             if kubelet.phase is not phase:
                 self.mark_all_dirty()
@@ -118,46 +121,17 @@ class Tracker:
         """Only the loss of a cgroup can end a pod now. The others stay dirty, and their deadlines run on."""
         judged = {name: self._records[name] for name in self._dirty.union(self._records.unsettled)}
         for record in judged.values():
-            if record.published_uid and self._sightings.cgroup_is_gone(record.published_uid):
+            if record.published_uid and self._records.sightings.cgroup_is_gone(record.published_uid):
                 record.state = record.state.after(CGROUP_GONE, now)
-                record.has_finished |= not record.state.published
+                # Kubelet's last reply is older than the pod's end, so it must not keep anything held.
+                record.listed = record.listed if record.state.published else None
             elif record.state.phase is Phase.VANISHING:
-                record.state = record.state.after(Observation(Sign.RESTARTED), now)
+                record.state = record.state.after(Observation(Sign.NOT_RELISTED), now)
             self._records.save(record)
         return judged
 
-    def _update_memory(self, record: Record) -> None:
-        """While kubelet is still adding its pods, their coming and going says nothing about them."""
-        if api_pods := self._sightings.api_pods(record.name):
-            record.reported_uid = min(pod.uid if pod.finished else "" for pod in api_pods)
-        if self._kubelet.phase is not KubeletPhase.COMPLETE:
-            record.is_inherited |= bool(record.entries)
-        elif not record.entries:
-            record.is_inherited, record.ended_as, record.reported_uid = False, None, ""
-
-    def _move(self, record: Record, state: PodState, observation: Observation) -> None:
-        """Enters the state, and notes what that says about the pod's UIDs."""
-        sightings, sign, old_state, uid = self._sightings, observation.sign, record.state, record.published_uid
-        record.state = state
-        if record.published_uid not in ("", uid):
-            sightings.bind(record.name, record.published_uid)
-            record.ended_as = None
-        elif state.phase is Phase.ABSENT and sign is Sign.STRAY_CGROUP:
-            for sighting in sightings.named(record.name):
-                sighting.has_left |= sighting.cgroup is not None
-        elif state.phase is Phase.ABSENT and uid:
-            if sign is Sign.REPLACED:
-                sightings[uid].is_replaced = True
-            elif not record.listed:
-                sightings[uid].has_left |= old_state.phase not in AWAITED
-            elif sightings.cgroup_is_gone(uid):
-                record.ended_as, record.ended_read = old_state.published, sightings.read
-        if state.phase is not old_state.phase or state.published is not old_state.published:
-            self._dirty.add(record.name)
-        self._records.save(record)
-
     def _serve(self, judged: set[PodName]) -> dict[PodName, TrackedPod | None]:
-        flagged = settle(self._records, self._served, self._sightings.evidence)
+        flagged = settle(self._records, self._served)
         names, self._flagged = judged.union(self._flagged, flagged), set(flagged)
         pods = {name: flagged.get(name) or self._records[name].state.published for name in names}
         changes = {name: pod for name, pod in pods.items() if pod != self._served.get(name)}
@@ -166,7 +140,8 @@ class Tracker:
 
 
 def _visibility(evidence: Evidence) -> tuple[bool, ...]:
-    """Which sources can be read. That bears on every pod."""
-    sources = (evidence.cgroups, evidence.log_directories, evidence.pod_directories, evidence.checkpoints.allocated)
+    """Which sources can be read, and whether they know of any pod. A change in either bears on every pod."""
     checkpoints = evidence.checkpoints
-    return *(s is None for s in sources), evidence.cgroup_tree_is_bare, checkpoints.has_cpus, checkpoints.has_devices
+    sources = (evidence.cgroups, evidence.log_directories, evidence.pod_directories, checkpoints.allocated)
+    contents = (evidence.cgroups, checkpoints.admitted, checkpoints.has_cpus, checkpoints.has_devices)
+    return *(source is None for source in sources), *map(bool, contents), evidence.cgroup_tree_is_bare

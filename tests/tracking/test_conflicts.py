@@ -8,7 +8,7 @@ from tests.support.pods import container
 
 
 def holding(name, cpus, phase=Phase.PUBLISHED):
-    return PodState(phase, TrackedPod("default", name, (container("main", cpus),), uid=name))
+    return PodState(phase, TrackedPod("default", name, (container("main", cpus),)))
 
 
 def test_a_pod_that_waits_behind_another_waiting_pod_does_not_begin_its_wait_again():
@@ -24,4 +24,7 @@ def test_a_pod_that_waits_behind_another_waiting_pod_does_not_begin_its_wait_aga
         for record, state in moves.items():
             record.state = state
             records.save(record)
-        assert {(state.phase, state.deadline) for state in moves.values()} == {(Phase.CONTENDING, CONFIRM_SECONDS)}
+        assert {(state.phase, state.deadline) for state in moves.values()} == {
+            (Phase.ENCROACHING, CONFIRM_SECONDS),
+            (Phase.CONTENDING, CONFIRM_SECONDS),
+        }

@@ -17,7 +17,7 @@ from podresources_agent.model.policies import Policies
 from podresources_agent.sources.kubelet.replies import ListParser
 from podresources_agent.store.events import Action, Reason
 from podresources_agent.store.store import Store
-from podresources_agent.tracking.tracker import Tracker
+from podresources_agent.tracking.tracker import PodTracker
 from tests.support.mirror import Table
 from tests.support.model_kubelet import ModelKubelet
 from tests.support.stepper import since
@@ -46,7 +46,7 @@ class TrackerAgainstKubelet(RuleBasedStateMachine):
         self.kubelet = ModelKubelet(lists_finished_pods=version.startswith("1.33"))
         self.has_pods_api, self.api_pods = version.startswith("1.37"), {}
         self.is_minimal, self.is_least_privileged = "minimal" in version, "least privilege" in version
-        self.tracker = Tracker(admission_timeout=5, restart_grace=20, node_name="node")
+        self.tracker = PodTracker(admission_timeout=5, restart_grace=20, node_name="node")
         self.parser, self.enricher = ListParser(), Enricher(Policies(), drift_grace=30, linger_grace=5)
         self.store, self.table = Store(1, 100, 1 << 20), Table(version=1)
         self.now, self.last_files, self.added = 0.0, Evidence(), set()

@@ -11,7 +11,7 @@ from podresources_agent.sources.evidence import EvidenceReader
 from podresources_agent.sources.file_events import FileEvents
 from podresources_agent.sources.kubelet.replies import ListParser
 from podresources_agent.store.events import Action, Reason, diff
-from podresources_agent.tracking.tracker import Tracker
+from podresources_agent.tracking.tracker import PodTracker
 from tests.support.recording import NAMES, RecordedNode, frames
 from tests.support.stepper import since
 
@@ -30,7 +30,7 @@ def reads(name, root):
 
 def follow(recording):
     """Yields what is tracked in every frame, reading again whenever a wait ends."""
-    tracker, parser = Tracker(admission_timeout=5, restart_grace=20, node_name="localhost"), ListParser()
+    tracker, parser = PodTracker(admission_timeout=5, restart_grace=20, node_name="localhost"), ListParser()
     ends, before = [frame["t"] for frame, *_ in recording[1:]] + [recording[-1][0]["t"] + 0.01], Evidence()
     for (frame, evidence, reply, connection), end in zip(recording, ends, strict=True):
         now = frame["t"]

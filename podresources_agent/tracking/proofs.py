@@ -8,40 +8,40 @@ or two UIDs, there is no answer.
 from collections.abc import Collection
 
 from podresources_agent.model.pods import Allocation, ListedPod, PodName, TrackedPod
-from podresources_agent.tracking.records import Record, Records
-from podresources_agent.tracking.sightings import Sighting, Sightings
+from podresources_agent.tracking.records import Records
+from podresources_agent.tracking.sightings import Sighting
+from podresources_agent.tracking.states import UidPhase
 
 
-class Identity:
+class Proofs:
     """The questions that can be asked of one read."""
 
-    def __init__(self, sightings: Sightings, records: Records) -> None:
-        self._sightings = sightings
+    def __init__(self, records: Records, fresh_after: float) -> None:
+        self._sightings = records.sightings
         self._records = records
-        self._evidence = sightings.evidence
-        self._checkpoints = sightings.evidence.checkpoints
+        self._fresh_after = fresh_after
+        self._evidence = records.sightings.evidence
+        self._checkpoints = records.sightings.evidence.checkpoints
         # These UIDs have no log directory, but a checkpoint or the API server suggests a name for them.
         self.suggested: dict[PodName, list[Sighting]] = {}
-        for sighting in sightings.nameless.values():
-            if name := self._only_claimant(sighting.uid) or self._unfinished_name(sighting):
+        for sighting in self._sightings.leads.values():
+            if name := self._only_claimant(sighting.uid) or self._sightings.unfinished_name(sighting.uid):
                 self.suggested.setdefault(name, []).append(sighting)
 
-    def proven(self, pod: ListedPod, current: str, fresh_after: float) -> str:
-        """The UID that can be published at once, or "". `current` is the one published so far."""
+    def candidates(self, pod: ListedPod, current: str) -> list[Sighting]:
         sightings = (*self._sightings.named(pod.key), *self.suggested.get(pod.key, ()))
-        candidates = [each for each in sightings if not each.ended and self._is_alive(each, current, fresh_after)]
-        uid = self._newest(pod, candidates, current)
+        return [each for each in sightings if not each.ended and self._is_alive(each, current)]
+
+    def proven(self, pod: ListedPod, current: str) -> str:
+        """The UID that can be published at once, or "". `current` is the one published so far."""
+        uid = self._newest(pod, self.candidates(pod, current), current)
         is_doubtful = uid and uid != current and (self._checkpoints.contradicts(uid, pod) or self.successor(pod, uid))
         return "" if is_doubtful else uid
 
     def after_waiting(self, pod: ListedPod) -> str:
         """The UID by evidence that holds only once a pod has been listed for long enough to be admitted, or ""."""
-        candidates = [
-            sighting
-            for sighting in self._sightings.named(pod.key)
-            if not sighting.is_replaced and self._has_lasted(pod, sighting) and not self.is_succeeded(pod, sighting.uid)
-        ]
-        return self._newest(pod, candidates, "")
+        lasting = (each for each in self._sightings.named(pod.key) if self._has_lasted(pod, each))
+        return self._newest(pod, [each for each in lasting if not self.is_succeeded(pod, each.uid)], "")
 
     def by_elimination(self, pod: ListedPod) -> str:
         """The only nameless UID that resembles this pod, if no other pod could have it. This is the weakest proof."""
@@ -55,7 +55,9 @@ class Identity:
         is_edit = match.is_static and any(namesake.is_static for namesake in self._sightings.named(pod.key))
         if self._evidence.cgroups is None or not (match.cgroup or is_edit):
             return ""
-        return "" if any(self._could_have(r, match) for r in self._records if r.name != pod.key) else match.uid
+        others = ((r.listed, r.uid) for r in self._records if r.listed and r.name != pod.key)
+        rivals = ((other, uid) for other, uid in others if self._resembles(other, match))
+        return "" if any(not uid or self.successor(other, uid) for other, uid in rivals) else match.uid
 
     def successor(self, pod: ListedPod, uid: str) -> Sighting | None:
         """A pod without a log directory that is not older than `uid`, and that the checkpoints fit better."""
@@ -63,9 +65,9 @@ class Identity:
         unconfirmed = pod.items - checkpoints.items_of(uid)
 
         def fits_better(other: str) -> bool:
-            if unconfirmed and other in checkpoints.allocations:  # noqa: SIM102
-                if not unconfirmed.isdisjoint(checkpoints.allocations[other].shared_with(pod)):
-                    return True
+            allocation = checkpoints.allocations.get(other)
+            if unconfirmed and allocation and not unconfirmed.isdisjoint(allocation.shared_with(pod)):
+                return True
             return uid not in checkpoints.admitted and self._was_admitted_as(pod, other)
 
         if not unconfirmed and uid in checkpoints.admitted:
@@ -98,16 +100,11 @@ class Identity:
         claimants = [r for r in claimants if not r.ended_as and not self._sightings.all_gone(r.name)] or claimants
         if len(claimants) != 1:
             return None
-        # What the pod holds besides could show that it is a successor, if that checkpoint were readable.
+        # If the pod's other items are in an unreadable checkpoint, they may belong to a successor of this UID.
         rest = (item for entry in claimants[0].entries for item in entry.items - allocation.items)
         return claimants[0].name if all(map(self._checkpoints.is_current_for, rest)) else None
 
-    def _unfinished_name(self, sighting: Sighting) -> PodName | None:
-        """A finished pod's cgroup can outlast its devices. A static pod can run again before its mirror says so."""
-        api_pod = self._evidence.api_pods.get(sighting.uid)
-        return None if api_pod and api_pod.finished and not api_pod.is_static else sighting.api_name
-
-    def _is_alive(self, sighting: Sighting, current: str, fresh_after: float) -> bool:
+    def _is_alive(self, sighting: Sighting, current: str) -> bool:
         if self._evidence.cgroups is not None:
             return not self._sightings.cgroup_is_gone(sighting.uid)
         # Kubelet reports on a pod and makes its log directory only after admission, so those can stand in for cgroups.
@@ -115,22 +112,20 @@ class Identity:
         if api_pod and api_pod.acknowledged and not api_pod.finished:
             return True
         made_at = sighting.log_directory_made_at
-        return sighting.uid == current or (made_at is not None and made_at >= fresh_after)
+        return sighting.uid == current or (made_at is not None and made_at >= self._fresh_after)
 
     def _has_lasted(self, pod: ListedPod, sighting: Sighting) -> bool:
+        if sighting.phase is UidPhase.REPLACED:
+            return False
         if self._evidence.cgroups is None:
             # By now a namesake's admission would have rewritten the checkpoints, and pods/<uid> would be gone.
-            return sighting.uid in (self._evidence.pod_directories or ()) or self._support(pod, sighting.uid) > 0
-        if sighting.cgroup is None:
-            return False
-        if not sighting.has_left:
-            return True
+            is_recorded = not pod.items.isdisjoint(self._checkpoints.items_of(sighting.uid))
+            return is_recorded or sighting.uid in (self._evidence.pod_directories or ())
+        if sighting.cgroup is None or sighting.phase is not UidPhase.LEFT:
+            return sighting.cgroup is not None
         # The pod left kubelet's reply and its name is back. Any newer cgroup might be a namesake's.
-        newer = any(s.cgroup and s.cgroup_read > sighting.cgroup_read for s in self._sightings.nameless.values())
+        newer = any(s.cgroup and s.cgroup_read > sighting.cgroup_read for s in self._sightings.leads.values())
         return sighting.cgroup.has_processes and not newer
-
-    def _support(self, pod: ListedPod, uid: str) -> int:
-        return len(pod.items & self._checkpoints.items_of(uid))
 
     def _newest(self, pod: ListedPod, candidates: list[Sighting], current: str) -> str:
         """Of pods with the same name, kubelet lists the one that came last."""
@@ -139,7 +134,7 @@ class Identity:
         ranks = {
             s.uid: (
                 s.cgroup_read if self._evidence.cgroups is not None else s.first_read,
-                self._support(pod, s.uid),
+                len(pod.items & self._checkpoints.items_of(s.uid)),
                 s.uid in self._checkpoints.admitted,
                 s.name_read,
             )
@@ -151,11 +146,6 @@ class Identity:
     def _was_admitted_as(self, pod: ListedPod, uid: str) -> bool:
         names = self._checkpoints.admitted.get(uid)
         return names is not None and pod.container_names <= names
-
-    def _could_have(self, record: Record, sighting: Sighting) -> bool:
-        if not record.listed or not self._resembles(record.listed, sighting):
-            return False
-        return not record.uid or self.successor(record.listed, record.uid) is not None
 
     def _resembles(self, pod: ListedPod, sighting: Sighting) -> bool:
         if sighting.api_name not in (None, pod.key):
