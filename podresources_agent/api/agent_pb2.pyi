@@ -98,8 +98,8 @@ class ListRequest(google.protobuf.message.Message):
     exclusive_only: builtins.bool
     """Only pods that hold an exclusive CPU, a device, pinned memory or a DRA claim."""
     consistent: builtins.bool
-    """Read kubelet first, and wait for the pods that it lists but that are not published yet (5 s at
-    most, by default). Fails with UNAVAILABLE rather than answer stale.
+    """Read kubelet first, and wait for the pods that it lists but that are not published yet (usually
+    5 s at most). Fails with UNAVAILABLE rather than answer stale or without such a pod.
     """
     @property
     def at(self) -> google.protobuf.timestamp_pb2.Timestamp:

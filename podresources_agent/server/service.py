@@ -2,8 +2,8 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import lru_cache, partial
 
 import grpc
@@ -133,7 +133,7 @@ class AgentService:
     async def _get_holders(self, data: bytes, context: Context) -> bytes:
         request = decode(pb.GetHoldersRequest, data)
         if is_about_now(request) and not self._snapshot().stale:
-            await self._catch_up(lambda name: True)  # Or a pod under admission would make it "nobody".
+            await self._catch_up(lambda name: True)  # The holder may be a pod that is still being admitted.
         return await self._history.holders(request, self._loop.hardware)
 
     async def _get_usage(self, data: bytes, context: Context) -> bytes:
@@ -152,7 +152,7 @@ class AgentService:
         return pb.GetNodeResourceTopologyResponse(json=text, resource_version=version).SerializeToString()
 
     async def _fit(self, data: bytes, context: Context) -> bytes:
-        # Here, so that a daemon that is never asked does not carry the model.
+        # The import is here, so that a daemon that is never asked does not carry the model.
         from podresources_agent.server import fit
 
         request = decode(pb.FitRequest, data)
@@ -201,15 +201,25 @@ class AgentService:
         return next((name for name, pod in self._feed.snapshot.pods.items() if pod.uid == uid), None)
 
     async def _catch_up(self, is_wanted: Callable[[PodName], bool]) -> None:
-        """Read kubelet, and wait for the wanted pods that it lists but that are not believed yet."""
+        """Read kubelet, and wait for the wanted pods that it lists but that are not believed yet.
+
+        The wait also ends when the snapshot turns stale. The caller then refuses, or marks its answer as stale.
+        """
         read = await self._loop.read_now()
         pending = set(filter(is_wanted, read.pending))
-        # Every wait ends by itself. The limit is for a pod that never stops changing.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._settings.admission_timeout + 1):
-                while pending and not isinstance(read.outcome, KubeletError):
-                    read = await self._loop.next_read()
-                    pending = set(filter(is_wanted, pending & read.pending))
+        # One wait can lead to another, as when a doubted change turns out to be a namesake that is being admitted.
+        admission = self._settings.admission_timeout
+        limit = max(self._loop.tracking.pending_until - time.monotonic(), admission) + admission + 1
+        try:
+            async with asyncio.timeout(limit):
+                while (pending or isinstance(read.outcome, KubeletError)) and not self._feed.snapshot.stale:
+                    has_failed, read = isinstance(read.outcome, KubeletError), await self._loop.read_after(read)
+                    # A failed read says nothing about which pods are pending.
+                    pending = set(filter(is_wanted, read.pending if has_failed else pending & read.pending))
+        except TimeoutError:
+            pods = f"pod {min(pending)}" if pending else "its pods"
+            cause = f"what kubelet says about {pods} has not settled within {limit:.0f} s"
+            raise RefusalError(StatusCode.UNAVAILABLE, f"no consistent answer: {cause}") from None
 
 
 # Pollers send the same few requests for ever.

@@ -81,6 +81,7 @@ class SyncLoop:
         self._has_read = asyncio.Event()
         self.last_read = Read(KubeletUnavailableError("kubelet has not been read yet"))
         self.last_read_at = time.monotonic()
+        self._has_read = asyncio.Event()
         self.last_complete_reply: Reply | None = None
         # The metrics collector replaces this, so that a daemon without metrics never imports their library.
         self.observe_duration: Callable[[float], None] = lambda seconds: None
@@ -116,6 +117,13 @@ class SyncLoop:
         read = await asyncio.shield(self._next_read)
         await self.allocatable.caught_up.wait()
         return read
+
+    async def read_after(self, read: Read) -> Read:
+        """The latest read, once that is a later one than `read`. It may have begun before this call."""
+        while self.last_read is read:
+            await self._has_read.wait()
+        await self.allocatable.caught_up.wait()
+        return self.last_read
 
     async def next_poll(self) -> None:
         """Wait until the loop has next been awake, without giving it any work."""
