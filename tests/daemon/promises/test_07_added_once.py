@@ -41,7 +41,7 @@ def test_the_bookmark_for_a_pod_being_admitted_says_that_only_the_use_changed(no
 
     mirror = agent.watch()
     node.kubelet.allocatable = Allocatable(devices=(gpu(0),))
-    agent.read_kubelet()
+    node.checkpoint()  # Kubelet records a new device, and that file event makes the agent ask.
     mirror.wait(bookmarks)
     node.list(pod("a", gpus=[0]))
     agent.read_kubelet()
