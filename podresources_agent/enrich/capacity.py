@@ -8,7 +8,7 @@ from podresources_agent.model.booleans import parse_bool
 from podresources_agent.model.capacity import Allocatable, Amounts, Availability, Capacity, Held, Management
 from podresources_agent.model.devices import NO_DEVICES, Devices, joined
 from podresources_agent.model.evidence import Checkpoints
-from podresources_agent.model.pods import Memory
+from podresources_agent.model.pods import Item, Memory
 from podresources_agent.model.policies import Policies
 from podresources_agent.model.topology import NumaNode, Topology
 from podresources_agent.model.units import format_size
@@ -31,25 +31,22 @@ class Accounts:
         self.free_devices = allocatable.devices
 
     def follow(self, held: Held) -> None:
-        changed, self._held = self._held.items ^ held.items, held
-        cpus, touched = set[int](), set[int]()
-        # These are the IDs of each resource that were released, and those that were taken.
-        ids = defaultdict[str, tuple[set[str], set[str]]](lambda: (set(), set()))
-        for item in changed:
-            if isinstance(item, int):
-                cpus.add(item)
-            else:
-                ids[item[0]][item in held.items].add(item[1])
-        if cpus:
+        released_cpus, released = _by_kind(self._held.items - held.items)
+        taken_cpus, taken = _by_kind(held.items - self._held.items)
+        self._held, touched = held, set[int]()
+        if cpus := released_cpus | taken_cpus:
             self.held_cpus ^= cpus
             self._free_cpus = self._usable_cpus - self.held_cpus
             touched.update(node.id for node in self._nodes.values() if not cpus.isdisjoint(node.cpu_ids or ()))
         for index, group in enumerate(self._allocatable.devices.groups):
-            if group.resource_name in ids:
-                before = self._free_groups[index].ids
-                if (free := _free_ids(group.ids, before, *ids[group.resource_name])) != before:
-                    self._free_groups[index] = group._replace(ids=free)
-                    touched.update(group.numa_nodes)
+            free = before = self._free_groups[index].ids
+            if ids := taken.get(group.resource_name):
+                free = tuple(filterfalse(ids.__contains__, free))
+            if (ids := released.get(group.resource_name)) and (back := tuple(filter(ids.__contains__, group.ids))):
+                free = joined([free, back])
+            if free != before:
+                self._free_groups[index] = group._replace(ids=free)
+                touched.update(group.numa_nodes)
         self.free_devices = Devices(tuple([group for group in self._free_groups if group.ids]))
         self._forget(touched)
 
@@ -156,12 +153,15 @@ class Accounts:
 _NO_CPUS = (Amounts("cpu"), (), None)
 
 
-def _free_ids(every: tuple[str, ...], free: tuple[str, ...], released: set[str], taken: set[str]) -> tuple[str, ...]:
-    if taken:
-        free = tuple(filterfalse(taken.__contains__, free))
-    if released and (back := tuple(filter(released.__contains__, every))):
-        free = joined([free, back])
-    return free
+def _by_kind(items: Iterable[Item]) -> tuple[set[int], dict[str, set[str]]]:
+    """The CPUs, and the device IDs of each resource."""
+    cpus, ids = set[int](), defaultdict[str, set[str]](set)
+    for item in items:
+        if isinstance(item, int):
+            cpus.add(item)
+        else:
+            ids[item[0]].add(item[1])
+    return cpus, ids
 
 
 def _management(has_allocatable: bool, policy: str | None) -> Management:
