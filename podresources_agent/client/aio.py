@@ -13,7 +13,7 @@ from podresources_agent.api.agent_pb2_grpc import PodResourcesStub
 from podresources_agent.client import calls
 from podresources_agent.client.calls import Time
 from podresources_agent.client.informer import BaseInformer
-from podresources_agent.client.routes import Transport, choose_route
+from podresources_agent.client.routes import AgentRoute, choose_route
 from podresources_agent.client.tracker import Tracker
 from podresources_agent.errors import AgentError, UnavailableError
 
@@ -26,7 +26,7 @@ class AsyncClient:
 
     def __init__(
         self,
-        socket: str | os.PathLike[str] | Transport | None = None,
+        socket: str | os.PathLike[str] | AgentRoute | None = None,
         *,
         timeout: float = calls.TIMEOUT_SECONDS,
         node: str | None = None,

@@ -3,7 +3,7 @@
 import logging
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.client.routes import Transport
+from podresources_agent.client.routes import AgentRoute
 from podresources_agent.client.saved import decode, encode
 from podresources_agent.client.tracker import Tracker
 from podresources_agent.errors import AgentError, InvalidArgumentError, OutOfRangeError, UnimplementedError
@@ -12,7 +12,7 @@ _log = logging.getLogger("podresources_agent.client")
 
 
 class BaseInformer:
-    def __init__(self, tracker: Tracker, saved: str | bytes | None, route: Transport) -> None:
+    def __init__(self, tracker: Tracker, saved: str | bytes | None, route: AgentRoute) -> None:
         self._tracker = tracker
         self._route = route
         # This says why the daemon is out of reach. It is None while a stream is open, and before the first.

@@ -41,7 +41,7 @@ _GRACE_SECONDS = 1.0
 
 
 class NodeRoute:
-    """A Transport for either one Client or one AsyncClient. Nothing is opened until the first call."""
+    """An AgentRoute for either one Client or one AsyncClient. Nothing is opened until the first call."""
 
     def __init__(
         self, cluster: Cluster, agent: Agent, timeout: float, deadline: float = math.inf, *, owns_cluster: bool = False

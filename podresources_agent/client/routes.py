@@ -17,7 +17,7 @@ Path = str | os.PathLike[str]
 
 
 @runtime_checkable
-class Transport(Protocol):
+class AgentRoute(Protocol):
     """The context of a channel turns the failures of its calls into AgentErrors."""
 
     # This is the name of the node, or empty for a socket.
@@ -40,17 +40,17 @@ class Transport(Protocol):
 
 
 def choose_route(
-    socket: Path | Transport | None,
+    socket: Path | AgentRoute | None,
     timeout: float,
     node: str | None,
     kubeconfig: Path | None,
     context: str | None,
     agent_namespace: str | None,
-) -> Transport:
+) -> AgentRoute:
     if node is None:
         if kubeconfig or context or agent_namespace:
             raise ValueError("kubeconfig, context and agent_namespace need a node")
-        return socket if isinstance(socket, Transport) else SocketRoute(socket, timeout)
+        return socket if isinstance(socket, AgentRoute) else SocketRoute(socket, timeout)
     if socket is not None:
         raise ValueError("give either a socket or a node, not both")
     # The imports are here so that a client of the socket does not pay for their libraries.

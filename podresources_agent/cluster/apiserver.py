@@ -78,9 +78,16 @@ class ApiServer:
             self._started.set_exception(error)
 
     async def _serve(self) -> None:
+        asyncio.get_running_loop().set_exception_handler(_log_unless_cancelled)
         async with self.client:
             self._started.set_result(asyncio.get_running_loop())
             await self._closing.wait()
             # Requests are cancelled before their connections close, so that they do not blame the server.
             for task in asyncio.all_tasks() - {asyncio.current_task()}:
                 task.cancel()
+
+
+def _log_unless_cancelled(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """If a tunnel is closed just as gRPC dials it, asyncio's sock_accept sets a result on its own cancelled future."""
+    if not isinstance(context.get("exception"), asyncio.InvalidStateError):
+        loop.default_exception_handler(context)

@@ -154,6 +154,20 @@ def test_a_slow_node_holds_up_no_other_nor_the_end(fleet, cluster):
     assert "closed" in str(next(results)[1])
 
 
+def test_field_case_89_a_tunnel_that_ends_just_as_grpc_dials_logs_nothing(fleet, cluster, caplog):
+    """Ctrl-C ends every tunnel, so among 200 nodes some are at this point."""
+    opened, target = tunnel.open_tunnel(cluster.api, cluster.agents("node-a")[0], 30)
+
+    async def dial_and_close():
+        dialler.connect(target.removeprefix("unix:"))
+        opened.close()
+
+    with socket.socket(socket.AF_UNIX) as dialler:
+        cluster.api.run(dial_and_close())
+        wait_for(lambda: not fleet.api.tunnels)
+    assert not caplog.records
+
+
 def test_concurrency_is_bounded(cluster):
     pair, threads = threading.Barrier(2, timeout=20), set()
 

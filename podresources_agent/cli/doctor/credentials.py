@@ -24,9 +24,9 @@ def examine_credentials(kubelet_root: Path, *, uses_pods_api: bool) -> Diagnosis
         "credentials",
         f"{', '.join([*directories, *files])} can be read in {kubelet_root}, where kubelet keeps its credentials, "
         "the pods' secrets and privileged sockets",
-        fix="with the chart, delete the pod, whose successor masks the usual names anew, and add others to "
-        "kubelet.maskedFolders and kubelet.maskedFiles; in another container, mount an empty directory or /dev/null "
-        "over each; under systemd, list them in InaccessiblePaths",
+        fix="with the chart, add any unusual names to kubelet.maskedFolders and kubelet.maskedFiles, and delete the "
+        "agent's pod, so that the new one hides these files; in another container, mount an empty directory or "
+        "/dev/null over each; under systemd, list them in InaccessiblePaths",
     )
 
 
