@@ -27,7 +27,7 @@ COPY --from=grpcurl ${GRPCURL_PATH} /usr/local/bin/grpcurl
 COPY --from=build /opt/agent /opt/agent
 ENV PATH=/opt/agent/bin:/usr/local/bin:/usr/bin:/bin
 # A read-only container cannot cache bytecode. Importing writes it for just the modules that we use.
-RUN PYTHONDONTWRITEBYTECODE= python -c "import importlib, pkgutil, podresources_agent as p, kubernetes.config, yaml; \
+RUN PYTHONDONTWRITEBYTECODE= python -c "import importlib, pkgutil, podresources_agent as p, yaml; \
 [importlib.import_module(m.name) for m in pkgutil.walk_packages(p.__path__, p.__name__ + '.') if '__main__' not in m.name]" \
  && grpcurl -version
 # Kubelet's socket and files belong to root. No capability is needed.

@@ -102,8 +102,7 @@ class Tracker:
         # The bookmark that announces staleness is also the last moment before the gap.
         if not (event.stale and follows_gap):
             self._is_refiltered = False
-            if event.HasField("time"):
-                self._latest.earliest_time.CopyFrom(event.time)
+            self._latest.earliest_time.CopyFrom(event.time)
 
     def drain(self) -> Iterator[Event]:
         while self._queue:
@@ -119,10 +118,6 @@ class Tracker:
     def _advance(self, event: Event) -> None:
         self._version, self._is_connected = event.resource_version, True
         self._latest.stale, self._latest.metadata_problem = event.stale, event.metadata_problem
-        if not event.HasField("time"):  # The daemon is too old to tell.
-            self._latest.ClearField("time")
-            self._latest.ClearField("earliest_time")
-            return
         self._latest.time.CopyFrom(event.time)
         # A daemon that has started after a step back of the clock has earlier times than the one before it.
         if self._latest.earliest_time.ToNanoseconds() > event.time.ToNanoseconds():

@@ -49,6 +49,7 @@ class Tunnel:
         self.error: ClusterError | None = None
         self._websocket = websocket
         self._task = asyncio.create_task(self._run(listener, listening))
+        self._task.add_done_callback(lambda _: listening.close())  # The task may be cancelled before it begins.
 
     def close(self) -> None:
         """Any thread may call this."""

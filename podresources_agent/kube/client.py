@@ -27,6 +27,7 @@ T = TypeVar("T")
 Query = Mapping[str, str | int]
 Document = dict[str, Any]
 
+TIMEOUT_SECONDS = 10.0
 # The limit applies to a whole reply, or to one event of a watch.
 MAX_DOCUMENT_BYTES = 64 << 20
 # Decoding this much takes about a millisecond. More is decoded on a thread.
@@ -74,7 +75,7 @@ class ApiClient:
         body: object = None,
         *,
         accept: str = "application/json",
-        timeout: float = 10.0,
+        timeout: float = TIMEOUT_SECONDS,
     ) -> Document:
         send = partial(self._session.request, method, params=query, json=body)
         data = bytearray()
@@ -83,13 +84,11 @@ class ApiClient:
                 _append(data, chunk)
         return await _decode(data)
 
-    async def first_found(
-        self, paths: Iterable[str], query: Query | None = None, timeout: float = 10.0
-    ) -> tuple[str, Document] | None:
+    async def first_found(self, paths: Iterable[str], query: Query | None = None) -> tuple[str, Document] | None:
         """Gets each path in turn, and returns the first that exists, with its reply."""
         for path in paths:
             try:
-                return path, await self.request("GET", path, query, timeout=timeout)
+                return path, await self.request("GET", path, query)
             except ApiError as error:
                 if error.status != HTTPStatus.NOT_FOUND:
                     raise

@@ -12,18 +12,21 @@ from collections.abc import Callable, Iterable
 from contextlib import aclosing
 from http import HTTPStatus
 from pathlib import Path
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from podresources_agent.kube.backoff import Backoff
-from podresources_agent.kube.client import ApiClient
+from podresources_agent.kube.client import TIMEOUT_SECONDS, ApiClient
 from podresources_agent.kube.errors import ApiError, BadReplyError, as_api_error
 from podresources_agent.kube.failures import MAX_RETRY_AFTER_SECONDS
 from podresources_agent.kube.threads import on_thread
 from podresources_agent.model.causes import CauseType
 from podresources_agent.model.json_fields import find
+from podresources_agent.model.text import printable
 
 V = TypeVar("V", covariant=True)
 
+# A watch lasts between WATCH_SECONDS and twice that, unless it is silent for SILENCE_SECONDS.
+WATCH_SECONDS, SILENCE_SECONDS = 300, 90.0
 # No watch that we ask for is shorter than a second, so one that ends before this was cut off.
 _SHORTEST_WATCH_SECONDS = 0.5
 
@@ -42,13 +45,6 @@ class Table(Protocol[V]):
     def view(self, problem: str | None, cause_type: CauseType) -> V: ...
 
 
-class Timing(NamedTuple):
-    # A watch lasts between this and twice this.
-    watch_seconds: int = 300
-    silence_seconds: float = 90.0
-    timeout: float = 10.0
-
-
 class Watcher(Generic[V]):
     """Calls `on_update` whenever the table's view has changed."""
 
@@ -61,7 +57,7 @@ class Watcher(Generic[V]):
         self._client = ApiClient.for_daemon(kubeconfig)
         self._table, self._path = table, table.paths[0]
         self._on_update = on_update
-        self.timing, self.backoff = Timing(), Backoff()
+        self._backoff = Backoff()
         # For a list, the version means "no older than this". Unlike a list of the latest state, that is served from the
         # API server's cache in every release, rather than by reading all objects of the cluster from etcd.
         self._version = "0"
@@ -95,7 +91,7 @@ class Watcher(Generic[V]):
         """Each list looks for the API version anew, because an upgrade of the cluster adds some and removes others."""
         table, query = self._table, self._selector | {"resourceVersion": self._version}
         try:
-            found = await self._client.first_found(table.paths, query, self.timing.timeout)
+            found = await self._client.first_found(table.paths, query)
         except ApiError as error:
             # A gateway timeout is the answer to a version from the future, as after etcd was restored from a backup.
             if error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT):
@@ -119,9 +115,9 @@ class Watcher(Generic[V]):
         # The server accepts a watch before it knows whether it can serve it. After a failure, only a short watch
         # that runs to its end shows that we have caught up.
         in_doubt = self._error or self._was_cut or self._lost_watches
-        usual, began_at = self.timing.watch_seconds, time.monotonic()
+        began_at = time.monotonic()
         try:
-            await self._follow(1 if in_doubt else random.randrange(usual, 2 * usual))
+            await self._follow(1 if in_doubt else random.randrange(WATCH_SECONDS, 2 * WATCH_SECONDS))
         except ApiError as error:
             if error.status in (HTTPStatus.GONE, HTTPStatus.NOT_FOUND) or isinstance(error, BadReplyError):
                 self._must_list = True
@@ -139,12 +135,12 @@ class Watcher(Generic[V]):
         if time.monotonic() - began_at < _SHORTEST_WATCH_SECONDS:
             raise ApiError("the server ended the watch at once")
         self._lost_watches, self._was_cut, self._error = 0, False, None
-        self.backoff.reset()
+        self._backoff.reset()
         await self._publish()
 
     async def _follow(self, seconds: int) -> None:
         query = {"resourceVersion": self._version, "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
-        timeout = min(seconds + self.timing.timeout, self.timing.silence_seconds)
+        timeout = min(seconds + TIMEOUT_SECONDS, SILENCE_SECONDS)
         async with aclosing(self._client.watch(self._path, self._selector | query, timeout)) as events:
             async for event in events:
                 kind, subject = event.get("type"), event.get("object")
@@ -158,10 +154,12 @@ class Watcher(Generic[V]):
                 self._version = find(subject, str, "metadata", "resourceVersion") or self._version
 
     async def _pause(self, error: ApiError) -> None:
-        await asyncio.sleep((error.retry_after or 0) + self.backoff.delay())
+        await asyncio.sleep((error.retry_after or 0) + self._backoff.delay())
 
     async def _publish(self) -> None:
-        problem, cause_type = (str(self._error), self._error.cause_type) if self._error else (None, CauseType.OTHER)
+        problem, cause_type = None, CauseType.OTHER
+        if self._error:
+            problem, cause_type = printable(str(self._error)), self._error.cause_type
         if (view := await on_thread(self._table.view, problem, cause_type)) != self._view:
             self._view = view
             self._on_update(view)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from podresources_agent.logs import Problems, Source
 from podresources_agent.model.api_pod import ApiView
 from podresources_agent.model.labels import LabelFilter
-from podresources_agent.model.text import printable
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sync.rejections import Rejections
 
@@ -39,7 +38,6 @@ class ApiSource:
     def _update(self, view: ApiView) -> None:
         if view.problem:
             self._problems.report(API_SERVER, view.problem, view.cause_type)
-            view = ApiView(view.pods, printable(view.problem), view.cause_type)
         else:
             self._problems.clear(API_SERVER)
             self._rejections.see(API_SERVER.name, view.pods.values(), self.view.pods if self.view else {})

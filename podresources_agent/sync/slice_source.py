@@ -2,11 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import replace
 
 from podresources_agent.logs import Problems, Source
 from podresources_agent.model.dra import Inventory, Pools
-from podresources_agent.model.text import printable
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.faults import report_faults
 
@@ -42,7 +40,6 @@ class SliceSource:
     def _update(self, inventory: Inventory) -> None:
         if inventory.problem:
             self._problems.report(DRA_INVENTORY, inventory.problem, inventory.cause_type)
-            inventory = replace(inventory, problem=printable(inventory.problem))
         else:
             self._problems.clear(DRA_INVENTORY)
         report_malformed(self._problems, inventory.pools)

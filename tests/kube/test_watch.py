@@ -5,8 +5,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from podresources_agent.kube import watch as watch_module
 from podresources_agent.kube.backoff import Backoff
-from podresources_agent.kube.watch import Timing, Watcher
+from podresources_agent.kube.watch import Watcher
 from podresources_agent.model.labels import LabelFilter
 from podresources_agent.sources.apiserver.table import PodTable
 from tests.support.apiserver import NODE, container_json, mirror_pod_json, pod_json
@@ -31,13 +32,15 @@ class Views(list):
 
 
 @pytest.fixture
-def watch(server):
+def watch(server, monkeypatch):
     server.put(pod_json("web", "web"))
 
     def start(min_backoff=0.005, max_backoff=0.02, **timing):
+        for name, seconds in timing.items():
+            monkeypatch.setattr(watch_module, name.upper(), seconds)
+        monkeypatch.setattr(watch_module, "Backoff", lambda: Backoff(min_backoff, max_backoff))
         views = Views()
         watcher = Watcher(server.kubeconfig, NODE, PodTable(LabelFilter(["app"])), views.append)
-        watcher.timing, watcher.backoff = Timing(**timing), Backoff(min_backoff, max_backoff)
         stack.enter_context(in_background(watcher.run()))
         views.stop = stack.close
         return views
@@ -72,7 +75,7 @@ def test_follows_this_nodes_pods_and_reports_only_changes(server, watch):
 
 
 def test_quiet_watch_resumes_from_its_bookmark(server, watch):
-    views = watch(watch_seconds=1, timeout=0.9)
+    views = watch(watch_seconds=1, timeout_seconds=0.9)
     wait_for_requests(server, "watch", 1)
     server.put(pod_json("far", node="other"))
     first, second = wait_for_requests(server, "watch", 2)

@@ -29,12 +29,9 @@ class PodTable:
         self._pods.pop(find(pod, str, "metadata", "uid"), None)
 
     def view(self, problem: str | None, cause_type: CauseType) -> ApiView:
-        return ApiView(self.by_node_uid(), problem, cause_type)
-
-    def by_node_uid(self) -> dict[str, ApiPod]:
         """Anyone can write the annotation of a mirror pod, so a mirror never displaces an ordinary pod."""
         pods = sorted(filter(None, self._pods.values()), key=lambda pod: not pod.is_static)
-        return {pod.uid: pod for pod in pods}
+        return ApiView({pod.uid: pod for pod in pods}, problem, cause_type)
 
     def _entry(self, pod: object) -> tuple[str, ApiPod | None]:
         uid = find(pod, str, "metadata", "uid")

@@ -3,6 +3,7 @@ import copy
 import pytest
 
 from podresources_agent.model.api_pod import ApiContainer, ApiPod, Owner, Resize, ResizePolicy, ResizeState
+from podresources_agent.model.causes import CauseType
 from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.resources import Resources
 from podresources_agent.sources.apiserver.pods import parse_pod
@@ -163,14 +164,14 @@ def test_late_deletion_of_an_old_mirror_leaves_the_new_one():
     table = PodTable(LabelFilter(["*"]))
     table.replace([old, new])
     table.remove(old)
-    assert table.by_node_uid()["static"].labels == (("mirror", "new"),)
+    assert table.view(None, CauseType.OTHER).pods["static"].labels == (("mirror", "new"),)
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_mirror_pod_cannot_displace_an_ordinary_pod(order):
     table = PodTable(LabelFilter([]))
     table.replace([pod_json("web"), mirror_pod_json("other", "mirror", "uid-web")][::order])
-    assert table.by_node_uid()["uid-web"].name == "web"
+    assert table.view(None, CauseType.OTHER).pods["uid-web"].name == "web"
 
 
 def test_any_wrong_type_is_a_value_error_or_harmless():
