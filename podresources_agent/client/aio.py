@@ -67,7 +67,7 @@ class AsyncClient:
             namespace=namespace, resource_name=resource_name, exclusive_only=exclusive_only, consistent=consistent
         )
         async with self._connect() as stub:
-            return calls.answered_at(await stub.List(calls.timed(request, at=at), timeout=self._route.timeout), at)
+            return calls.understood(request, await stub.List(calls.timed(request, at=at), timeout=self._route.timeout))
 
     async def get(
         self, namespace: str = "", name: str = "", *, uid: str = "", consistent: bool = False
@@ -81,13 +81,13 @@ class AsyncClient:
         """Returns what kubelet can allocate, and how much of it is free."""
         async with self._connect() as stub:
             request = calls.timed(pb.GetAllocatableResourcesRequest(), at=at)
-            return calls.answered_at(await stub.GetAllocatableResources(request, timeout=self._route.timeout), at)
+            return calls.understood(request, await stub.GetAllocatableResources(request, timeout=self._route.timeout))
 
     async def topology(self, *, at: Time | None = None) -> pb.GetTopologyResponse:
         """Returns the machine's topology and kubelet's policies."""
         async with self._connect() as stub:
             request = calls.timed(pb.GetTopologyRequest(), at=at)
-            return calls.answered_at(await stub.GetTopology(request, timeout=self._route.timeout), at)
+            return calls.understood(request, await stub.GetTopology(request, timeout=self._route.timeout))
 
     async def holders(
         self, thing: str, *, at: Time | None = None, since: Time | None = None, until: Time | None = None
@@ -112,10 +112,9 @@ class AsyncClient:
         `by` is "pod", "namespace", "owner", "workload" or "label:NAME". The reply's `gaps` say what is not on record.
         """
         request = calls.usage_request(by, namespace, resource_name, label_selector)
-        with calls.known_grouping(request):
-            async with self._connect() as stub:
-                reply = await stub.GetUsage(calls.timed(request, since=since, until=until), timeout=self._route.timeout)
-        return calls.selected(reply, request)
+        async with self._connect() as stub:
+            reply = await stub.GetUsage(calls.timed(request, since=since, until=until), timeout=self._route.timeout)
+        return calls.understood(request, reply)
 
     async def node_resource_topology(self) -> pb.GetNodeResourceTopologyResponse:
         """Returns this node's NodeResourceTopology object."""
@@ -128,7 +127,7 @@ class AsyncClient:
         """Returns whether kubelet would admit a pod, now or `at` a time. `spec` is as it is in a manifest."""
         request = calls.fit_request(spec, policy, scope)
         async with self._connect() as stub:
-            return calls.answered_at(await stub.Fit(calls.timed(request, at=at), timeout=self._route.timeout), at)
+            return calls.understood(request, await stub.Fit(calls.timed(request, at=at), timeout=self._route.timeout))
 
     async def explain_rejection(
         self, namespace: str, name: str, *, rejection: pb.Rejection | None = None, policy: str = "", scope: str = ""

@@ -74,7 +74,7 @@ class Client:
             namespace=namespace, resource_name=resource_name, exclusive_only=exclusive_only, consistent=consistent
         )
         with self._connect() as stub:
-            return calls.answered_at(stub.List(calls.timed(request, at=at), timeout=self._route.timeout), at)
+            return calls.understood(request, stub.List(calls.timed(request, at=at), timeout=self._route.timeout))
 
     def get(self, namespace: str = "", name: str = "", *, uid: str = "", consistent: bool = False) -> pb.GetResponse:
         """Returns one pod, by namespace and name or by UID. Raises NotFoundError."""
@@ -86,13 +86,13 @@ class Client:
         """Returns what kubelet can allocate, and how much of it is free."""
         with self._connect() as stub:
             request = calls.timed(pb.GetAllocatableResourcesRequest(), at=at)
-            return calls.answered_at(stub.GetAllocatableResources(request, timeout=self._route.timeout), at)
+            return calls.understood(request, stub.GetAllocatableResources(request, timeout=self._route.timeout))
 
     def topology(self, *, at: Time | None = None) -> pb.GetTopologyResponse:
         """Returns the machine's topology and kubelet's policies."""
         with self._connect() as stub:
             request = calls.timed(pb.GetTopologyRequest(), at=at)
-            return calls.answered_at(stub.GetTopology(request, timeout=self._route.timeout), at)
+            return calls.understood(request, stub.GetTopology(request, timeout=self._route.timeout))
 
     def holders(
         self, thing: str, *, at: Time | None = None, since: Time | None = None, until: Time | None = None
@@ -117,9 +117,9 @@ class Client:
         `by` is "pod", "namespace", "owner", "workload" or "label:NAME". The reply's `gaps` say what is not on record.
         """
         request = calls.usage_request(by, namespace, resource_name, label_selector)
-        with calls.known_grouping(request), self._connect() as stub:
+        with self._connect() as stub:
             reply = stub.GetUsage(calls.timed(request, since=since, until=until), timeout=self._route.timeout)
-        return calls.selected(reply, request)
+        return calls.understood(request, reply)
 
     def node_resource_topology(self) -> pb.GetNodeResourceTopologyResponse:
         """Returns this node's NodeResourceTopology object."""
@@ -132,7 +132,7 @@ class Client:
         """Returns whether kubelet would admit a pod, now or `at` a time. `spec` is as it is in a manifest."""
         request = calls.fit_request(spec, policy, scope)
         with self._connect() as stub:
-            return calls.answered_at(stub.Fit(calls.timed(request, at=at), timeout=self._route.timeout), at)
+            return calls.understood(request, stub.Fit(calls.timed(request, at=at), timeout=self._route.timeout))
 
     def explain_rejection(
         self, namespace: str, name: str, *, rejection: pb.Rejection | None = None, policy: str = "", scope: str = ""

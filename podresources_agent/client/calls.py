@@ -1,13 +1,13 @@
 """Finds the daemon, builds requests and translates failures, for both the blocking and the asyncio client."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import grpc
+from google.protobuf.message import Message
 from grpc import StatusCode
 
 from podresources_agent import errors
@@ -17,8 +17,9 @@ from podresources_agent.settings import values
 
 SOCKET_VARIABLE = "PODRESOURCES_AGENT_SOCKET"
 TIMEOUT_SECONDS = 30.0
-# Release 0.2.0 refuses a grouping that it does not know with these words.
-_OLDER_GROUPINGS = "by: expected POD, NAMESPACE or OWNER"
+# A reply repeats each of these fields of its request, which proves that the daemon knows the field.
+_REPEATED_FIELDS = {"at", "label_selector"}
+_TOO_OLD = "the daemon is too old for this question: it does not know"
 
 # A timedelta means so long ago.
 Time = datetime | timedelta
@@ -31,7 +32,7 @@ Request = TypeVar(
     pb.GetHoldersRequest,
     pb.GetUsageRequest,
 )
-Reply = TypeVar("Reply", pb.ListResponse, pb.GetAllocatableResourcesResponse, pb.GetTopologyResponse, pb.FitResponse)
+Reply = TypeVar("Reply", bound=Message)
 
 
 class RelativeTime(datetime):
@@ -65,25 +66,6 @@ def usage_request(by: str, namespace: str, resource_name: str, label_selector: s
         namespace=namespace,
         resource_name=resource_name,
     )
-
-
-@contextmanager
-def known_grouping(request: pb.GetUsageRequest) -> Iterator[None]:
-    """Tells an older daemon's refusal of a newer grouping from a mistake of the caller's."""
-    try:
-        yield
-    except errors.InvalidArgumentError as error:
-        if str(error) != _OLDER_GROUPINGS:
-            raise
-        by = pb.GetUsageRequest.Grouping.Name(request.by).lower()
-        raise errors.UnimplementedError(f"the daemon is too old to add up usage by {by}") from None
-
-
-def selected(reply: pb.GetUsageResponse, request: pb.GetUsageRequest) -> pb.GetUsageResponse:
-    """An older daemon ignores the selector, and counts every pod."""
-    if request.label_selector and not reply.label_selector:
-        raise errors.UnimplementedError("the daemon is too old to select usage by labels")
-    return reply
 
 
 def fit_request(spec: Mapping[str, Any], policy: str, scope: str) -> pb.FitRequest:
@@ -141,10 +123,11 @@ def timed(request: Request, **times: Time | None) -> Request:
     return request
 
 
-def answered_at(reply: Reply, at: Time | None) -> Reply:
-    """An older daemon ignores the time, and answers for the present."""
-    if at is not None and not reply.HasField("at"):
-        raise errors.UnimplementedError("the daemon is too old to answer for a past time")
+def understood(request: Message, reply: Reply) -> Reply:
+    """Returns the reply, unless the daemon has ignored a field of the request and so answered another question."""
+    asked, repeated = ({field.name for field, _ in message.ListFields()} for message in (request, reply))
+    if ignored := sorted(_REPEATED_FIELDS & asked - repeated):
+        raise errors.UnimplementedError(f"{_TOO_OLD} the field {ignored[0]}")
     return reply
 
 
@@ -164,6 +147,9 @@ def translate_status(failure: grpc.RpcError) -> errors.AgentError:
             return errors.NotFoundError(details, stale=_header(headers, "stale") == "true")
         case StatusCode.OUT_OF_RANGE:
             return errors.OutOfRangeError(details)
+        case StatusCode.INVALID_ARGUMENT if details.startswith("by:"):
+            # The client has checked the grouping, so only a daemon from before that grouping refuses it.
+            return errors.UnimplementedError(f"{_TOO_OLD} this grouping")
         case StatusCode.INVALID_ARGUMENT:
             return errors.InvalidArgumentError(details)
         case code:
