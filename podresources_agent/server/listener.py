@@ -1,11 +1,9 @@
 """The gRPC servers on our socket and on the forwarding address, with reflection and health."""
 
-import asyncio
 import errno
 import os
 import socket
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import grpc
@@ -102,13 +100,10 @@ class Listener:
             while state == (self._feed.ready, self._feed.snapshot.stale):
                 await self._feed.changed()
 
-    async def guard_socket(self, next_poll: Callable[[], Awaitable[object]]) -> None:
+    async def guard_socket(self, next_poll: Callable[[float], Awaitable[object]]) -> None:
         """Serve anew if the socket is removed, which would otherwise leave us running but out of reach."""
         while True:
-            # The check shares the wake-up of a poll where it can, because waking costs more than checking.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_CHECK_SECONDS):
-                    await next_poll()
+            await next_poll(_CHECK_SECONDS)
             if not self._socket.is_ours():
                 log.warning("%s was removed or replaced", self._path)
                 await self._stop_server()

@@ -12,6 +12,7 @@ from podresources_agent.logs import Problems, Source
 from podresources_agent.model.resource_claims import ResourceClaims
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.faults import report_faults
+from podresources_agent.sync.schedule import PODS_FIRST_SECONDS
 
 if TYPE_CHECKING:
     from podresources_agent.sync.claim_reader import ClaimReader
@@ -57,7 +58,7 @@ class ClaimSource:
             if kept.get(name) is None
         }
         self._publish(kept)
-        self._wake.set()
+        asyncio.get_running_loop().call_later(PODS_FIRST_SECONDS, self._wake.set)
 
     async def run(self) -> None:
         if not self._settings.dra_inventory:

@@ -78,10 +78,9 @@ class SyncLoop:
         )
         self._triggers = Triggers(settings, self._events, self._schedule, self._pipeline, self.allocatable)
         self._next_read: asyncio.Future[Read] = asyncio.get_running_loop().create_future()
-        self._has_read = asyncio.Event()
+        self._sleepers: set[asyncio.Event] = set()
         self.last_read = Read(KubeletUnavailableError("kubelet has not been read yet"))
         self.last_read_at = time.monotonic()
-        self._has_read = asyncio.Event()
         self.last_complete_reply: Reply | None = None
         # The metrics collector replaces this, so that a daemon without metrics never imports their library.
         self.observe_duration: Callable[[float], None] = lambda seconds: None
@@ -121,13 +120,17 @@ class SyncLoop:
     async def read_after(self, read: Read) -> Read:
         """The latest read, once that is a later one than `read`. It may have begun before this call."""
         while self.last_read is read:
-            await self._has_read.wait()
+            await self.next_poll(self._settings.longest_silence)
         await self.allocatable.caught_up.wait()
         return self.last_read
 
-    async def next_poll(self) -> None:
-        """Wait until the loop has next been awake, without giving it any work."""
-        await self._has_read.wait()
+    async def next_poll(self, timeout: float) -> None:
+        """Sleep until a read ends, or for this long. Sharing the loop's wake-up costs less than having one's own."""
+        self._sleepers.add(sleeper := asyncio.Event())
+        timer = asyncio.get_running_loop().call_later(timeout, sleeper.set)
+        await sleeper.wait()
+        timer.cancel()
+        self._sleepers.remove(sleeper)
 
     async def read_now(self) -> Read:
         """A read that begins after this call. Callers who wait at the same time share it."""
@@ -212,8 +215,8 @@ class SyncLoop:
         self.last_read, self.last_read_at = self._conclude(outcome, tracking), time.monotonic()
         self.observe_duration(self.last_read_at - began_at)
         waiting.set_result(self.last_read)
-        self._has_read.set()
-        self._has_read.clear()
+        for sleeper in self._sleepers:
+            sleeper.set()
 
     async def _list(self) -> tuple[Reply | KubeletError, Listing | None]:
         try:

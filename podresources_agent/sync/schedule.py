@@ -9,6 +9,8 @@ SLOW_POLL_SECONDS = 30.0
 _BYTES_PER_SECOND = 256 << 10
 # Kubelet changes its files and its reply at slightly different times, so one hint is worth several reads.
 FOLLOW_UPS = (0.03, 0.12, 0.4)
+# The calls that follow from an admission wait this long, so that the pod's event goes out first.
+PODS_FIRST_SECONDS = 0.02
 
 
 class LastCall(NamedTuple):

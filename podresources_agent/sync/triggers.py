@@ -16,10 +16,7 @@ from podresources_agent.sources.file_events import FileEvents
 from podresources_agent.sources.kubelet.client import Reply
 from podresources_agent.sync.allocatable import AllocatableReader
 from podresources_agent.sync.pipeline import Pipeline
-from podresources_agent.sync.schedule import LastCall, Schedule
-
-# The device checkpoint may also tell of a change in what is allocatable, but the events about pods go out first.
-_PODS_FIRST_SECONDS = 0.02
+from podresources_agent.sync.schedule import PODS_FIRST_SECONDS, LastCall, Schedule
 
 
 class Triggers:
@@ -67,7 +64,7 @@ class Triggers:
         if is_poll and not self._relies_on_file_events():
             self._allocatable.ask()
         elif self._has_device_events:
-            asyncio.get_running_loop().call_later(_PODS_FIRST_SECONDS, self._allocatable.ask)
+            asyncio.get_running_loop().call_later(PODS_FIRST_SECONDS, self._allocatable.ask)
         elif is_poll:
             self._allocatable.ask_if_due_before(self._schedule.next_poll_at)
         self._has_device_events = False

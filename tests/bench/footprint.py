@@ -4,7 +4,17 @@ import time
 
 from podresources_agent.settings.schema import Settings
 from tests.bench.changes import latency
-from tests.bench.measure import WITH_PODS_API, cpu_seconds, idle_load, median_ms, on_disk, row, seconds, used_memory
+from tests.bench.measure import (
+    WITH_PODS_API,
+    cpu_seconds,
+    idle_load,
+    median_ms,
+    on_disk,
+    row,
+    run_in,
+    seconds,
+    used_memory,
+)
 from tests.bench.node import usual_pods
 from tests.bench.rig import Rig, channel, wait_until_ready
 from tests.support.agent import resident_mib, run_command
@@ -34,7 +44,7 @@ def idle():
     interval = Settings().poll_seconds
     with Rig(usual_pods(250)) as rig:
         with rig.agent() as agent:
-            time.sleep(2)
+            run_in(rig, agent)
             percent, rate = idle_load(rig, agent)
         with rig.bare_server(rig.node.kubelet.socket, str(interval)) as (bare, _):
             time.sleep(2)
@@ -54,7 +64,7 @@ def pods_api():
         on_disk() as state,
         rig.agent(labels="app", state_dir=state) as agent,
     ):
-        time.sleep(2)
+        run_in(rig, agent)
         percent, _ = idle_load(rig, agent, polls=24)  # That takes in two lists of all pods.
     row(f"Idle CPU{WITH_PODS_API} and a state directory", f"{percent:.2f}% of a core", "", "0.3%", percent <= 0.3)
     row(f"Resident memory{WITH_PODS_API}", f"{ours:.0f} MiB", "", "60 MiB", ours <= 60)

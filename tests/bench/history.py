@@ -26,7 +26,7 @@ from podresources_agent.model.hardware import Backing, Part
 from podresources_agent.model.pods import PodName
 from podresources_agent.store.events import Tenure
 from tests.bench.changes import ADMISSIONS_WITH_OPTION, admission_times, latency_rows
-from tests.bench.measure import idle_load, on_disk, peak_memory, row, seconds, used_memory
+from tests.bench.measure import idle_load, on_disk, peak_memory, row, run_in, seconds, used_memory
 from tests.bench.node import GPU, usual_pods
 from tests.bench.rig import OURS, TIMEOUT, Rig
 from tests.support.agent import run_command
@@ -43,7 +43,7 @@ def written_bytes(process):
 
 def state_dir():
     with on_disk() as state, Rig(usual_pods(250)) as rig, rig.agent(state_dir=state) as agent:
-        time.sleep(2)
+        run_in(rig, agent)
         written, began_at = written_bytes(agent.process), time.monotonic()
         percent, _ = idle_load(rig, agent)
         per_minute = (written_bytes(agent.process) - written) / 1024 / (time.monotonic() - began_at) * 60

@@ -5,6 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from podresources_agent.model.methods import LIST
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sync.schedule import SLOW_POLL_SECONDS
 from tests.bench.rig import OURS, TIMEOUT
@@ -14,6 +15,7 @@ HEADER = "| Measure | The agent | Baseline | Target | |\n| --- | --- | --- | ---
 # Long enough for the reads that follow a file event to be over.
 QUIET_SECONDS = 0.45
 POLLS_PER_SLOW_POLL = int(SLOW_POLL_SECONDS / Settings().poll_seconds)
+READS_TO_RUN_IN = 170
 WITH_PODS_API = ", with the Pods API"
 
 
@@ -61,6 +63,13 @@ def wait_until_quiet(rig, agent, limit=10):
         time.sleep(QUIET_SECONDS)
         if rig.kubelet.calls == calls and cpu_seconds(agent.process) - cpu < 0.02 * QUIET_SECONDS:
             return
+
+
+def run_in(rig, agent):
+    """Have the daemon read as many replies as in its first five minutes, after which it knows most of their orders."""
+    rig.refill(READS_TO_RUN_IN + 10)
+    for _ in range(READS_TO_RUN_IN):
+        agent.channel.unary_unary(LIST)(b"", timeout=TIMEOUT)
 
 
 def idle_load(rig, agent, polls=POLLS_PER_SLOW_POLL, replies=None):

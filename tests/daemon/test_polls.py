@@ -35,12 +35,12 @@ class Daemon:
 
     async def until(self, condition):
         while not condition():
-            await self.loop.next_poll()
+            await self.loop.next_poll(TIMEOUT)
 
     async def calls_in(self, polls):
         before = len(self.node.kubelet.calls)
         for _ in range(polls):
-            await self.loop.next_poll()
+            await self.loop.next_poll(TIMEOUT)
         return Counter(method for method, _ in self.node.kubelet.calls[before:])
 
     async def settle(self, method):

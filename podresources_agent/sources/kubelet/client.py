@@ -86,6 +86,10 @@ class KubeletClient:
         # By method and status code.
         self.calls: Counter[tuple[str, str]] = Counter()
 
+    @property
+    def is_connected(self) -> bool:
+        return self._connection is not None and self._connection.is_intact()
+
     def connect(self) -> Path:
         """The socket in use, which is looked for again if it has changed."""
         return self._current().path

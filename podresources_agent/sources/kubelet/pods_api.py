@@ -45,7 +45,8 @@ class PodsApiWatch:
     def poll(self) -> None:
         self._polls += 1
         self._must_list |= self._polls % _POLLS_PER_LIST == 0
-        self._due.set()
+        if self._must_list or not self._client.is_connected:
+            self._due.set()
 
     async def run(self) -> KubeletError:
         """Keeps the pods up to date for as long as it can, and returns what ended that."""
