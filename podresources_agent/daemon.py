@@ -54,10 +54,10 @@ async def serve(settings: Settings) -> None:
         jobs = [
             stopping.wait(),
             loop.run(),
-            keeper.run(feed.tick, loop.next_poll),
+            keeper.run(feed.tick, loop.next_wake_up),
             relay.crowd.run(),
             listener.report_health(),
-            listener.guard_socket(loop.next_poll),
+            listener.guard_socket(loop.next_wake_up),
         ]
         if settings.publish_topology:
             jobs.append(export.publish())

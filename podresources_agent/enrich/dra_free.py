@@ -49,7 +49,7 @@ class _Stock:
                 self.groups.setdefault((node, key.driver), set()).add(key)
 
 
-class _Ledger:
+class _ClaimsInUse:
     """Which claims take each offered device. Only the claims that have changed are looked at again."""
 
     def __init__(self, devices: Iterable[DraKey]) -> None:
@@ -95,7 +95,7 @@ class _Ledger:
 
 class DraAccounts:
     def __init__(self) -> None:
-        self._stock, self._ledger = _Stock(Pools(), {}), _Ledger(())
+        self._stock, self._uses = _Stock(Pools(), {}), _ClaimsInUse(())
         self._inputs: object = None
         self._value = DraAvailability(Inventory(), {}, {}, {})
 
@@ -116,17 +116,17 @@ class DraAccounts:
             return self._value
         self._inputs = inputs
         if self._stock.pools is not inventory.pools or self._stock.devices is not devices:
-            self._stock, self._ledger = _Stock(inventory.pools, devices), _Ledger(devices)
-        stock, ledger, states = self._stock, self._ledger, dict(self._stock.states)
-        ledger.follow(held, claims)
-        unnamed, doubtful = set[str]().union(*ledger.unnamed.values()), ledger.in_doubt(stock.shareable)
-        taken = set(ledger.claims_of) - (doubtful - ledger.taken_twice)
+            self._stock, self._uses = _Stock(inventory.pools, devices), _ClaimsInUse(devices)
+        stock, uses, states = self._stock, self._uses, dict(self._stock.states)
+        uses.follow(held, claims)
+        unnamed, doubtful = set[str]().union(*uses.unnamed.values()), uses.in_doubt(stock.shareable)
+        taken = set(uses.claims_of) - (doubtful - uses.taken_twice)
         in_use = {key: state for key, state in in_use.items() if key in devices}
         contended = _block_partitions(stock, taken, states)
         unknown = doubtful.union(*(stock.groups.get((None, driver), ()) for driver in unnamed))
         states = dict.fromkeys(unknown, DeviceState.STATE_UNSPECIFIED) | in_use | states
         states |= dict.fromkeys(taken, DeviceState.HELD) | dict.fromkeys(taken & stock.shareable, DeviceState.SHARED)
-        has_unprepared = api_pods is None or _has_unprepared_claim(api_pods.values(), ledger.prepared)
+        has_unprepared = api_pods is None or _has_unprepared_claim(api_pods.values(), uses.prepared)
         all_held = taken | {key for key in in_use if states[key] is DeviceState.HELD}
 
         amounts: dict[int | None, list[DraAmounts]] = {}

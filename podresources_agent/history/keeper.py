@@ -71,12 +71,12 @@ class Keeper:
     async def __aexit__(self, *error: object) -> None:
         await asyncio.wait([self._submit(self._close)], timeout=_PATIENCE_SECONDS)
 
-    async def run(self, tick: Callable[[], object], next_poll: Callable[[float], Awaitable[object]]) -> None:
+    async def run(self, tick: Callable[[], object], next_wake_up: Callable[[float], Awaitable[object]]) -> None:
         """`tick` reads the clock. The history vouches only for the time up to the latest tick."""
         job, cpu = self._job, 0.0
         while True:
             earliest = time.monotonic() + _TICK_SECONDS
-            await next_poll(_IDLE_TICK_SECONDS)
+            await next_wake_up(_IDLE_TICK_SECONDS)
             if (rest := earliest - time.monotonic()) > 0:
                 await asyncio.sleep(rest)
             tick()

@@ -100,10 +100,10 @@ class Listener:
             while state == (self._feed.ready, self._feed.snapshot.stale):
                 await self._feed.changed()
 
-    async def guard_socket(self, next_poll: Callable[[float], Awaitable[object]]) -> None:
+    async def guard_socket(self, next_wake_up: Callable[[float], Awaitable[object]]) -> None:
         """Serve anew if the socket is removed, which would otherwise leave us running but out of reach."""
         while True:
-            await next_poll(_CHECK_SECONDS)
+            await next_wake_up(_CHECK_SECONDS)
             if not self._socket.is_ours():
                 log.warning("%s was removed or replaced", self._path)
                 await self._stop_server()

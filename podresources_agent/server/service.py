@@ -117,7 +117,7 @@ class AgentService:
     async def _get_allocatable(self, data: bytes, context: Context) -> bytes:
         if (request := decode(pb.GetAllocatableResourcesRequest, data)).HasField("at"):
             return await self._history.at(request, lambda moment: moment.allocatable_reply())
-        self._loop.allocatable.doubt()  # A client that keeps asking gets answers that are no older than a poll.
+        self._loop.allocatable.expect_change()  # A client that keeps asking gets answers that are no older than a poll.
         snapshot = self._snapshot()
         allocatable, available = snapshot.node.allocatable, snapshot.node.availability
         if allocatable is None or available is None:

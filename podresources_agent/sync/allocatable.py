@@ -26,7 +26,7 @@ class AllocatableReader:
         self._on_change = on_change
         self._parser = AllocatableParser()
         self._wanted, self._answered = asyncio.Event(), asyncio.Event()
-        self._last_call, self._in_doubt_until = LastCall(), 0.0
+        self._last_call, self._change_expected_until = LastCall(), 0.0
         # These are the connection and the outcome of the latest List that kubelet answered.
         self._connection, self._tracking = 0, Tracking()
         self.report = AllocatableReport()
@@ -50,20 +50,21 @@ class AllocatableReader:
         self._wanted.set()
 
     async def read_now(self) -> None:
-        """Wait for a call that begins after this one."""
-        self.ask()
-        await self._answered.wait()
+        """Wait for a call that begins after this one, unless the calls are failing, which every poll retries."""
+        if not self.report.is_stale:
+            self.ask()
+            await self._answered.wait()
 
-    def doubt(self) -> None:
+    def expect_change(self) -> None:
         """Have a poll ask soon, because something has happened on the node.
 
         Kubelet withdraws the devices of a plugin that has died without writing its checkpoint. The only sign of that
         may be the end of the plugin's container.
         """
-        self._in_doubt_until = time.monotonic() + FOLLOW_UPS[-1]
+        self._change_expected_until = time.monotonic() + FOLLOW_UPS[-1]
 
     def ask_if_due_before(self, when: float) -> None:
-        is_quiet = self._last_call.at > self._in_doubt_until and self._tracking.complete
+        is_quiet = self._last_call.at > self._change_expected_until and self._tracking.complete
         if self.report.is_stale or self._last_call.expires_at(is_quiet=is_quiet) < when:
             self.ask()
 

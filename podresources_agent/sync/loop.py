@@ -120,11 +120,11 @@ class SyncLoop:
     async def read_after(self, read: Read) -> Read:
         """The latest read, once that is a later one than `read`. It may have begun before this call."""
         while self.last_read is read:
-            await self.next_poll(self._settings.longest_silence)
+            await self.next_wake_up(self._settings.longest_silence)
         await self.allocatable.caught_up.wait()
         return self.last_read
 
-    async def next_poll(self, timeout: float) -> None:
+    async def next_wake_up(self, timeout: float) -> None:
         """Sleep until a read ends, or for this long. Sharing the loop's wake-up costs less than having one's own."""
         self._sleepers.add(sleeper := asyncio.Event())
         timer = asyncio.get_running_loop().call_later(timeout, sleeper.set)
@@ -159,8 +159,7 @@ class SyncLoop:
             self._events.close()
 
     def _on_file_events(self, directories: Collection[str]) -> None:
-        is_complete = isinstance(self.last_read.outcome, Reply)
-        self._triggers.on_file_events(directories, self._roots[self._socket] if is_complete else None)
+        self._triggers.on_file_events(directories, is_complete=isinstance(self.last_read.outcome, Reply))
 
     async def _read(self) -> None:
         self._events.drain()
@@ -182,14 +181,13 @@ class SyncLoop:
             await self._wait_for_api_server(self._slices.has_tried)
         self._pipeline.read_files(root, connection, self.api_server.view, self.pods_api.view, is_poll=is_poll)
 
-        listing = None
+        # Only a new List can end a gap in the history.
+        listing, must_list = None, is_requested or self._feed.recorder.gap
         if outcome:
-            self._read_at = began_at
             self._pipeline.read_checkpoints()
-        elif not is_requested and isinstance(last, Reply) and self._triggers.can_skip_list(last, connection):
+        elif not must_list and isinstance(last, Reply) and self._triggers.can_skip_list(last, connection):
             outcome, listing = last, Listing({}, connection)
         else:
-            self._read_at = began_at
             outcome, listing = await self._list()
         await give_way(began_at)
         if listing:
@@ -198,6 +196,8 @@ class SyncLoop:
             tracked_at := time.monotonic(), listing, self._slices.inventory, self.configz.policies
         )
         self._claims.want(self._pipeline.claims_of_pods)
+        if outcome is not last:
+            self._read_at = began_at
         self._schedule.due_at(tracking.deadline)
         if listing:
             self.allocatable.follow(listing.connection, tracking)
@@ -212,8 +212,10 @@ class SyncLoop:
         await give_way(tracked_at)
         self._publish()
 
-        self.last_read, self.last_read_at = self._conclude(outcome, tracking), time.monotonic()
-        self.observe_duration(self.last_read_at - began_at)
+        self.last_read_at = time.monotonic()
+        if outcome is not last:
+            self.last_read = self._conclude(outcome, tracking)
+            self.observe_duration(self.last_read_at - began_at)
         waiting.set_result(self.last_read)
         for sleeper in self._sleepers:
             sleeper.set()

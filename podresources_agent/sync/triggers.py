@@ -7,7 +7,6 @@ call as often as the size of the reply allows, and at least as often as the slow
 import asyncio
 import os
 from collections.abc import Collection
-from pathlib import Path
 
 from podresources_agent.model.evidence import Listing
 from podresources_agent.settings.schema import Settings
@@ -29,24 +28,21 @@ class Triggers:
         allocatable: AllocatableReader,
     ) -> None:
         self._events, self._schedule, self._pipeline, self._allocatable = events, schedule, pipeline, allocatable
-        self._may_stretch = settings.poll_interval is None
+        # The relay's stale replies are those of the last calls, so they must be young when kubelet goes.
+        self._may_stretch = settings.poll_interval is None and not settings.relay_stale_age
         self._device_plugins = str(settings.device_plugins)
         self._has_device_events = False
 
-    def on_file_events(self, directories: Collection[str], kubelet_root: Path | None) -> None:
-        """`kubelet_root` is None while kubelet is down or incomplete."""
-        self._allocatable.doubt()
+    def on_file_events(self, directories: Collection[str], *, is_complete: bool) -> None:
+        self._allocatable.expect_change()
+        # Kubelet also rewrites the device checkpoint when a device's health changes, which concerns no pod's entry.
         names = self._events.pending.get(self._device_plugins)
         is_only_devices = set(directories) == {self._device_plugins} and names == {DEVICE_CHECKPOINT}
-        # An admission begins with the checkpoints. A List that follows their parsing is likelier to follow the cgroup.
-        if kubelet_root and {self._device_plugins, str(kubelet_root)}.issuperset(directories):
-            has_news = self._pipeline.read_checkpoints()
-            # Kubelet also rewrites the device checkpoint when a device's health changes, which concerns no pod.
-            if is_only_devices and not has_news:
-                self._allocatable.ask()
-                return
-        self._has_device_events |= self._device_plugins in directories
-        self._schedule.hint()
+        if is_only_devices and is_complete and not self._pipeline.read_checkpoints():
+            self._allocatable.ask()
+        else:
+            self._has_device_events |= self._device_plugins in directories
+            self._schedule.hint()
 
     def can_skip_list(self, last: Reply, connection: int) -> bool:
         """Whether a poll can do without List, because its reply is large and nothing suggests a change."""
@@ -60,7 +56,7 @@ class Triggers:
     def after_list(self, listing: Listing, *, is_poll: bool) -> None:
         """Ask for the allocatable resources too, if they are due."""
         if listing.changes:
-            self._allocatable.doubt()
+            self._allocatable.expect_change()
         if is_poll and not self._relies_on_file_events():
             self._allocatable.ask()
         elif self._has_device_events:

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import threading
 from collections import Counter
 
 import pytest
@@ -35,12 +36,12 @@ class Daemon:
 
     async def until(self, condition):
         while not condition():
-            await self.loop.next_poll(TIMEOUT)
+            await self.loop.next_wake_up(TIMEOUT)
 
     async def calls_in(self, polls):
         before = len(self.node.kubelet.calls)
         for _ in range(polls):
-            await self.loop.next_poll(TIMEOUT)
+            await self.loop.next_wake_up(TIMEOUT)
         return Counter(method for method, _ in self.node.kubelet.calls[before:])
 
     async def settle(self, method):
@@ -109,7 +110,9 @@ def test_the_end_of_a_container_may_be_that_of_a_plugin(node, running, run):
     run(test)
 
 
-@pytest.mark.parametrize("case", ["poll-interval", "no file events", "no directory", "an empty directory"])
+@pytest.mark.parametrize(
+    "case", ["poll-interval", "relay-stale-age", "no file events", "no directory", "an empty directory"]
+)
 def test_every_poll_asks_for_everything_unless_file_events_are_relied_on(node, run, large_replies, case):
     async def test(daemon):
         await daemon.calls_in(12)
@@ -121,7 +124,8 @@ def test_every_poll_asks_for_everything_unless_file_events_are_relied_on(node, r
         shutil.rmtree(node.device_plugins)
     if case == "an empty directory":
         node.device_plugins.mkdir()
-    run(test, poll_interval=POLL_SECONDS if case == "poll-interval" else None, file_events=case != "no file events")
+    settings = {"poll-interval": {"poll_interval": POLL_SECONDS}, "relay-stale-age": {"relay_stale_age": 10}}
+    run(test, file_events=case != "no file events", **settings.get(case, {}))
 
 
 def test_a_large_list_waits_for_a_reason(node, running, run, large_replies, monkeypatch):
@@ -149,3 +153,39 @@ def test_without_cgroups_even_a_large_list_is_polled(node, run, large_replies):
         assert await daemon.calls_in(5) == {LIST: 5}
 
     run(test, cgroup_root=node.root / "nowhere", admission_timeout=0.1, restart_grace=0.1)
+
+
+def freeze(daemon):
+    daemon.feed.clock.ticked_at -= 10
+    daemon.feed.tick()
+    assert daemon.feed.recorder.gap
+
+
+def test_a_gap_is_a_reason_for_a_large_list(run, large_replies):
+    async def test(daemon):
+        await daemon.settle(LIST)
+        syncs = sum(daemon.loop.results.values())
+        freeze(daemon)
+        assert (await daemon.calls_in(5))[LIST] == 1
+        assert not daemon.feed.recorder.gap
+        assert sum(daemon.loop.results.values()) == syncs + 1
+
+    run(test)
+
+
+def test_a_gap_does_not_end_before_kubelet_has_listed_the_pods_again(node, run):
+    async def test(daemon):
+        usual, asked, released = node.kubelet.answers[LIST], threading.Event(), threading.Event()
+        await daemon.settle(GET_ALLOCATABLE)
+        freeze(daemon)
+        node.kubelet.answers[LIST] = lambda request: asked.set() or (released.wait(TIMEOUT) and usual(request))
+        await asyncio.to_thread(asked.wait, TIMEOUT)
+        lose_a_device(node)
+        await daemon.loop.allocatable.read_now()
+        gap = daemon.feed.recorder.gap
+        released.set()
+        assert daemon.device_count == 1
+        assert gap
+        await daemon.until(lambda: not daemon.feed.recorder.gap)
+
+    run(test)

@@ -90,6 +90,7 @@ def test_refusals(node, start):
     assert code_of(ask, agent) is grpc.StatusCode.FAILED_PRECONDITION
     usual = node.kubelet.answers[GET_ALLOCATABLE]
     node.kubelet.answers[GET_ALLOCATABLE] = failing(grpc.StatusCode.UNKNOWN, "broken")
+    node.checkpoint()
     agent.wait_for_problem("kubelet-allocatable")
     assert code_of(ask, agent) is grpc.StatusCode.UNAVAILABLE
 

@@ -102,6 +102,7 @@ class _ClaimParser:
         new = [text for text in texts if hash(text) not in known]
         claims = list(_claims(_CLAIM_START.join([head, *new])))
         # The last claim's text also ends the file, so it is decoded every time.
+        # Nothing is remembered of a file whose texts and claims do not match one to one.
         self._known = known | dict(zip(map(hash, new), claims[:-1], strict=False)) if len(claims) == len(new) else {}
         entries: dict[str, list[tuple[str, Any]]] = {}
         for uids, entry in (*known.values(), *claims):
