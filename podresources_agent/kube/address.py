@@ -51,6 +51,8 @@ def _url(text: str, default_scheme: str, name: str, source: str = "the kubeconfi
         raise KubeconfigError(f"{name} is a SOCKS proxy, and only HTTP and HTTPS proxies are supported", source)
     with suppress(ValueError):
         url = URL(text if "://" in text else f"{default_scheme}://{text}")
+        if ":" in (url.user or "") or max(f" {url.user}{url.password}") > "\xff":
+            raise KubeconfigError(f"{name} has a user name or password that cannot be sent", source)
         if url.scheme in ("http", "https") and url.host:
             return url
     raise KubeconfigError(f"{name} is not an https:// or http:// URL", source)

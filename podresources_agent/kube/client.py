@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import aiohttp
+from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from podresources_agent import __version__
@@ -32,8 +33,10 @@ TIMEOUT_SECONDS = 10.0
 MAX_DOCUMENT_BYTES = 64 << 20
 # Decoding this much takes about a millisecond. More is decoded on a thread.
 _SMALL_BYTES = 64 << 10
-# Kubectl sends a request again this many times, and waits this long after a connection was dropped.
-_RETRIES, DROPPED_SECONDS = 10, 1.0
+# These are as in kubectl: the retries of a request, the pause after a dropped connection, and the time to connect.
+_RETRIES = 10
+DROPPED_SECONDS = 1.0
+_CONNECT_SECONDS = 30.0
 # With these, the kernel finds a peer that has gone within 30 s, at no cost to the server's process.
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
@@ -56,8 +59,8 @@ class ApiClient:
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
             # Each tunnel holds a connection, and callers bound their number.
-            connector=aiohttp.TCPConnector(limit=0, socket_factory=_probing_socket),
-            timeout=aiohttp.ClientTimeout(),
+            connector=aiohttp.TCPConnector(limit=0, resolver=_Resolver(), socket_factory=_probing_socket),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
             headers={"User-Agent": f"podresources-agent/{__version__}"},
             cookie_jar=aiohttp.DummyCookieJar(),
             middlewares=[_raise_refusals],
@@ -126,20 +129,22 @@ class ApiClient:
         )
         url = access.server.joinpath(path.removeprefix("/"), encoded=True)
         headers = [*access.headers, ("Accept", accept)]
-        deadline, retries = time.monotonic() + timeout, _RETRIES
+        route = {"ssl": access.tls, "server_hostname": access.server_name, "proxy": access.proxy}
+        deadline, failures = time.monotonic() + timeout, list[Exception]()
         with self._translating():
-            async with asyncio.timeout(timeout):
-                while True:
-                    try:
-                        return await send(
-                            url, headers=headers, ssl=access.tls, server_hostname=access.server_name, proxy=access.proxy
-                        )
-                    except (ApiError, aiohttp.ClientError) as error:
-                        delay = _retry_delay(error, is_read)
-                        if delay is None or not retries or time.monotonic() + delay >= deadline:
-                            raise
-                    retries -= 1
-                    await asyncio.sleep(delay)
+            while True:
+                try:
+                    async with asyncio.timeout_at(deadline):
+                        return await send(url, headers=headers, **route)
+                except TimeoutError as error:
+                    # If the time runs out during a retry, the server's last answer says more than the timeout does.
+                    raise (failures[-1] if failures else error) from None
+                except (ApiError, aiohttp.ClientError) as error:
+                    failures.append(error)
+                    delay = _retry_delay(error, is_read)
+                    if delay is None or len(failures) > _RETRIES or time.monotonic() + delay >= deadline:
+                        raise
+                await asyncio.sleep(delay)
 
     async def _chunks(self, response: aiohttp.ClientResponse, timeout: float) -> AsyncIterator[bytes]:
         while True:
@@ -158,6 +163,20 @@ class ApiClient:
             raise transport_error(error, self.server) from None
 
 
+class _Resolver(AbstractResolver):
+    """With aiohttp's own, a lookup that hangs would delay the exit of the process."""
+
+    async def resolve(self, host: str, port: int = 0, family: int = socket.AF_INET) -> list[ResolveResult]:
+        found = await on_thread(socket.getaddrinfo, host, port, family, socket.SOCK_STREAM)
+        return [
+            ResolveResult(hostname=host, host=str(address[0]), port=port, family=kind, proto=proto, flags=0)
+            for kind, _, proto, _, address in found
+        ]
+
+    async def close(self) -> None:
+        """The resolver holds nothing."""
+
+
 def _retry_delay(error: ApiError | aiohttp.ClientError, is_read: bool) -> float | None:
     """Kubectl tries again if a busy or failing server says when, and if a connection is dropped during a read."""
     if isinstance(error, ApiError):
@@ -168,7 +187,7 @@ def _retry_delay(error: ApiError | aiohttp.ClientError, is_read: bool) -> float 
 
 
 async def _raise_refusals(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """Only a middleware can read why a WebSocket was refused. It also keeps our credentials from other servers."""
+    """Only a middleware can read why a WebSocket was refused. It also refuses redirects to another server."""
     response = await send(request)
     if response.status < 300:
         return response

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import os
 import ssl
 import tempfile
 import time
@@ -148,7 +149,8 @@ def _trusting(authority: bytes, *, is_verified: bool) -> ssl.SSLContext:
 def _present(tls: ssl.SSLContext, secrets: Secrets) -> None:
     """Python loads a key only from a file, so it goes into a directory that other users cannot enter."""
     try:
-        with tempfile.TemporaryDirectory() as directory:
+        # A container has /dev/shm even if its root is read-only, and there the key stays off the disk.
+        with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as directory:
             pair = Path(directory, "client.pem")
             pair.write_bytes(secrets.certificate + b"\n" + secrets.key)
             tls.load_cert_chain(pair, password="")  # Without a password, OpenSSL would ask for one.

@@ -9,7 +9,7 @@ import asyncio
 import random
 import time
 from collections.abc import Callable, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
@@ -23,7 +23,8 @@ from podresources_agent.model.causes import CauseType
 from podresources_agent.model.json_fields import find
 from podresources_agent.model.text import printable
 
-V = TypeVar("V", covariant=True)
+V = TypeVar("V")
+V_co = TypeVar("V_co", covariant=True)
 
 # A watch lasts between WATCH_SECONDS and twice that, unless it is silent for SILENCE_SECONDS.
 WATCH_SECONDS, SILENCE_SECONDS = 300, 90.0
@@ -31,8 +32,8 @@ WATCH_SECONDS, SILENCE_SECONDS = 300, 90.0
 _SHORTEST_WATCH_SECONDS = 0.5
 
 
-class Table(Protocol[V]):
-    """Holds the parsed objects of one kind. Its methods are called on a thread, one at a time."""
+class Table(Protocol[V_co]):
+    """Holds the parsed objects of one kind. Its methods are called one at a time, usually on a thread."""
 
     kind: str
     plural: str
@@ -42,7 +43,7 @@ class Table(Protocol[V]):
     def replace(self, items: Iterable[object], /) -> None: ...
     def put(self, item: object, /) -> None: ...
     def remove(self, item: object, /) -> None: ...
-    def view(self, problem: str | None, cause_type: CauseType) -> V: ...
+    def view(self, problem: str | None, cause_type: CauseType) -> V_co: ...
 
 
 class Watcher(Generic[V]):
@@ -77,7 +78,9 @@ class Watcher(Generic[V]):
                 except Exception as failure:
                     self._must_list |= not isinstance(failure, ApiError)  # A bug may have damaged the table.
                     self._error = as_api_error(failure, str(self._error))
-                    await self._publish()
+                    # The failure may be a lack of threads, or a bug that building the view runs into again.
+                    with suppress(Exception):
+                        self._show(self._current_view())
                     await self._pause(self._error)
 
     async def try_once(self) -> V:
@@ -157,12 +160,17 @@ class Watcher(Generic[V]):
         await asyncio.sleep((error.retry_after or 0) + self._backoff.delay())
 
     async def _publish(self) -> None:
-        problem, cause_type = None, CauseType.OTHER
+        self._show(await on_thread(self._current_view))
+
+    def _current_view(self) -> V:
         if self._error:
-            problem, cause_type = printable(str(self._error)), self._error.cause_type
-        if (view := await on_thread(self._table.view, problem, cause_type)) != self._view:
-            self._view = view
+            return self._table.view(printable(str(self._error)), self._error.cause_type)
+        return self._table.view(None, CauseType.OTHER)
+
+    def _show(self, view: V) -> None:
+        if view != self._view:
             self._on_update(view)
+            self._view = view
 
 
 def _broken_off(status: object) -> ApiError:

@@ -6,6 +6,7 @@ import os
 import select
 import socket
 import socketserver
+import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -103,6 +104,8 @@ def test_the_home_directory_comes_before_the_service_account(api, tmp_path, monk
         ({"cluster": {"server": ""}}, "its server is not"),
         ({"cluster": {"server": "https://127.0.0.1:hunter2"}}, "its server is not"),
         ({"cluster": {"proxy-url": "ftp://me:hunter2@127.0.0.1"}}, "its proxy-url is not"),
+        ({"cluster": {"proxy-url": "http://me:hunter2%E2%82%AC@127.0.0.1"}}, "password that cannot be sent"),
+        ({"cluster": {"proxy-url": "http://m%3Ae:hunter2@127.0.0.1"}}, "password that cannot be sent"),
         ({"cluster": {"certificate-authority-data": "hunter2!"}}, "is not base64"),
         ({"cluster": {"certificate-authority-data": "aHVudGVyMg=="}}, "not a certificate"),
         ({"cluster": {"certificate-authority-data": "/w=="}}, "not a certificate"),
@@ -141,14 +144,16 @@ def test_the_servers_certificate_is_checked(api, config, tmp_path):
 
 
 def test_client_certificates(config, plugin, client_certificate, tmp_path, monkeypatch):
-    (tmp_path / "tmp").mkdir()
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
+    """As in the chart's pod, there is no temporary directory to write to."""
+    places, load = [], ssl.SSLContext.load_cert_chain
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    monkeypatch.setattr(ssl.SSLContext, "load_cert_chain", lambda *a, **k: places.append(a[1]) or load(*a, **k))
     certificate, key = client_certificate
     (tmp_path / "key").write_text(key)
     user = {"client-certificate-data": base64.b64encode(certificate.encode()).decode(), "client-key": "key"}
     assert nodes(config(user=user)) == ["node-a"]
     assert nodes(plugin({"clientCertificateData": certificate, "clientKeyData": key})) == ["node-a"]
-    assert not list((tmp_path / "tmp").iterdir())
+    assert [place.parent.exists() for place in places] == [False, False]
     assert failure(config(user={})).cause is ClusterCause.UNAUTHENTICATED
 
 

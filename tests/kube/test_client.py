@@ -267,3 +267,41 @@ import podresources_agent.kube.watch
 print("aiohttp" in sys.modules, "kubernetes" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "True", "False"]
+
+
+def test_a_timeout_during_a_retry_reports_the_last_answer(server, connect):
+    """A real server takes 3 s to refuse a version from the future, and the watcher must learn of that refusal."""
+
+    class ThenHang(dict):
+        def get(self, verb):
+            server.hang()
+            return 504
+
+    server.failures, server.retry_after = ThenHang(), "0"
+    with pytest.raises(ApiError) as raised:
+        connect(server.kubeconfig)("GET", PODS, timeout=1)
+    assert (raised.value.status, len(server.requests)) == (504, 2)
+
+
+def test_a_lookup_that_hangs_does_not_hold_up_the_end(server, monkeypatch):
+    async def give_up():
+        async with ApiClient.for_daemon(server.kubeconfig) as client:
+            with pytest.raises(ApiError, match="in time"):
+                await client.request("GET", PODS, timeout=0.1)
+
+    def look_up(*_, **__):
+        released.wait(10)
+        ended.set()
+        return []
+
+    released, ended = threading.Event(), threading.Event()
+    monkeypatch.setattr("socket.getaddrinfo", look_up)
+    server.write_kubeconfig(cluster={"server": "http://localhost"})
+    asyncio.run(give_up())
+    assert not ended.is_set()
+    released.set()
+
+
+def test_a_server_can_be_given_by_name(server, connect):
+    server.write_kubeconfig(cluster={"server": f"http://localhost:{server.port}"})
+    assert connect(server.kubeconfig)("GET", PODS)["kind"] == "PodList"

@@ -249,3 +249,16 @@ def test_stop_does_not_wait_for_a_frozen_server(server, watch):
 def test_needs_a_node_name(server):
     with pytest.raises(ValueError, match="name is empty"):
         Watcher(server.kubeconfig, "", PodTable(LabelFilter([])))
+
+
+def test_a_lack_of_threads_is_a_problem_that_passes(server, watch, monkeypatch):
+    async def no_thread(*_):
+        raise RuntimeError("can't start new thread")
+
+    views = watch(watch_seconds=1)
+    views.wait("web")
+    with monkeypatch.context() as patch:
+        patch.setattr(watch_module, "on_thread", no_thread)
+        server.put(pod_json("db", "db"))
+        views.wait("web", problem="internal error")
+    views.wait("web", "db")
