@@ -1,5 +1,6 @@
 """The gRPC servers on our socket and on the forwarding address, with reflection and health."""
 
+import asyncio
 import errno
 import os
 import socket
@@ -114,6 +115,9 @@ class Listener:
         if self._forward_server:
             await self._forward_server.stop(_GRACE_SECONDS)
         await self._stop_server()
+        # gRPC's tasks for a call can outlive the server, and it logs a traceback if the end of the loop cancels them.
+        if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(tasks, timeout=_GRACE_SECONDS)
 
     async def _stop_server(self) -> None:
         if self._server:
