@@ -459,6 +459,7 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
     OCCUPIED_CPU_IDS_FIELD_NUMBER: builtins.int
     OCCUPIED_DEVICES_FIELD_NUMBER: builtins.int
     VACANT_DEVICES_FIELD_NUMBER: builtins.int
+    MEMORY_GROUPS_FIELD_NUMBER: builtins.int
     resource_version: builtins.int
     stale: builtins.bool
     """Kubelet is down or incomplete, or its last answer to this question was an error."""
@@ -554,6 +555,12 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
     def vacant_devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Device]:
         """Kubelet takes these devices to be held, but their plugin gave the pod other hardware."""
 
+    @property
+    def memory_groups(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___MemoryGroup]:
+        """The sets of NUMA nodes from which memory is pinned. While a NUMA node is in one set, kubelet gives its memory only
+        to containers that take theirs from exactly that set.
+        """
+
     def __init__(
         self,
         *,
@@ -583,11 +590,28 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
         occupied_cpu_ids: collections.abc.Iterable[builtins.int] | None = ...,
         occupied_devices: collections.abc.Iterable[global___Device] | None = ...,
         vacant_devices: collections.abc.Iterable[global___Device] | None = ...,
+        memory_groups: collections.abc.Iterable[global___MemoryGroup] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["at", b"at", "total", b"total"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["at", b"at", "class_resources", b"class_resources", "cpu_ids", b"cpu_ids", "cpu_management", b"cpu_management", "devices", b"devices", "dra_devices", b"dra_devices", "dra_inventory", b"dra_inventory", "dra_inventory_problem", b"dra_inventory_problem", "free_cpu_ids", b"free_cpu_ids", "free_devices", b"free_devices", "free_dra_devices", b"free_dra_devices", "free_is_upper_bound", b"free_is_upper_bound", "lingering", b"lingering", "memory", b"memory", "memory_management", b"memory_management", "numa_nodes", b"numa_nodes", "occupied_cpu_ids", b"occupied_cpu_ids", "occupied_devices", b"occupied_devices", "physical_devices", b"physical_devices", "resource_version", b"resource_version", "shared_cpu_ids", b"shared_cpu_ids", "stale", b"stale", "total", b"total", "unallocatable_devices", b"unallocatable_devices", "unlisted_holders", b"unlisted_holders", "vacant_devices", b"vacant_devices"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "class_resources", b"class_resources", "cpu_ids", b"cpu_ids", "cpu_management", b"cpu_management", "devices", b"devices", "dra_devices", b"dra_devices", "dra_inventory", b"dra_inventory", "dra_inventory_problem", b"dra_inventory_problem", "free_cpu_ids", b"free_cpu_ids", "free_devices", b"free_devices", "free_dra_devices", b"free_dra_devices", "free_is_upper_bound", b"free_is_upper_bound", "lingering", b"lingering", "memory", b"memory", "memory_groups", b"memory_groups", "memory_management", b"memory_management", "numa_nodes", b"numa_nodes", "occupied_cpu_ids", b"occupied_cpu_ids", "occupied_devices", b"occupied_devices", "physical_devices", b"physical_devices", "resource_version", b"resource_version", "shared_cpu_ids", b"shared_cpu_ids", "stale", b"stale", "total", b"total", "unallocatable_devices", b"unallocatable_devices", "unlisted_holders", b"unlisted_holders", "vacant_devices", b"vacant_devices"]) -> None: ...
 
 global___GetAllocatableResourcesResponse = GetAllocatableResourcesResponse
+
+@typing.final
+class MemoryGroup(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NUMA_NODES_FIELD_NUMBER: builtins.int
+    @property
+    def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        numa_nodes: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["numa_nodes", b"numa_nodes"]) -> None: ...
+
+global___MemoryGroup = MemoryGroup
 
 @typing.final
 class PhysicalDevice(google.protobuf.message.Message):
@@ -1763,10 +1787,19 @@ class FitRequest(google.protobuf.message.Message):
     SCOPE_FIELD_NUMBER: builtins.int
     AT_FIELD_NUMBER: builtins.int
     NOW_FIELD_NUMBER: builtins.int
+    REPLICAS_FIELD_NUMBER: builtins.int
+    WITHOUT_FIELD_NUMBER: builtins.int
+    MAKE_ROOM_FIELD_NUMBER: builtins.int
+    TOTALS_FIELD_NUMBER: builtins.int
+    BEFORE_FIELD_NUMBER: builtins.int
     policy: builtins.str
     """Assume this Topology Manager policy, in kubelet's spelling, rather than the node's."""
     scope: builtins.str
     """Assume this scope: "container" or "pod"."""
+    replicas: builtins.int
+    """Count the room for up to this many copies of the pod. The default is 1."""
+    make_room: builtins.bool
+    """If there is room for fewer than `replicas`, search for a `remedy`. Not with `at`."""
     @property
     def spec(self) -> global___PodSpec: ...
     @property
@@ -1775,6 +1808,18 @@ class FitRequest(google.protobuf.message.Message):
 
     @property
     def now(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @property
+    def without(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Answer as if these pods had gone. Each is "namespace/name". Not with `at`."""
+
+    @property
+    def totals(self) -> global___NodeTotals:
+        """What the caller has read on the API server. The agent fills in the rest as far as the node's files allow."""
+
+    @property
+    def before(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Replicas]:
+        """These pods are admitted first, in order. They count for `room` and `remedy`, and not for the verdict."""
+
     def __init__(
         self,
         *,
@@ -1783,11 +1828,150 @@ class FitRequest(google.protobuf.message.Message):
         scope: builtins.str = ...,
         at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         now: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        replicas: builtins.int = ...,
+        without: collections.abc.Iterable[builtins.str] | None = ...,
+        make_room: builtins.bool = ...,
+        totals: global___NodeTotals | None = ...,
+        before: collections.abc.Iterable[global___Replicas] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["at", b"at", "now", b"now", "spec", b"spec"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["at", b"at", "now", b"now", "policy", b"policy", "scope", b"scope", "spec", b"spec"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["at", b"at", "now", b"now", "spec", b"spec", "totals", b"totals"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "before", b"before", "make_room", b"make_room", "now", b"now", "policy", b"policy", "replicas", b"replicas", "scope", b"scope", "spec", b"spec", "totals", b"totals", "without", b"without"]) -> None: ...
 
 global___FitRequest = FitRequest
+
+@typing.final
+class Replicas(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SPEC_FIELD_NUMBER: builtins.int
+    COUNT_FIELD_NUMBER: builtins.int
+    count: builtins.int
+    @property
+    def spec(self) -> global___PodSpec: ...
+    def __init__(
+        self,
+        *,
+        spec: global___PodSpec | None = ...,
+        count: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["spec", b"spec"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count", "spec", b"spec"]) -> None: ...
+
+global___Replicas = Replicas
+
+@typing.final
+class NodeTotals(google.protobuf.message.Message):
+    """What the scheduler adds up for a node. CPU is in millicores, and "pods" is a resource of which each pod takes one."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class AllocatableEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    ALLOCATABLE_FIELD_NUMBER: builtins.int
+    PODS_FIELD_NUMBER: builtins.int
+    HAS_PODS_FIELD_NUMBER: builtins.int
+    has_pods: builtins.bool
+    """`pods` was read. Without this, an empty list means unknown."""
+    @property
+    def allocatable(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+        """The Node's status.allocatable. An extended resource with the amount 0 is one that DRA does not serve either."""
+
+    @property
+    def pods(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___BoundPod]:
+        """The pods that are bound to the node and have not finished."""
+
+    def __init__(
+        self,
+        *,
+        allocatable: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
+        pods: collections.abc.Iterable[global___BoundPod] | None = ...,
+        has_pods: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allocatable", b"allocatable", "has_pods", b"has_pods", "pods", b"pods"]) -> None: ...
+
+global___NodeTotals = NodeTotals
+
+@typing.final
+class BoundPod(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _Controller:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _ControllerEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[BoundPod._Controller.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        CONTROLLER_UNKNOWN: BoundPod._Controller.ValueType  # 0
+        """Nothing has said whether the pod has a controller."""
+        NO_CONTROLLER: BoundPod._Controller.ValueType  # 1
+        """Nothing would create the pod again after an eviction."""
+        WORKLOAD: BoundPod._Controller.ValueType  # 2
+        """A controller would create a new pod, which can go to any node."""
+        THIS_NODE: BoundPod._Controller.ValueType  # 3
+        """It is a static pod or a DaemonSet's, which can run only on this node."""
+
+    class Controller(_Controller, metaclass=_ControllerEnumTypeWrapper): ...
+    CONTROLLER_UNKNOWN: BoundPod.Controller.ValueType  # 0
+    """Nothing has said whether the pod has a controller."""
+    NO_CONTROLLER: BoundPod.Controller.ValueType  # 1
+    """Nothing would create the pod again after an eviction."""
+    WORKLOAD: BoundPod.Controller.ValueType  # 2
+    """A controller would create a new pod, which can go to any node."""
+    THIS_NODE: BoundPod.Controller.ValueType  # 3
+    """It is a static pod or a DaemonSet's, which can run only on this node."""
+
+    @typing.final
+    class RequestsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    NAMESPACE_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    REQUESTS_FIELD_NUMBER: builtins.int
+    CONTROLLER_FIELD_NUMBER: builtins.int
+    namespace: builtins.str
+    name: builtins.str
+    controller: global___BoundPod.Controller.ValueType
+    @property
+    def requests(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+        """With init containers and overhead, as the scheduler counts them."""
+
+    def __init__(
+        self,
+        *,
+        namespace: builtins.str = ...,
+        name: builtins.str = ...,
+        requests: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
+        controller: global___BoundPod.Controller.ValueType = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["controller", b"controller", "name", b"name", "namespace", b"namespace", "requests", b"requests"]) -> None: ...
+
+global___BoundPod = BoundPod
 
 @typing.final
 class PodSpec(google.protobuf.message.Message):
@@ -1795,10 +1979,27 @@ class PodSpec(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class OverheadEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     CONTAINERS_FIELD_NUMBER: builtins.int
     INIT_CONTAINERS_FIELD_NUMBER: builtins.int
     RESOURCES_FIELD_NUMBER: builtins.int
     RESOURCE_CLAIMS_FIELD_NUMBER: builtins.int
+    OVERHEAD_FIELD_NUMBER: builtins.int
     @property
     def containers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ContainerSpec]: ...
     @property
@@ -1811,6 +2012,10 @@ class PodSpec(google.protobuf.message.Message):
     def resource_claims(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ResourceRequirements.Claim]:
         """The pod's DRA claims, whether or not a container uses them."""
 
+    @property
+    def overhead(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """What the pod's RuntimeClass adds to its requests."""
+
     def __init__(
         self,
         *,
@@ -1818,9 +2023,10 @@ class PodSpec(google.protobuf.message.Message):
         init_containers: collections.abc.Iterable[global___ContainerSpec] | None = ...,
         resources: global___ResourceRequirements | None = ...,
         resource_claims: collections.abc.Iterable[global___ResourceRequirements.Claim] | None = ...,
+        overhead: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["resources", b"resources"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["containers", b"containers", "init_containers", b"init_containers", "resource_claims", b"resource_claims", "resources", b"resources"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["containers", b"containers", "init_containers", b"init_containers", "overhead", b"overhead", "resource_claims", b"resource_claims", "resources", b"resources"]) -> None: ...
 
 global___PodSpec = PodSpec
 
@@ -1953,6 +2159,10 @@ class FitResponse(google.protobuf.message.Message):
     RESOURCE_VERSION_FIELD_NUMBER: builtins.int
     POD_RESOURCES_FIELD_NUMBER: builtins.int
     AT_FIELD_NUMBER: builtins.int
+    ROOM_FIELD_NUMBER: builtins.int
+    POLICY_VERDICTS_FIELD_NUMBER: builtins.int
+    REMEDY_FIELD_NUMBER: builtins.int
+    WITHOUT_FIELD_NUMBER: builtins.int
     verdict: global___FitResponse.Verdict.ValueType
     explanation: builtins.str
     """Why it is rejected, or why we cannot tell."""
@@ -1987,6 +2197,20 @@ class FitResponse(google.protobuf.message.Message):
     def at(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """As in ListResponse."""
 
+    @property
+    def room(self) -> global___Room: ...
+    @property
+    def policy_verdicts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PolicyVerdict]:
+        """If the policy or the scope is unknown and the verdict depends on it: the verdict under each that is possible."""
+
+    @property
+    def remedy(self) -> global___Remedy:
+        """Present if `make_room` was set and the room is too small."""
+
+    @property
+    def without(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Those pods of the request's `without` that are on this node."""
+
     def __init__(
         self,
         *,
@@ -2001,11 +2225,148 @@ class FitResponse(google.protobuf.message.Message):
         resource_version: builtins.int = ...,
         pod_resources: collections.abc.Iterable[global___ResourceFit] | None = ...,
         at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        room: global___Room | None = ...,
+        policy_verdicts: collections.abc.Iterable[global___PolicyVerdict] | None = ...,
+        remedy: global___Remedy | None = ...,
+        without: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["at", b"at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["at", b"at", "conflicting_resources", b"conflicting_resources", "containers", b"containers", "explanation", b"explanation", "kubelet_reason", b"kubelet_reason", "notes", b"notes", "pod_resources", b"pod_resources", "policy", b"policy", "resource_version", b"resource_version", "scope", b"scope", "verdict", b"verdict"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["at", b"at", "remedy", b"remedy", "room", b"room"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "conflicting_resources", b"conflicting_resources", "containers", b"containers", "explanation", b"explanation", "kubelet_reason", b"kubelet_reason", "notes", b"notes", "pod_resources", b"pod_resources", "policy", b"policy", "policy_verdicts", b"policy_verdicts", "remedy", b"remedy", "resource_version", b"resource_version", "room", b"room", "scope", b"scope", "verdict", b"verdict", "without", b"without"]) -> None: ...
 
 global___FitResponse = FitResponse
+
+@typing.final
+class Room(google.protobuf.message.Message):
+    """How many copies of a pod would be admitted, one after another. Neither number is above the request's `replicas`."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LEAST_FIELD_NUMBER: builtins.int
+    MOST_FIELD_NUMBER: builtins.int
+    DOUBT_FIELD_NUMBER: builtins.int
+    LIMIT_FIELD_NUMBER: builtins.int
+    STRANDED_FIELD_NUMBER: builtins.int
+    UNCHECKED_TOTALS_FIELD_NUMBER: builtins.int
+    least: builtins.int
+    """This many are certain."""
+    most: builtins.int
+    """This many are possible."""
+    doubt: builtins.str
+    """If the two differ, this says why."""
+    limit: builtins.str
+    """Why the copy after `most` would not be admitted. Empty if `most` is all that were asked for."""
+    @property
+    def stranded(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___StrandedDevices]:
+        """The devices that would stay free although no further copy can use them."""
+
+    @property
+    def unchecked_totals(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The resources, "pods" among them, whose total requests the agent could not fully check. They may leave less room."""
+
+    def __init__(
+        self,
+        *,
+        least: builtins.int = ...,
+        most: builtins.int = ...,
+        doubt: builtins.str = ...,
+        limit: builtins.str = ...,
+        stranded: collections.abc.Iterable[global___StrandedDevices] | None = ...,
+        unchecked_totals: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["doubt", b"doubt", "least", b"least", "limit", b"limit", "most", b"most", "stranded", b"stranded", "unchecked_totals", b"unchecked_totals"]) -> None: ...
+
+global___Room = Room
+
+@typing.final
+class StrandedDevices(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RESOURCE_NAME_FIELD_NUMBER: builtins.int
+    COUNT_FIELD_NUMBER: builtins.int
+    NUMA_NODES_FIELD_NUMBER: builtins.int
+    SHORT_RESOURCES_FIELD_NUMBER: builtins.int
+    resource_name: builtins.str
+    count: builtins.int
+    @property
+    def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Empty if kubelet does not know where they are."""
+
+    @property
+    def short_resources(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What the pod lacks beside them. Their own resource means that too few of them are together."""
+
+    def __init__(
+        self,
+        *,
+        resource_name: builtins.str = ...,
+        count: builtins.int = ...,
+        numa_nodes: collections.abc.Iterable[builtins.int] | None = ...,
+        short_resources: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count", "numa_nodes", b"numa_nodes", "resource_name", b"resource_name", "short_resources", b"short_resources"]) -> None: ...
+
+global___StrandedDevices = StrandedDevices
+
+@typing.final
+class PolicyVerdict(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    POLICY_FIELD_NUMBER: builtins.int
+    SCOPE_FIELD_NUMBER: builtins.int
+    VERDICT_FIELD_NUMBER: builtins.int
+    EXPLANATION_FIELD_NUMBER: builtins.int
+    KUBELET_REASON_FIELD_NUMBER: builtins.int
+    policy: builtins.str
+    scope: builtins.str
+    """Empty if the verdict is the same in both scopes."""
+    verdict: global___FitResponse.Verdict.ValueType
+    """These three are as in FitResponse."""
+    explanation: builtins.str
+    kubelet_reason: builtins.str
+    def __init__(
+        self,
+        *,
+        policy: builtins.str = ...,
+        scope: builtins.str = ...,
+        verdict: global___FitResponse.Verdict.ValueType = ...,
+        explanation: builtins.str = ...,
+        kubelet_reason: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["explanation", b"explanation", "kubelet_reason", b"kubelet_reason", "policy", b"policy", "scope", b"scope", "verdict", b"verdict"]) -> None: ...
+
+global___PolicyVerdict = PolicyVerdict
+
+@typing.final
+class Remedy(google.protobuf.message.Message):
+    """The fewest pods whose leaving makes room for at least one more copy. The agent never evicts them."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PODS_FIELD_NUMBER: builtins.int
+    GAIN_FIELD_NUMBER: builtins.int
+    GAVE_UP_FIELD_NUMBER: builtins.int
+    EXPLANATION_FIELD_NUMBER: builtins.int
+    gain: builtins.int
+    """This many more copies are then certain."""
+    gave_up: builtins.bool
+    """The search reached its bound. So fewer pods may do or, if it found none, some may."""
+    explanation: builtins.str
+    """If it found none, this says what stands in the way."""
+    @property
+    def pods(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___BoundPod]:
+        """Empty if none were found. Their requests are left out."""
+
+    def __init__(
+        self,
+        *,
+        pods: collections.abc.Iterable[global___BoundPod] | None = ...,
+        gain: builtins.int = ...,
+        gave_up: builtins.bool = ...,
+        explanation: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["explanation", b"explanation", "gain", b"gain", "gave_up", b"gave_up", "pods", b"pods"]) -> None: ...
+
+global___Remedy = Remedy
 
 @typing.final
 class ContainerFit(google.protobuf.message.Message):

@@ -162,8 +162,9 @@ class PodResourcesServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Fit(self, request, context):
-        """Whether kubelet would admit a pod now, as far as topology and exclusive resources go, and where it would
-        put it. It reads kubelet first. INVALID_ARGUMENT names what the API server would refuse in the spec.
+        """Whether kubelet would admit a pod now, where it would put it, how many copies have room, and which pods would have
+        to leave. It reads kubelet first, and changes nothing. INVALID_ARGUMENT names what the API server would refuse in
+        the spec.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -90,8 +90,9 @@ class PodResourcesStub:
         podresources_agent.api.agent_pb2.FitRequest,
         podresources_agent.api.agent_pb2.FitResponse,
     ]
-    """Whether kubelet would admit a pod now, as far as topology and exclusive resources go, and where it would
-    put it. It reads kubelet first. INVALID_ARGUMENT names what the API server would refuse in the spec.
+    """Whether kubelet would admit a pod now, where it would put it, how many copies have room, and which pods would have
+    to leave. It reads kubelet first, and changes nothing. INVALID_ARGUMENT names what the API server would refuse in
+    the spec.
     """
 
     ExplainRejection: grpc.UnaryUnaryMultiCallable[
@@ -177,8 +178,9 @@ class PodResourcesAsyncStub:
         podresources_agent.api.agent_pb2.FitRequest,
         podresources_agent.api.agent_pb2.FitResponse,
     ]
-    """Whether kubelet would admit a pod now, as far as topology and exclusive resources go, and where it would
-    put it. It reads kubelet first. INVALID_ARGUMENT names what the API server would refuse in the spec.
+    """Whether kubelet would admit a pod now, where it would put it, how many copies have room, and which pods would have
+    to leave. It reads kubelet first, and changes nothing. INVALID_ARGUMENT names what the API server would refuse in
+    the spec.
     """
 
     ExplainRejection: grpc.aio.UnaryUnaryMultiCallable[
@@ -282,8 +284,9 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         request: podresources_agent.api.agent_pb2.FitRequest,
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.FitResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.FitResponse]]:
-        """Whether kubelet would admit a pod now, as far as topology and exclusive resources go, and where it would
-        put it. It reads kubelet first. INVALID_ARGUMENT names what the API server would refuse in the spec.
+        """Whether kubelet would admit a pod now, where it would put it, how many copies have room, and which pods would have
+        to leave. It reads kubelet first, and changes nothing. INVALID_ARGUMENT names what the API server would refuse in
+        the spec.
         """
 
     @abc.abstractmethod

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 import grpc
 
@@ -122,10 +122,10 @@ class AsyncClient:
             return await stub.GetNodeResourceTopology(pb.GetNodeResourceTopologyRequest(), timeout=self._route.timeout)
 
     async def fit(
-        self, spec: Mapping[str, Any], *, policy: str = "", scope: str = "", at: Time | None = None
+        self, spec: Mapping[str, Any], *, at: Time | None = None, **options: Unpack[calls.FitOptions]
     ) -> pb.FitResponse:
         """Returns whether kubelet would admit a pod, now or `at` a time. `spec` is as it is in a manifest."""
-        request = calls.fit_request(spec, policy, scope)
+        request = pb.FitRequest(spec=calls.spec_message(spec), **options)
         async with self._connect() as stub:
             return calls.understood(request, await stub.Fit(calls.timed(request, at=at), timeout=self._route.timeout))
 

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import grpc
 
@@ -127,10 +127,10 @@ class Client:
             return stub.GetNodeResourceTopology(pb.GetNodeResourceTopologyRequest(), timeout=self._route.timeout)
 
     def fit(
-        self, spec: Mapping[str, Any], *, policy: str = "", scope: str = "", at: Time | None = None
+        self, spec: Mapping[str, Any], *, at: Time | None = None, **options: Unpack[calls.FitOptions]
     ) -> pb.FitResponse:
         """Returns whether kubelet would admit a pod, now or `at` a time. `spec` is as it is in a manifest."""
-        request = calls.fit_request(spec, policy, scope)
+        request = pb.FitRequest(spec=calls.spec_message(spec), **options)
         with self._connect() as stub:
             return calls.understood(request, stub.Fit(calls.timed(request, at=at), timeout=self._route.timeout))
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypedDict, TypeVar
 
 import grpc
 from google.protobuf.message import Message
@@ -17,8 +17,12 @@ from podresources_agent.settings import values
 
 SOCKET_VARIABLE = "PODRESOURCES_AGENT_SOCKET"
 TIMEOUT_SECONDS = 30.0
-# A reply repeats each of these fields of its request, which proves that the daemon knows the field.
-_REPEATED_FIELDS = {"at", "label_selector"}
+# Each of these fields of a request has a field in the reply, which proves that the daemon knows it.
+_PROOFS = {
+    "at": "at",
+    "label_selector": "label_selector",
+    **dict.fromkeys(("replicas", "without", "make_room", "before"), "room"),
+}
 _TOO_OLD = "the daemon is too old for this question: it does not know"
 
 # A timedelta means so long ago.
@@ -68,7 +72,19 @@ def usage_request(by: str, namespace: str, resource_name: str, label_selector: s
     )
 
 
-def fit_request(spec: Mapping[str, Any], policy: str, scope: str) -> pb.FitRequest:
+class FitOptions(TypedDict, total=False):
+    """These are fields of FitRequest."""
+
+    policy: str
+    scope: str
+    replicas: int
+    without: Iterable[str]
+    make_room: bool
+    totals: pb.NodeTotals | None
+    before: Iterable[pb.Replicas]
+
+
+def spec_message(spec: Mapping[str, Any]) -> pb.PodSpec:
     """Only the resources leave this process, and none of the environment or the arguments."""
     from podresources_agent.fit.spec import parse_spec  # The other calls start sooner without it.
 
@@ -97,13 +113,13 @@ def fit_request(spec: Mapping[str, Any], policy: str, scope: str) -> pb.FitReque
             for each in spec.get(key) or ()
         ]
 
-    message = pb.PodSpec(
+    return pb.PodSpec(
         containers=containers("containers"),
         init_containers=containers("initContainers"),
         resources=requirements(spec),
         resource_claims=claims(spec.get("resourceClaims")),
+        overhead=texts(spec.get("overhead")),
     )
-    return pb.FitRequest(spec=message, policy=policy, scope=scope)
 
 
 def timed(request: Request, **times: Time | None) -> Request:
@@ -125,8 +141,8 @@ def timed(request: Request, **times: Time | None) -> Request:
 
 def understood(request: Message, reply: Reply) -> Reply:
     """Returns the reply, unless the daemon has ignored a field of the request and so answered another question."""
-    asked, repeated = ({field.name for field, _ in message.ListFields()} for message in (request, reply))
-    if ignored := sorted(_REPEATED_FIELDS & asked - repeated):
+    asked, answered = ({field.name for field, _ in message.ListFields()} for message in (request, reply))
+    if ignored := [field for field, proof in _PROOFS.items() if field in asked and proof not in answered]:
         raise errors.UnimplementedError(f"{_TOO_OLD} the field {ignored[0]}")
     return reply
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from podresources_agent.cluster.apiserver import ApiServer, RequestError
 from podresources_agent.cluster.discovery import Agent, Discovery
-from podresources_agent.cluster.objects import Objects
+from podresources_agent.cluster.objects import Objects, checked_name
 from podresources_agent.kube.errors import ApiError
 from podresources_agent.kube.kubeconfig import load_context
 
@@ -63,7 +63,11 @@ class Cluster:
 
     def pods_named(self, name: str) -> list[dict[str, Any]]:
         """Returns the API server's objects of the pods with this name, in every namespace."""
-        return self._objects.pods_named(name)
+        return self.objects("pods", fieldSelector=f"metadata.name={checked_name(name, 'pod')}")
+
+    def objects(self, resource: str, namespace: str = "", **query: str) -> list[dict[str, Any]]:
+        """Lists a resource such as "pods" or "apps/v1/deployments". An empty namespace means all."""
+        return self._objects.items(resource, namespace, dict(query))
 
     def node_names(self) -> list[str]:
         return self._names("nodes")

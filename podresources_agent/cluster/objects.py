@@ -1,4 +1,4 @@
-"""Reads Kubernetes objects. Lists come as the tables that `kubectl get` prints, which leave out specs and statuses."""
+"""Reads Kubernetes objects. Where it is enough, a list is the table that `kubectl get` prints, which is far smaller."""
 
 import re
 from collections.abc import Iterator
@@ -58,10 +58,11 @@ class Objects:
                 raise NotFoundError(f"no pod {namespace}/{name} in the cluster") from None
             raise
 
-    def pods_named(self, name: str) -> list[Document]:
-        query = {"fieldSelector": f"metadata.name={checked_name(name, 'pod')}"}
-        with self._asking(forbidden("list", "pods", "", is_in_role=False)):
-            return [pod for page in self._pages("pods", "", query, "application/json") for pod in page["items"] or ()]
+    def items(self, resource: str, namespace: str, query: Query) -> list[Document]:
+        """Returns whole objects."""
+        with self._asking(forbidden("list", resource, namespace, is_in_role=resource != "pods")):
+            pages = self._pages(resource, namespace, query, "application/json")
+            return [item for page in pages for item in page["items"] or ()]
 
     def rows(self, resource: str, namespace: str, query: Query) -> Iterator[Row]:
         """Like kubectl, this gets each row's metadata even if it is not needed, because proxies filter rows by it."""
@@ -107,4 +108,7 @@ def _time(text: str | None) -> datetime | None:
 
 
 def resource_path(resource: str, namespace: str) -> str:
-    return f"api/v1/namespaces/{checked_name(namespace, 'namespace')}/{resource}" if namespace else f"api/v1/{resource}"
+    """A resource outside the core group comes with its group and version, as in apps/v1/deployments."""
+    group, _, name = resource.rpartition("/")
+    scope = f"namespaces/{checked_name(namespace, 'namespace')}/" if namespace else ""
+    return f"apis/{group}/{scope}{name}" if group else f"api/v1/{scope}{name}"

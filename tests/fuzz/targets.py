@@ -15,7 +15,7 @@ import yaml
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.manifests.reader import find_workloads
-from podresources_agent.client.calls import fit_request
+from podresources_agent.client.calls import spec_message
 from podresources_agent.enrich.pod import PodSources, Surroundings, describe_pod
 from podresources_agent.hardware.names import ThingName
 from podresources_agent.kube.client import split_events
@@ -230,7 +230,7 @@ def pod_cgroup(path):
 def manifest(data):
     for workload in find_workloads(data).workloads:
         for each in workload.specs:
-            encode(lambda each=each: fit_request(each, "", ""))
+            encode(lambda each=each: spec_message(each))
             assert ask(_MACHINE, each).notes
 
 

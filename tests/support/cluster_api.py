@@ -52,9 +52,13 @@ class Node:
     kubelet: str = "up"
     # This is in seconds since the epoch.
     created: float = 0
+    # These are the object's spec and its status.allocatable.
+    spec: dict = field(default_factory=dict)
+    allocatable: dict = field(default_factory=dict)
 
     def json(self):
-        return {"metadata": {"name": self.name, "labels": self.labels, "creationTimestamp": _time(self.created)}}
+        metadata = {"name": self.name, "labels": self.labels, "creationTimestamp": _time(self.created)}
+        return {"metadata": metadata, "spec": self.spec, "status": {"allocatable": self.allocatable}}
 
 
 @dataclass
@@ -86,6 +90,10 @@ class Pod:
             "spec": {"nodeName": self.node, **self.spec},
             "status": {"phase": "Running", **self.status_fields},
         }
+
+    def fields(self):
+        phase = self.status_fields.get("phase", "Running")
+        return {"metadata.name": self.name, "spec.nodeName": self.node, "status.phase": phase}
 
 
 def agent_pod(node, port, namespace=AGENT_NAMESPACE, name=None, created=0):
@@ -126,6 +134,8 @@ class ClusterApi:
 
     def reset(self):
         self.nodes, self.pods = {}, {}
+        # These are the objects outside the core group, by a key such as "apps/v1/deployments". Other keys give 404.
+        self.others = {}
         self.tokens = {"secret-token"}
         self.rules = set(EVERYTHING)
         # Each of these is a status, a text and perhaps headers, and answers one request other than for discovery.
@@ -190,6 +200,8 @@ class ClusterApi:
         application.router.add_get("/api/v1/namespaces/{namespace}/pods", self._list_pods)
         application.router.add_get("/api/v1/namespaces/{namespace}/pods/{name}", self._get_pod)
         application.router.add_route("*", "/api/v1/namespaces/{namespace}/pods/{name}/portforward", self._forward)
+        application.router.add_get("/apis/{group}/{version}/{resource}", self._list_others)
+        application.router.add_get("/apis/{group}/{version}/namespaces/{namespace}/{resource}", self._list_others)
         self._runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls, backlog=1024).start()
@@ -258,12 +270,21 @@ class ClusterApi:
             pod
             for _, pod in sorted(self.pods.items())
             if request.match_info.get("namespace") in (None, pod.namespace)
-            and _matches(request, pod.labels, {"metadata.name": pod.name, "spec.nodeName": pod.node})
+            and _matches(request, pod.labels, pod.fields())
         ]
         columns = ["Name", "Ready", "Status", "Restarts", "Node"]
         return _page(
             request, pods, columns, lambda pod: [pod.name, "1/1", pod.status, pod.restarts, pod.node or "<none>"]
         )
+
+    async def _list_others(self, request):
+        parts = request.match_info
+        self._authorize(request, "list", parts["resource"])
+        if (items := self.others.get("{group}/{version}/{resource}".format_map(parts))) is None:
+            raise _status(web.HTTPNotFound, "the server could not find the requested resource")
+        items = [each for each in items if parts.get("namespace") in (None, each["metadata"].get("namespace"))]
+        items = [each for each in items if _matches(request, {}, {"metadata.name": each["metadata"]["name"]})]
+        return web.json_response({"metadata": {}, "items": items})
 
     async def _get_pod(self, request):
         self._authorize(request, "get", "pods")

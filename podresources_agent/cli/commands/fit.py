@@ -20,7 +20,7 @@ from podresources_agent.cli.render.fit_nodes import fit_nodes_report
 from podresources_agent.cli.targets.answers import NO_ANSWER, Answer
 from podresources_agent.cli.targets.target import Target, node_of
 from podresources_agent.client import Client
-from podresources_agent.client.calls import fit_request
+from podresources_agent.client.calls import spec_message
 from podresources_agent.model.policies import TOPOLOGY_POLICIES, TOPOLOGY_SCOPES
 
 Reply = pb.FitResponse
@@ -120,7 +120,7 @@ class _Judge:
     def __init__(self, workloads: Sequence[Workload], *, with_bar: bool) -> None:
         specs = [spec for workload in workloads for spec in workload.specs]
         self._workloads = workloads
-        self._keys = [fit_request(spec, "", "").SerializeToString(deterministic=True) for spec in specs]
+        self._keys = [spec_message(spec).SerializeToString(deterministic=True) for spec in specs]
         self._distinct = dict(zip(self._keys, specs, strict=True))
         self._with_bar = with_bar and len(self._distinct) >= _CALLS_WORTH_A_BAR
 

@@ -29,7 +29,7 @@ from podresources_agent.cli.render.why import why_report
 from podresources_agent.cli.targets.answers import NO_ANSWER, Answer, NoAnswerError
 from podresources_agent.cli.targets.target import Target, node_of
 from podresources_agent.client import Client, NotFoundError
-from podresources_agent.client.calls import fit_request
+from podresources_agent.client.calls import spec_message
 from podresources_agent.model.json_fields import find
 from podresources_agent.sources.apiserver.rejections import encodable, rejection_of
 
@@ -196,7 +196,7 @@ def _rejection(workload: Workload, namespace: str, name: str, at: datetime | Non
         namespace=_metadata(workload, "namespace") or namespace,
         name=_metadata(workload, "name") or name or encodable(workload.title),
         uid=encodable(node_uid(workload.pod)),
-        spec=fit_request(workload.specs[0], "", "").spec,
+        spec=spec_message(workload.specs[0]),
     )
     if status := rejection_of(workload.pod):
         given.reason, given.message = status.reason, status.message

@@ -46,7 +46,7 @@ def parse_pod(pod: object, label_filter: LabelFilter) -> ApiPod:
         uid=_static_uid(annotations) if is_static else require(metadata, "uid"),
         is_static=is_static,
         labels=tuple((name, get(labels, name, str)) for name in sorted(filter(label_filter.allows, labels))),
-        owner=_controller(metadata),
+        owner=controller_of(metadata),
         qos_class=get(status, "qosClass", str) or None,
         pending=get(status, "phase", str) == "Pending",
         finished=get(status, "phase", str) in ("Succeeded", "Failed"),
@@ -93,7 +93,7 @@ def _static_uid(annotations: Mapping[str, object]) -> str:
     return get(annotations, _MIRROR, str) or require(annotations, _HASH)
 
 
-def _controller(metadata: object) -> Owner | None:
+def controller_of(metadata: object) -> Owner | None:
     for reference in get(metadata, "ownerReferences", list):
         if get(reference, "controller", bool):
             api_version, kind, name, uid = (get(reference, key, str) for key in ("apiVersion", "kind", "name", "uid"))
