@@ -1,5 +1,6 @@
 """Which policies kubelet runs with. What it is seen to do can show that the files that we read are not its own."""
 
+import math
 from collections.abc import Mapping
 
 from podresources_agent.model.capacity import Allocatable
@@ -29,15 +30,33 @@ def policies_in_force(
     for name, policy in seen.items():
         if found[name].basis is not Basis.CONFIGZ or configured.is_stale:
             found[name] = Finding(policy, Basis.OBSERVED)
-    reserved = _reserved_cpus(found["reserved_cpu_ids"].value, checkpoints, allocatable, topology)
-    if reserved != found["reserved_cpu_ids"].value:
+    listed = found["reserved_cpu_ids"]
+    reserved = _reserved_cpus(listed.value, checkpoints, allocatable, topology)
+    if reserved != listed.value:
         found["reserved_cpu_ids"] = (
             Finding(reserved, Basis.OBSERVED) if reserved else unknown("the configured CPUs are allocatable")
         )
+        # Without a list, the static policy keeps back the reserved amount, rounded up to whole CPUs.
+        millis = found["reserved_cpu_millis"].value
+        if millis is not None and (listed.value or math.ceil(millis / 1000) != len(reserved or ())):
+            found["reserved_cpu_millis"] = unknown("kubelet reserves other CPUs than the configured ones")
+    if (most := found["max_pods"]).value is not None:
+        found["max_pods"] = _within_pods_per_core(most, found["pods_per_core"], topology)
+    if overrides.reserved_cpu_ids:
+        found["reserved_cpu_millis"] = Finding(1000 * len(overrides.reserved_cpu_ids), Basis.AGENT_SETTING)
     for name, told in overrides.findings().items():
         if told.value is not None:
             found[name] = Finding(told.value, Basis.AGENT_SETTING)
     return Policies.of(found, is_stale=configured.is_stale, seems_default=configured.seems_default)
+
+
+def _within_pods_per_core(most: Finding, per_core: Finding, topology: Topology) -> Finding:
+    """What kubelet calls a core here is a logical CPU."""
+    if not per_core.value:
+        return most
+    if not topology.online_cpu_ids:
+        return unknown("podsPerCore is set, and the number of CPUs is unknown")
+    return most._replace(value=min(most.value, per_core.value * len(topology.online_cpu_ids)))
 
 
 def _believable(found: dict[str, Finding], seen: Mapping[str, str]) -> dict[str, Finding]:

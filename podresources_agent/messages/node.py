@@ -18,7 +18,7 @@ from podresources_agent.model.causes import CauseType
 from podresources_agent.model.dra import DeviceState, DraAvailability, DraKey, OfferedDevice
 from podresources_agent.model.hardware import PhysicalDevice
 from podresources_agent.model.node_state import NodeState
-from podresources_agent.model.policies import Options
+from podresources_agent.model.policies import LIMIT_NAMES, Options
 from podresources_agent.model.text import printable
 from podresources_agent.model.topology import CpuGroup, NumaNode
 from podresources_agent.store.store import Snapshot
@@ -123,7 +123,7 @@ def topology_message(snapshot: Snapshot) -> pb.GetTopologyResponse:
         policy_origins={
             name: pb.PolicyOrigin(basis=pb.PolicyOrigin.Basis.Value(each.basis.name), detail=printable(each.detail))
             for name, each in policies.findings().items()
-            if name != "feature_gates"  # Only Fit uses them.
+            if name not in ("feature_gates", *LIMIT_NAMES)  # Only Fit uses them.
         },
         resource_version=snapshot.version,
         stale=snapshot.stale or policies.is_stale,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 TOPOLOGY_POLICIES = ("none", "best-effort", "restricted", "single-numa-node")
 TOPOLOGY_SCOPES = ("container", "pod")
-# These are the fields of Policies that hold a setting of kubelet's.
+# These are the fields of Policies that say how kubelet places containers.
 POLICY_NAMES = (
     "topology_manager_policy",
     "topology_manager_scope",
@@ -18,6 +18,9 @@ POLICY_NAMES = (
     "reserved_cpu_ids",
     "feature_gates",
 )
+# These bound the Node's allocatable resources. They are neither published nor stored.
+LIMIT_NAMES = ("max_pods", "pods_per_core", "reserved_cpu_millis")
+SETTING_NAMES = POLICY_NAMES + LIMIT_NAMES
 # These decide what is pinned for a pod with pod-level resources.
 FEATURE_GATES = ("AllAlpha", "PodLevelResourceManagers", "PodLevelResources")
 
@@ -60,8 +63,14 @@ class Policies:
     reserved_cpu_ids: tuple[int, ...] | None = None
     # Only those of FEATURE_GATES that are set are here.
     feature_gates: Options | None = None
-    # Each of the values above has its basis and its detail here, in the order of POLICY_NAMES.
-    origins: tuple[tuple[Basis, str], ...] = ((Basis.UNKNOWN, ""),) * len(POLICY_NAMES)
+    # In the policies in force, pods_per_core has already lowered this.
+    max_pods: int | None = None
+    # Zero sets no limit.
+    pods_per_core: int | None = None
+    # Kubelet subtracts this from the Node's CPU capacity to get its allocatable CPU.
+    reserved_cpu_millis: int | None = None
+    # Each of the values above has its basis and its detail here, in the order of SETTING_NAMES.
+    origins: tuple[tuple[Basis, str], ...] = ((Basis.UNKNOWN, ""),) * len(SETTING_NAMES)
     # Kubelet may have restarted with other policies, and has not yet said which.
     is_stale: bool = False
     # Kubelet's files were read and set no Topology Manager policy, as on most nodes. That does not prove the default.
@@ -69,8 +78,9 @@ class Policies:
 
     @classmethod
     def of(cls, findings: Mapping[str, Finding], *, is_stale: bool = False, seems_default: bool = False) -> Self:
-        origins = tuple((findings[name].basis, findings[name].detail) for name in POLICY_NAMES)
-        values = {name: findings[name].value for name in POLICY_NAMES}
+        found = {name: findings.get(name, unknown("")) for name in SETTING_NAMES}
+        origins = tuple((each.basis, each.detail) for each in found.values())
+        values = {name: each.value for name, each in found.items()}
         return cls(**values, origins=origins, is_stale=is_stale, seems_default=seems_default)
 
     @classmethod
@@ -78,5 +88,5 @@ class Policies:
         return cls.of(dict.fromkeys(POLICY_NAMES, unknown(why)), is_stale=is_stale)
 
     def findings(self) -> dict[str, Finding]:
-        pairs = zip(POLICY_NAMES, self.origins, strict=True)
+        pairs = zip(SETTING_NAMES, self.origins, strict=True)
         return {name: Finding(getattr(self, name), *origin) for name, origin in pairs}

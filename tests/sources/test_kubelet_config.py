@@ -23,7 +23,7 @@ topologyManagerPolicyOptions:
   prefer-closest-numa-nodes: "true"
   max-allowable-numa-nodes: "16"
 """
-DEFAULTS = Policies("none", "container", (), "none", (), "None", None, ())
+DEFAULTS = Policies("none", "container", (), "none", (), "None", None, (), 110, 0, 0)
 TUNED = Policies(
     "single-numa-node",
     "pod",
@@ -33,6 +33,9 @@ TUNED = Policies(
     "Static",
     (0, 1, 8),
     (),
+    110,
+    0,
+    3000,
 )
 KUBECONFIG = "apiVersion: v1\nkind: Config\nusers:\n- user:\n    token: SECRET\n"
 
@@ -121,7 +124,8 @@ def test_half_a_character_is_replaced(files):
 )
 def test_a_bad_value_costs_only_itself(files, text, field, shown):
     put(files.first, FULL + text)
-    assert files.read() == replace(TUNED, **{field: None})
+    lost = (field, "reserved_cpu_millis") if field == "reserved_cpu_ids" else (field,)
+    assert files.read() == replace(TUNED, **dict.fromkeys(lost))
     assert f"{files.first}: {text.partition(':')[0]}: " in files.problem
     assert shown in files.problem
 
@@ -182,6 +186,7 @@ def test_drop_ins_are_merge_patches(files):
         topology_manager_options=(("new", "x"), ("prefer-closest-numa-nodes", "true")),
         topology_manager_scope="container",
         reserved_cpu_ids=(4,),
+        reserved_cpu_millis=1000,
     )
 
 
@@ -233,5 +238,5 @@ def test_a_directory_that_cannot_be_walked(files):
 def test_a_drop_in_key_in_the_wrong_case_is_not_guessed_at(files):
     put(files.first, FULL)
     files.drop_in("a.conf", "reservedSystemCpus: '4'")
-    assert files.read() == replace(TUNED, reserved_cpu_ids=None)
+    assert files.read() == replace(TUNED, reserved_cpu_ids=None, reserved_cpu_millis=None)
     assert "a.conf: reservedSystemCPUs is written in the wrong case" in files.problem

@@ -247,3 +247,33 @@ def test_only_one_of_two_files_with_extra_flags_is_in_use(read, other, policy):
 def test_a_flags_value_on_a_continued_line_is_no_variable(read):
     flags = 'ARGS="--feature-gates \\\nPodLevelResourceManagers=true"\n'
     assert read({KUBEADM: STRICT, KUBEADM_FLAGS: flags}).feature_gates == (("PodLevelResourceManagers", "true"),)
+
+
+RESERVED = "kubeReserved: {cpu: 250m, memory: 1Gi}\nsystemReserved: {cpu: 1}\n"
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "max_pods", "millis"),
+    [
+        ("", (), 110, 0),
+        ("maxPods: 0\nkubeReserved: {memory: 1Gi}", (), 110, 0),
+        (f"maxPods: 250\n{RESERVED}", (), 250, 1250),
+        (f"{RESERVED}reservedSystemCPUs: 0-2", (), 110, 3000),
+        (f"maxPods: 250\n{RESERVED}", ("--max-pods", "0", "--kube-reserved=memory=2Gi"), 0, 1000),
+        (RESERVED, ("--system-reserved=pid=9,cpu=0.5", "--system-reserved=memory=2Gi"), 110, 750),
+        ("maxPods: 010\nkubeReserved: {cpu: some}", (), None, None),
+        ("maxPods: [1]\nsystemReserved: 1", (), None, None),
+    ],
+)
+def test_the_limits_of_the_node(read, config, flags, max_pods, millis):
+    policies = read({KUBEADM: BARE + config} | process("--config", KUBEADM, *flags))
+    assert (policies.max_pods, policies.reserved_cpu_millis) == (max_pods, millis)
+    assert bool(read.problem) == (max_pods is None)
+
+
+@pytest.mark.parametrize(
+    ("config", "limits"), [("kubeReserved: {memory: 1Gi}", (None, None)), (f"maxPods: 64\n{RESERVED}", (64, 1250))]
+)
+def test_files_alone_give_only_the_limits_that_they_set(read, config, limits):
+    policies = read({KUBEADM: STRICT + config})
+    assert (policies.max_pods, policies.reserved_cpu_millis) == limits

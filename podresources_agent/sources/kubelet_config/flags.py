@@ -21,6 +21,10 @@ _KEYS = {
     "--cpu-manager-policy-options": "cpuManagerPolicyOptions",
     "--memory-manager-policy": "memoryManagerPolicy",
     "--reserved-cpus": "reservedSystemCPUs",
+    "--kube-reserved": "kubeReserved",
+    "--system-reserved": "systemReserved",
+    "--max-pods": "maxPods",
+    "--pods-per-core": "podsPerCore",
 }
 _PATHS = ("--config", "--config-dir", "--root-dir")
 _ASSIGNMENT = re.compile(r"(?:export\s+|Environment\s*=\s*)?(\w+)\s*=(.*)")
@@ -99,7 +103,7 @@ def _variables(text: str) -> dict[str, list[str]]:
 
 def _parse(sources: Iterable[tuple[str, list[str]]]) -> Flags:
     layers, paths = [], {}
-    # An options flag discards the file's options, but adds to those of an earlier flag.
+    # A flag that takes a map discards the file's map, but adds to that of an earlier flag.
     options: dict[str, dict[str, Value]] = {}
     for where, words in sources:
         for word, following in zip(words, [*words[1:], ""], strict=False):
@@ -110,8 +114,8 @@ def _parse(sources: Iterable[tuple[str, list[str]]]) -> Flags:
             elif flag == "--feature-gates":
                 # These add to the file's gates, and win where both set one.
                 layers.append(Layer(where, {"featureGates": _pairs(value.split(","))}, basis=Basis.FLAG))
-            elif flag.endswith("-options") and flag in _KEYS:
-                # Unlike the Topology Manager's, the CPU manager's flag takes one option at a time.
+            elif flag.endswith(("-options", "-reserved")) and flag in _KEYS:
+                # Unlike the others, the CPU manager's flag takes one option at a time.
                 added = _pairs([value] if flag.startswith("--cpu") else value.split(","))
                 options[flag] = {**options.get(flag, {}), **added}
                 layers += [Layer(where, {_KEYS[flag]: each}, basis=Basis.FLAG) for each in (None, options[flag])]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from podresources_agent.logs import Problems, Source
 from podresources_agent.model.causes import CauseType
-from podresources_agent.model.policies import POLICY_NAMES, Basis, Finding, Policies, unknown
+from podresources_agent.model.policies import LIMIT_NAMES, SETTING_NAMES, Basis, Finding, Policies, unknown
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.faults import report_faults
 from podresources_agent.sources.kubelet_config.files import Kind, read_drop_ins, read_file
@@ -48,10 +48,10 @@ class PolicyReader:
         readings = {"": self._read_as_started(flags)} if flags else self._read_layouts()
         faults = {path: fault for each in readings.values() for path, fault in each.faults.items()}
         if readings:
-            findings = {name: _agreed(name, readings) for name in POLICY_NAMES}
+            findings = {name: _agreed(name, readings) for name in SETTING_NAMES}
         else:
             place = self._settings.kubelet_config or f"{kubelet_root}/config.yaml or any other standard place"
-            findings = dict.fromkeys(POLICY_NAMES, unknown(f"no KubeletConfiguration in {place}"))
+            findings = dict.fromkeys(SETTING_NAMES, unknown(f"no KubeletConfiguration in {place}"))
         self.may_improve = bool(faults) or not readings
         doubts = [findings[name].detail for name in _UNOBSERVABLE[:2] if findings[name].basis is Basis.UNKNOWN]
         # A file that kubelet's flags name, and that is not mounted, is no more of a failure than any other such file.
@@ -119,9 +119,12 @@ class PolicyReader:
             if not directory and reading.findings["topology_manager_policy"][:2] == ("none", Basis.FILE):
                 as_default = {"topology_manager_policy": Finding("none", Basis.DEFAULT)}
                 reading = reading._replace(findings={**reading.findings, **as_default})
-            return _without_defaults(reading, POLICY_NAMES, f"{unseen[0]} may set it, and is absent or not mounted")
+            return _without_defaults(reading, SETTING_NAMES, f"{unseen[0]} may set it, and is absent or not mounted")
+        if self._settings.kubelet_config:
+            return reading
+        reading = _without_defaults(reading, LIMIT_NAMES, "kubelet may have other flags or files that set it")
         # The settings of one manager are kept together. So the files that set its policy are where the rest would be.
-        if reading.findings["topology_manager_policy"].basis is Basis.DEFAULT and not self._settings.kubelet_config:
+        if reading.findings["topology_manager_policy"].basis is Basis.DEFAULT:
             why = f"{reading.where} sets no Topology Manager policy, and kubelet may have other flags or files that do"
             return _without_defaults(reading, _UNOBSERVABLE, why)
         return reading

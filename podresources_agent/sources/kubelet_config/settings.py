@@ -1,5 +1,6 @@
 """Works out kubelet's policies from its main configuration file, its drop-ins and its flags."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from podresources_agent.model.policies import (
     Options,
     unknown,
 )
+from podresources_agent.model.quantity import parse_field, parse_millis
 from podresources_agent.yaml_documents import Value
 
 _SHAPES = {list: "a list", bool: "a boolean", int: "a number", float: "a number"}
@@ -66,11 +68,29 @@ def _cpus(value: Value) -> tuple[int, ...] | None:
     return parse_cpu_list(value or "") or None
 
 
+def _count(default: int) -> Callable[[Value], int]:
+    def parse(value: Value) -> int:
+        if value in (None, ""):
+            return default
+        # Kubelet would read a leading zero as octal.
+        if not isinstance(value, str) or not re.fullmatch("0|[1-9][0-9]{0,9}", value):
+            raise ValueError(f"expected a whole number, got {_shown(value)}")
+        return int(value)
+
+    return parse
+
+
+def _cpu_millis(value: Value) -> int:
+    if not isinstance(value, dict | None):
+        raise ValueError(f"expected a map of resources, got {_shown(value)}")
+    return parse_field((value or {}).get("cpu", 0), parse_millis, "cpu")
+
+
 def _shown(value: Value) -> str:
     return repr(value[:40]) if isinstance(value, str) else _SHAPES.get(type(value), "a map")
 
 
-# Each key has a field in Policies, and a parser that turns None into kubelet's default.
+# Each key has the name of its finding, and a parser that turns None into kubelet's default.
 _KEYS: Mapping[str, tuple[str, Callable[[Value], Any]]] = {
     "topologyManagerPolicy": ("topology_manager_policy", _choice(*TOPOLOGY_POLICIES)),
     "topologyManagerScope": ("topology_manager_scope", _choice(*TOPOLOGY_SCOPES)),
@@ -80,6 +100,10 @@ _KEYS: Mapping[str, tuple[str, Callable[[Value], Any]]] = {
     "memoryManagerPolicy": ("memory_manager_policy", _choice("None", "Static")),
     "reservedSystemCPUs": ("reserved_cpu_ids", _cpus),
     "featureGates": ("feature_gates", _gates),
+    "maxPods": ("max_pods", _count(110)),
+    "podsPerCore": ("pods_per_core", _count(0)),
+    "kubeReserved": ("kube_reserved", _cpu_millis),
+    "systemReserved": ("system_reserved", _cpu_millis),
 }
 _BY_LOWER_CASE = {key.lower(): key for key in _KEYS}
 
@@ -115,14 +139,28 @@ def resolve(main: Layer | None, others: Iterable[Layer]) -> tuple[dict[str, Find
         findings[field] = finding = finding if finding.basis is Basis.FLAG else miscased.get(key, finding)
         if finding.basis is not Basis.UNKNOWN:
             try:
-                is_empty = finding.value in (None, "")
-                origin = (Basis.DEFAULT, "") if is_empty else (finding.basis, finding.detail)
-                findings[field] = Finding(parse(finding.value), *origin)
+                # In a file, Go cannot tell a zero from a number that is left out.
+                is_zero = key == "maxPods" and finding[:2] == ("0", Basis.FILE)
+                if is_zero or finding.value in (None, ""):
+                    finding = Finding(None, Basis.DEFAULT)
+                findings[field] = finding._replace(value=parse(finding.value))
             except ValueError as error:
                 path = finding.detail
                 findings[field] = unknown(f"{path}: {key}: {error}")
                 faults[path] = f"{faults[path]}; {key}: {error}" if path in faults else f"{key}: {error}"
+    amounts = findings.pop("kube_reserved"), findings.pop("system_reserved")
+    findings["reserved_cpu_millis"] = _reserved_millis(findings["reserved_cpu_ids"], amounts)
     return findings, faults
+
+
+def _reserved_millis(cpus: Finding, amounts: tuple[Finding, Finding]) -> Finding:
+    """A list of CPUs replaces both amounts."""
+    if cpus.value:
+        return cpus._replace(value=1000 * len(cpus.value))
+    if doubt := next((each for each in (cpus, *amounts) if each.basis is Basis.UNKNOWN), None):
+        return doubt
+    stated = next((each for each in amounts if each.value), Finding(0, Basis.DEFAULT))
+    return stated._replace(value=sum(each.value for each in amounts))
 
 
 def _merge_patch(target: Value, patch: Value) -> Value:
