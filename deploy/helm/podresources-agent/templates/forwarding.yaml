@@ -10,6 +10,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list]
+  # These tell fit whether DRA serves an extended resource that a node lacks.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
