@@ -94,6 +94,8 @@ class ApiView:
     pods: Mapping[str, ApiPod] = field(default_factory=dict, hash=False)
     problem: str | None = "the pods have not been listed yet"
     cause_type: CauseType = CauseType.OTHER
+    # These could not be parsed, and have only their names, UID and phase. The scheduler counts them all the same.
+    malformed: tuple[ApiPod, ...] = ()
 
     def __post_init__(self) -> None:
         # A view is handed from one thread to another.

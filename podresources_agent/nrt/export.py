@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from podresources_agent.logs import Problems
+from podresources_agent.logs import Problems, log
 from podresources_agent.model.api_pod import ApiView
 from podresources_agent.nrt.counted_pods import Rule, Specs
 from podresources_agent.nrt.resource_topology import Json, resource_topology
@@ -38,6 +38,11 @@ class TopologyExport:
         # The import is here so that a daemon that never contacts the API server does not carry the code.
         from podresources_agent.nrt.publisher import TopologyPublisher
 
+        if self._rule.counts_finished and not self._settings.pod_metadata:
+            log.warning(
+                "pod-metadata is off, so the NodeResourceTopology's fingerprint lacks finished pods, and one such pod "
+                "freezes a scheduler cache that has the default informerMode"
+            )
         self._publisher = publisher = TopologyPublisher(self._settings, self.current, self._problems)
         # Without the API server's pods, the first write could replace a right fingerprint with a wrong one.
         await self._sync_loop.api_server.has_tried.wait()

@@ -1,12 +1,14 @@
 """A snapshot as a NodeResourceTopology object, in the conventions that the topology-aware scheduler reads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from podresources_agent.model.capacity import Amounts, Availability
 from podresources_agent.model.devices import Devices
 from podresources_agent.model.topology import NumaNode
-from podresources_agent.nrt.counted_pods import Rule, Specs, counted_pods
+from podresources_agent.nrt.counted_pods import Rule, Specs, counted_pods, seen_pods
 from podresources_agent.nrt.fingerprint import fingerprint
+from podresources_agent.nrt.placement import placement
+from podresources_agent.nrt.placement_format import METADATA, VECTOR, Encoded, encode
 from podresources_agent.store.store import Snapshot
 
 API_VERSION = "topology.node.k8s.io/v1alpha2"
@@ -40,39 +42,49 @@ def resource_topology(node_name: str, snapshot: Snapshot, specs: Specs, rule: Ru
 
     held = (group for pod in snapshot.pods.values() for c in pod.all_containers for group in c.devices.groups)
     known = Devices.merged(group for group in (*held, *node.allocatable.devices.groups) if not group.looked_up)
-    zones = [
-        _zone(
-            numa_node,
+    resources = {
+        numa_node.id: [
             *_cpus_and_memory(numa_node, node.availability),
             *_devices(numa_node, known, node.allocatable.devices, node.availability.free_devices),
-        )
+        ]
         for numa_node in node.topology.numa_nodes
-    ]
-    device_resources = {group.resource_name for group in known.groups if group.numa_nodes}
+    }
+    zone_resources = {str(each["name"]) for listed in resources.values() for each in listed}
+    seen = seen_pods(snapshot.pods.values(), specs, rule)
+    metadata, vectors = Encoded("", {})
+    # Under any other policy a container may span zones, and the scheduler does not read the placement.
+    if node.policies.topology_manager_policy == "single-numa-node":
+        metadata, vectors = encode(placement(seen, zone_resources), resources.keys())
     attributes = {
         "topologyManagerPolicy": node.policies.topology_manager_policy,
         "topologyManagerScope": node.policies.topology_manager_scope,
         "topologyManagerMaxNUMANodes": dict(node.policies.topology_manager_options or ()).get(
             "max-allowable-numa-nodes"
         ),
-        "nodeTopologyPodsFingerprint": fingerprint(counted_pods(snapshot.pods.values(), specs, rule, device_resources)),
+        "nodeTopologyPodsFingerprint": fingerprint(counted_pods(seen, rule.method, zone_resources)),
         "nodeTopologyPodsFingerprintMethod": rule.method_attribute,
+        METADATA: metadata,
     }
     return {
         "apiVersion": API_VERSION,
         "kind": "NodeResourceTopology",
         "metadata": {"name": node_name},
-        "attributes": [{"name": name, "value": value} for name, value in attributes.items() if value],
-        "zones": zones,
+        "attributes": _attributes(attributes),
+        "zones": [_zone(each, resources[each.id], vectors.get(each.id)) for each in node.topology.numa_nodes],
     }
 
 
-def _zone(node: NumaNode, *resources: Json) -> Json:
+def _attributes(values: Mapping[str, str | None]) -> list[Json]:
+    return [{"name": name, "value": value} for name, value in values.items() if value]
+
+
+def _zone(node: NumaNode, resources: list[Json], vector: str | None) -> Json:
     zone: Json = {
         "name": f"node-{node.id}",
         "type": "Node",
         "costs": [{"name": f"node-{other}", "value": distance} for other, distance in node.distances],
-        "resources": list(resources),
+        "attributes": _attributes({VECTOR: vector}),
+        "resources": resources,
     }
     # Go clients drop empty lists, which would make their copy of the object differ from ours.
     return {key: value for key, value in zone.items() if value}

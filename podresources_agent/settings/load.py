@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,13 +39,17 @@ def load_settings(flags: Mapping[str, str], environment: Mapping[str, str], conf
         *_from_environment(environment),
         *(_Entry(name, text, f"--{spelt(name)}") for name, text in flags.items()),
     ]
-    settings = Settings(**{entry.name: _parse(entry) for entry in entries})
+    given = {entry.name: _parse(entry) for entry in entries}
+    settings = Settings(**given)
+    # The scheduler counts finished pods in the fingerprint, and only the API server knows them.
+    if settings.pod_metadata is None and settings.publish_topology and settings.fingerprint_finished_pods:
+        settings = replace(settings, pod_metadata=True)
     if settings.labels and not (settings.pod_metadata or settings.pods_api):
         raise SettingsError(
             "labels: they come from kubelet's Pods API or the API server, so set pods-api or pod-metadata too"
         )
     _check_tls(settings)
-    if settings.fingerprint_finished_pods and not settings.pod_metadata:
+    if given.get("fingerprint_finished_pods") and not settings.pod_metadata:
         raise SettingsError("fingerprint-finished-pods: only the API server knows them, so set pod-metadata too")
     return settings
 

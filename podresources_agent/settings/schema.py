@@ -97,7 +97,12 @@ class Settings:
     )
 
     pods_api: bool = _setting(values.boolean, "BOOL", "true", "Use kubelet's Pods API where its socket exists.")
-    pod_metadata: bool = _setting(values.boolean, "BOOL", "false", "Watch this node's pods on the API server.")
+    pod_metadata: bool | None = _setting(
+        values.boolean,
+        "BOOL",
+        None,
+        "Watch this node's pods on the API server. Default: only if publish-topology needs the finished pods.",
+    )
     kubeconfig: Path | None = _path("Path to a kubeconfig file. Default: the pod's service account.")
     labels: tuple[str, ...] | None = _setting(
         values.patterns, "NAME,...", None, "Pod labels to serve. A * matches any text. Default: none."
@@ -119,11 +124,14 @@ class Settings:
     fingerprint_method: str = _setting(
         values.one_of("with-exclusive-resources", "with-extended-resources", "all"),
         "METHOD",
-        "with-exclusive-resources",
+        "all",
         "Which pods the topology's fingerprint covers: with-exclusive-resources, with-extended-resources or all.",
     )
     fingerprint_finished_pods: bool = _setting(
-        values.boolean, "BOOL", "false", "Count finished pods too, as the scheduler's Dedicated informer does."
+        values.boolean,
+        "BOOL",
+        "true",
+        "Count the finished pods that pod-metadata gives, as the scheduler does by default.",
     )
 
     kubelet_configz: bool = _setting(values.boolean, "BOOL", "false", "Ask kubelet's /configz for its policies.")

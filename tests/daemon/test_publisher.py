@@ -54,15 +54,15 @@ class TestThroughTheDaemon:
 
         a = pod("a", cpus=[2])
         node.run(a)
+        api.put(pod_json("a", a.uid, containers=[PINNED], status=GUARANTEED))
         wait_for(lambda: attributes(api.topologies[NODE])[FINGERPRINT] == fingerprint_of(a))
         assert resources(api.topologies[NODE], 0)["cpu"] == (4, 2, 1)
-        assert {request.verb for request in api.requests} == {"get", "post", "put"}
+        assert {request.verb for request in api.requests} == {"list", "watch", "get", "post", "put"}
         assert agent.stop() == 0
 
         before = writes(api)
-        api.put(pod_json("a", a.uid, containers=[PINNED], status=GUARANTEED))
-        agent = connect(repair_interval="10ms", pod_metadata=True)
-        node.run(pod("shared"))
+        agent = connect(repair_interval="10ms")
+        node.run(pod("without-a-mirror"))
         wait_for(lambda: len(agent.uids()) == 2 and not agent.list().metadata_problem)
         wait_for_checks(api)
         assert writes(api) == before
@@ -78,12 +78,7 @@ class TestThroughTheDaemon:
         node.run(a)
         report(a, "Pending")
         report(job, "Succeeded")
-        connect(
-            repair_interval="1h",
-            pod_metadata=True,
-            fingerprint_finished_pods=True,
-            fingerprint_method="with-extended-resources",
-        )
+        connect(repair_interval="1h", fingerprint_method="with-extended-resources")
         first = wait_for(lambda: writes(api))[0].body
         assert (attributes(first)[FINGERPRINT], resources(first, 0)["cpu"]) == (fingerprint_of(job), (4, 2, 1))
         assert attributes(first)[f"{FINGERPRINT}Method"] == "with-exclusive-resources"
@@ -96,16 +91,17 @@ class TestThroughTheDaemon:
         a = pod("a", cpus=[2])
         node.run(a)
         node.unlist(a)
+        api.put(pod_json("a", a.uid))
         agent = connect(restart_grace="1h", admission_timeout="1h")
         agent.read_kubelet(times=6)
-        assert (agent.status().stale, api.requests) == (True, [])
+        assert (agent.status().stale, api.requests_to("get")) == (True, [])
         node.list(a)
         wait_for(lambda: writes(api))
         assert resources(writes(api)[0].body, 0)["cpu"] == (4, 2, 1)
 
     def test_a_hanging_server_delays_neither_pods_nor_the_exit(self, node, api, connect):
         api.hang()
-        agent = connect(forked=False)
+        agent = connect(forked=False, fingerprint_finished_pods=False)
         wait_for(lambda: api.requests)
         node.run(pod("a"))
         wait_for(agent.uids)

@@ -28,7 +28,7 @@ def machine(node):
 
 def test_the_first_frame_of_a_real_node(recorded, start):
     recorded.play(frames("lifecycle")[0])
-    document = ask(start())
+    document = ask(start(fingerprint_method="with-exclusive-resources"))
     assert (document["apiVersion"], document["metadata"]) == ("topology.node.k8s.io/v1alpha2", {"name": "node-a"})
     assert attributes(document)[FINGERPRINT] == "pfp0v00165005ad02df9c63b"
     assert attributes(document)[f"{FINGERPRINT}Method"] == "with-exclusive-resources"
@@ -48,7 +48,7 @@ def test_amounts_and_attributes(machine, start):
     for each in pods:
         machine.run(each)
     machine.kubelet.allocatable = replace(machine.kubelet.allocatable, devices=(gpu(1),))
-    document = ask(start(fingerprint_method="all"))
+    document = ask(start())
 
     assert resources(document, 0) == {"cpu": (4, 2, 1), "memory": (8 * GIB, 7 * GIB, 6 * GIB), GPU: (2, 1, 1)}
     assert document["zones"][1]["costs"] == [{"name": "node-0", "value": 21}, {"name": "node-1", "value": 10}]
@@ -58,6 +58,7 @@ def test_amounts_and_attributes(machine, start):
         "topologyManagerMaxNUMANodes": "16",
         FINGERPRINT: fingerprint_of(*pods),
         f"{FINGERPRINT}Method": "all",
+        "topology.node.k8s.io/numaplacement-metadata": "npv0v001::ve=leb89::cc=1::nn=2::bn=0",
     }
 
 

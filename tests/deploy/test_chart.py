@@ -147,7 +147,10 @@ def test_settings_reach_the_daemon(address):
     [
         ("podMetadata", {"pods": ["list", "watch"]}),
         ("draInventory", {"resourceslices": ["list", "watch"], "resourceclaims": ["get"]}),
-        ("nodeResourceTopology", {"nodes": ["get"], "noderesourcetopologies": ["get", "create", "update"]}),
+        (
+            "nodeResourceTopology",
+            {"pods": ["list", "watch"], "nodes": ["get"], "noderesourcetopologies": ["get", "create", "update"]},
+        ),
     ],
 )
 def test_each_option_gets_only_its_own_permissions(option, granted):
@@ -155,6 +158,18 @@ def test_each_option_gets_only_its_own_permissions(option, granted):
     assert {name: rule["verbs"] for rule in objects["ClusterRole"]["rules"] for name in rule["resources"]} == granted
     assert objects["DaemonSet"]["spec"]["template"]["spec"]["automountServiceAccountToken"] is True
     assert objects["NetworkPolicy"]["spec"]["egress"] == [{"ports": [{"port": 443}, {"port": 6443}]}]
+
+
+@pytest.mark.parametrize(
+    ("given", "counts_finished"),
+    [({}, True), *(({"fingerprint-finished-pods": each}, each is True) for each in (True, False, "No"))],
+)
+def test_the_topology_comes_with_the_pods_that_its_fingerprint_needs(given, counts_finished):
+    objects = render(nodeResourceTopology={"enabled": True}, settings=given)
+    read = settings(objects["DaemonSet"]["spec"]["template"]["spec"])
+    may_watch = any("pods" in rule["resources"] for rule in objects["ClusterRole"]["rules"])
+    assert {read.fingerprint_finished_pods, bool(read.pod_metadata), may_watch} == {counts_finished}
+    assert read.fingerprint_method == "all"
 
 
 @pytest.mark.parametrize("ca_file", ["", "/var/lib/kubelet/pki/kubelet.crt"])

@@ -248,8 +248,7 @@ def test_the_pods_api_is_relied_on_only_if_the_values_ask_for_it():
 
 
 def test_what_is_only_pointless_gets_a_warning():
-    matched = {"fingerprint-finished-pods": False}
-    assert warnings("eks least-privilege") == warnings(**EVERYTHING, settings=matched) == []
+    assert warnings("eks least-privilege") == warnings(**EVERYTHING) == []
     [closed] = warnings(networkPolicy=ON)
     assert "no pod can scrape" in closed
     [untrusted] = warnings(metrics={"tls": TLS}, podMonitor=ON | {"tlsConfig": {"serverName": "agent"}})
@@ -266,10 +265,14 @@ def test_what_is_only_pointless_gets_a_warning():
         mounts={"topology": False, "cgroups": False},
         rbac={"create": False},
         history=OFF,
-        settings={"state-max-age": "1d", "blockio-config": "/host/etc/blockio.yaml"},
+        settings={
+            "state-max-age": "1d",
+            "blockio-config": "/host/etc/blockio.yaml",
+            "fingerprint-finished-pods": False,
+        },
     )
     subjects = (
         *("metricsFrom", "hostNetwork", "caFile", "state-max-age", "maskedFiles", "podLabels", "no UID"),
-        *("mounts.topology", "init containers", "finished-pods", "resctrl", "rbac.create", "blockio-config"),
+        *("mounts.topology", "init containers", "resctrl", "rbac.create", "blockio-config"),
     )
     assert [subject for subject, line in zip(subjects, found, strict=True) if subject not in line] == []

@@ -16,6 +16,7 @@ from podresources_agent.nrt.counted_pods import (
     Rule,
     Specs,
     counted_pods,
+    seen_pods,
 )
 from podresources_agent.nrt.fingerprint import fingerprint
 from podresources_agent.sources.apiserver.pods import parse_pod
@@ -35,7 +36,8 @@ def view(*documents, problem=None):
 
 
 def counted(pods, api_server=None, pods_api=None, method=ALL, finished=False):
-    return {key.name for key in counted_pods(pods, Specs.of(api_server, pods_api), Rule(method, finished), {GPU})}
+    seen = seen_pods(pods, Specs.of(api_server, pods_api), Rule(method, finished))
+    return {key.name for key in counted_pods(seen, method, {GPU})}
 
 
 def in_phase(name, phase, **fields):
@@ -56,7 +58,7 @@ def guaranteed(name, allocated=None, **fields):
         (pod("cpus", cpus=[2]), EVERY),
         (pod("gpu", gpus=[0]), EVERY),
         (pod("memory", memory=[Memory("memory", 1, (0,))]), EVERY),
-        (replace(pod("disputed"), conflict=Conflict((2,), NO_DEVICES)), EVERY),
+        (replace(pod("disputed"), conflict=Conflict((2,), NO_DEVICES, (container(cpus=[2]),))), EVERY),
         (guaranteed("guaranteed-and-not-pinned"), EVERY),
         (guaranteed("guaranteed-with-a-checkpoint", Resources(500, 500, 1024, 1024)), EVERY),
         (pod("device-without-a-node", devices=[Device(NIC, "a")]), WIDE),
@@ -105,6 +107,19 @@ def test_a_spec_decides_for_running_and_finished_pods_alike(qos, kind, requests,
         assert counted(running("a"), pods, method=method, finished=True) == ({"a", "b"} if method in methods else set())
 
 
+def test_the_class_of_a_rejected_pod_is_worked_out_where_kubelet_has_dropped_it():
+    amounts = {"cpu": "1", "memory": "1Mi"}
+    limits = {"guaranteed": amounts, "burstable": amounts | {"cpu": "2"}, "unlimited": None}
+    status = {"phase": "Failed", "qosClass": None}
+    pods = view(
+        *(
+            pod_json(name, containers=[container_json("main", amounts, each)], status=status)
+            for name, each in limits.items()
+        )
+    )
+    assert counted([], pods, method=WITH_EXCLUSIVE_RESOURCES, finished=True) == {"guaranteed"}
+
+
 def test_pending_pods_never_count_and_finished_ones_on_request():
     pods = view(
         *(in_phase(phase.lower(), phase) for phase in ("Pending", "Running", "Succeeded", "Failed")),
@@ -150,4 +165,4 @@ def test_the_fingerprint_is_what_a_real_scheduler_logged_for_these_pods(finished
         asking("plain", {}, qosClass="BestEffort"),
     )
     listed, rule = running("fraction", "licensed", "plain"), Rule(WITH_EXCLUSIVE_RESOURCES, finished)
-    assert fingerprint(counted_pods(listed, Specs.of(pods, None), rule, {GPU})) == computed
+    assert fingerprint(counted_pods(seen_pods(listed, Specs.of(pods, None), rule), rule.method, {GPU})) == computed

@@ -83,6 +83,7 @@ mounts:
 podsAPI: {}
 
 # The same from the API server, with any kubelet. Grants list and watch on all pods.
+# nodeResourceTopology turns it on too, unless settings.fingerprint-finished-pods is false.
 podMetadata:
   enabled: false
   # The labels to serve, from either source. A * stands for any text.
@@ -114,7 +115,7 @@ history:
   directory: ""
 
 # Publishes each node's NodeResourceTopology. Its CRD must be installed.
-# A scheduler with its cache on needs podMetadata and two settings: see docs/node-resource-topology.md.
+# Turns podMetadata on too, since the scheduler counts finished pods: see docs/node-resource-topology.md.
 nodeResourceTopology:
   enabled: false
 

@@ -9,13 +9,14 @@ from typing import Any
 
 from podresources_agent.model.api_pod import ApiContainer, ApiPod, Owner, Resize, ResizePolicy, ResizeState
 from podresources_agent.model.classes import BLOCKIO, RDT, ClassRequest
-from podresources_agent.model.json_fields import expect, get, require
+from podresources_agent.model.json_fields import expect, find, get, require
 from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.resources import Resources
 from podresources_agent.sources.apiserver.rejections import rejection_of
 
 _MIRROR = "kubernetes.io/config.mirror"
 _HASH = "kubernetes.io/config.hash"
+_PENDING, _FINISHED = "Pending", ("Succeeded", "Failed")
 # The API allows messages and annotations to be far longer than is useful.
 _MAX_TEXT_LENGTH = 1024
 
@@ -48,8 +49,8 @@ def parse_pod(pod: object, label_filter: LabelFilter) -> ApiPod:
         labels=tuple((name, get(labels, name, str)) for name in sorted(filter(label_filter.allows, labels))),
         owner=controller_of(metadata),
         qos_class=get(status, "qosClass", str) or None,
-        pending=get(status, "phase", str) == "Pending",
-        finished=get(status, "phase", str) in ("Succeeded", "Failed"),
+        pending=get(status, "phase", str) == _PENDING,
+        finished=get(status, "phase", str) in _FINISHED,
         acknowledged=bool(get(status, "startTime", str)),
         desired=None if desired == Resources() else desired,
         containers=tuple(
@@ -68,6 +69,13 @@ def parse_pod(pod: object, label_filter: LabelFilter) -> ApiPod:
         claims=tuple(sorted({*claims.values(), *([get(extended, "resourceClaimName", str)] if extended else [])})),
         rejection=rejection_of(pod),
     )
+
+
+def outline_of(pod: object) -> ApiPod:
+    """Returns the names, UID and phase of a pod that `parse_pod` refuses."""
+    namespace, name, uid = (find(pod, str, "metadata", key) for key in ("namespace", "name", "uid"))
+    phase = find(pod, str, "status", "phase")
+    return ApiPod(namespace, name, uid, pending=phase == _PENDING, finished=phase in _FINISHED)
 
 
 def _claim_names(spec: object, status: object) -> dict[str, str]:

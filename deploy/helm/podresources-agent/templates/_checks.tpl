@@ -22,10 +22,10 @@ message for when it holds. Those that are only pointless get a warning in NOTES.
     "serviceAccount.annotations needs serviceAccount.create")
   (list (or $context.runAsUser $context.runAsNonRoot)
     "the security contexts must keep runAsUser 0 and leave runAsNonRoot off, since only root can open kubelet's socket")
-  (list (and $v.podMetadata.labels (not $v.podMetadata.enabled) (not (include "agent.podsAPI" .)))
+  (list (and $v.podMetadata.labels (not (include "agent.podMetadata" .)) (not (include "agent.podsAPI" .)))
     "podMetadata.labels needs podMetadata.enabled or podsAPI.enabled")
-  (list (and (eq (get ($v.settings | default dict) "fingerprint-finished-pods" | toString) "true") (not $v.podMetadata.enabled))
-    "settings.fingerprint-finished-pods needs podMetadata.enabled")
+  (list (and (eq (get ($v.settings | default dict) "fingerprint-finished-pods" | toString) "true") (not (include "agent.podMetadata" .)))
+    "settings.fingerprint-finished-pods needs podMetadata.enabled or nodeResourceTopology.enabled")
   (list (hasKey ($v.settings | default dict) "namespace")
     "settings.namespace is no setting of the daemon, which serves the pods of all namespaces")
 

@@ -65,6 +65,16 @@ namespace: {{ include "agent.namespace" .root | quote }}
 {{- end -}}
 {{- end -}}
 
+{{/*
+Empty unless the agent watches its node's pods on the API server. The scheduler counts finished pods in the
+NodeResourceTopology's fingerprint, and no other source knows them.
+*/}}
+{{- define "agent.podMetadata" -}}
+{{- $finished := get (.Values.settings | default dict) "fingerprint-finished-pods" | toString | lower -}}
+{{- $skipsFinished := has $finished (list "false" "f" "no" "off" "0") -}}
+{{- if or .Values.podMetadata.enabled (and .Values.nodeResourceTopology.enabled (not $skipsFinished)) }}true{{ end -}}
+{{- end -}}
+
 {{/* Empty unless an option needs the API server. */}}
 {{- define "agent.usesApi" -}}
 {{- if or .Values.podMetadata.enabled .Values.draInventory.enabled .Values.nodeResourceTopology.enabled }}true{{ end -}}
@@ -85,7 +95,7 @@ Empty unless some source gives every pod's name with its UID. Many kubelets lack
 values turn it on themselves.
 */}}
 {{- define "agent.hasUIDs" -}}
-{{- if or .Values.mounts.podLogs .Values.podMetadata.enabled (.Values.podsAPI).enabled }}true{{ end -}}
+{{- if or .Values.mounts.podLogs (include "agent.podMetadata" .) (.Values.podsAPI).enabled }}true{{ end -}}
 {{- end -}}
 
 {{/* Empty while the probes share the metrics port. Kubelet has no client certificate, so they never share TLS. */}}

@@ -39,7 +39,7 @@
   "pod-logs-dir" (print "/host" $v.kubelet.podLogs)
   "optional-sources" $unmounted
   "pods-api" (ternary "false" "" (not $podsAPI))
-  "pod-metadata" $v.podMetadata.enabled
+  "pod-metadata" (include "agent.podMetadata" .)
   "labels" $v.podMetadata.labels
   "dra-inventory" $v.draInventory.enabled
   "kubelet-configz" $configz.enabled

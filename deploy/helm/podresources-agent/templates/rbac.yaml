@@ -6,7 +6,7 @@ metadata:
   name: {{ quote $name }}
   {{- include "agent.marks" (dict "root" .) | nindent 2 }}
 rules:
-  {{- if .Values.podMetadata.enabled }}
+  {{- if include "agent.podMetadata" . }}
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
