@@ -2481,6 +2481,8 @@ class Rejection(google.protobuf.message.Message):
     TIME_FIELD_NUMBER: builtins.int
     SPEC_FIELD_NUMBER: builtins.int
     WAS_ADMITTED_FIELD_NUMBER: builtins.int
+    WORKLOADS_FIELD_NUMBER: builtins.int
+    SEEN_FIELD_NUMBER: builtins.int
     namespace: builtins.str
     name: builtins.str
     uid: builtins.str
@@ -2497,6 +2499,14 @@ class Rejection(google.protobuf.message.Message):
     def spec(self) -> global___PodSpec:
         """Absent if the pod's resources could not be read."""
 
+    @property
+    def workloads(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The pod's controller and then that controller's own, such as "ReplicaSet/web-5d8f7" and "Deployment/web"."""
+
+    @property
+    def seen(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """The rejection had happened by this time. Only ListRejections sets it."""
+
     def __init__(
         self,
         *,
@@ -2508,11 +2518,78 @@ class Rejection(google.protobuf.message.Message):
         time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         spec: global___PodSpec | None = ...,
         was_admitted: builtins.bool = ...,
+        workloads: collections.abc.Iterable[builtins.str] | None = ...,
+        seen: google.protobuf.timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["spec", b"spec", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["message", b"message", "name", b"name", "namespace", b"namespace", "reason", b"reason", "spec", b"spec", "time", b"time", "uid", b"uid", "was_admitted", b"was_admitted"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["seen", b"seen", "spec", b"spec", "time", b"time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["message", b"message", "name", b"name", "namespace", b"namespace", "reason", b"reason", "seen", b"seen", "spec", b"spec", "time", b"time", "uid", b"uid", "was_admitted", b"was_admitted", "workloads", b"workloads"]) -> None: ...
 
 global___Rejection = Rejection
+
+@typing.final
+class ListRejectionsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAMESPACE_FIELD_NUMBER: builtins.int
+    WORKLOAD_FIELD_NUMBER: builtins.int
+    SINCE_FIELD_NUMBER: builtins.int
+    NOW_FIELD_NUMBER: builtins.int
+    namespace: builtins.str
+    """Empty means all namespaces."""
+    workload: builtins.str
+    """One of a Rejection's `workloads`, in upper or lower case. Empty means all pods."""
+    @property
+    def since(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """Leaves out the rejections that are known to be older. Unset means the whole history."""
+
+    @property
+    def now(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """As in ListRequest."""
+
+    def __init__(
+        self,
+        *,
+        namespace: builtins.str = ...,
+        workload: builtins.str = ...,
+        since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        now: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["now", b"now", "since", b"since"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["namespace", b"namespace", "now", b"now", "since", b"since", "workload", b"workload"]) -> None: ...
+
+global___ListRejectionsRequest = ListRejectionsRequest
+
+@typing.final
+class ListRejectionsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REJECTIONS_FIELD_NUMBER: builtins.int
+    HAS_SOURCE_FIELD_NUMBER: builtins.int
+    TRUNCATED_FIELD_NUMBER: builtins.int
+    GAPS_FIELD_NUMBER: builtins.int
+    has_source: builtins.bool
+    """Whether the API server or kubelet's Pods API tells the agent of pods now. If not, it sees no rejections."""
+    truncated: builtins.bool
+    """Older rejections of the period may be missing, because there are too many or the history has dropped them."""
+    @property
+    def rejections(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Rejection]:
+        """At most 1,000, without their `spec`. The last to be seen comes first."""
+
+    @property
+    def gaps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Gap]:
+        """The agent was not recording at these times, so it lacks the pods that were both rejected and deleted in one."""
+
+    def __init__(
+        self,
+        *,
+        rejections: collections.abc.Iterable[global___Rejection] | None = ...,
+        has_source: builtins.bool = ...,
+        truncated: builtins.bool = ...,
+        gaps: collections.abc.Iterable[global___Gap] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["gaps", b"gaps", "has_source", b"has_source", "rejections", b"rejections", "truncated", b"truncated"]) -> None: ...
+
+global___ListRejectionsResponse = ListRejectionsResponse
 
 @typing.final
 class ExplainRejectionResponse(google.protobuf.message.Message):
@@ -2526,7 +2603,9 @@ class ExplainRejectionResponse(google.protobuf.message.Message):
         DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
         FINDING_UNSPECIFIED: ExplainRejectionResponse._Finding.ValueType  # 0
         EXPLAINED: ExplainRejectionResponse._Finding.ValueType  # 1
-        """The model rejects the pod too, for the same reason."""
+        """The model rejects the pod too, for the same reason. Or kubelet's message has a device plugin's error, and then
+        the node's state is left out.
+        """
         LIKELY: ExplainRejectionResponse._Finding.ValueType  # 2
         """It does so only after a change of the node that was so close in time that the order is inferred."""
         MODEL_DISAGREES: ExplainRejectionResponse._Finding.ValueType  # 3
@@ -2536,7 +2615,9 @@ class ExplainRejectionResponse(google.protobuf.message.Message):
     class Finding(_Finding, metaclass=_FindingEnumTypeWrapper): ...
     FINDING_UNSPECIFIED: ExplainRejectionResponse.Finding.ValueType  # 0
     EXPLAINED: ExplainRejectionResponse.Finding.ValueType  # 1
-    """The model rejects the pod too, for the same reason."""
+    """The model rejects the pod too, for the same reason. Or kubelet's message has a device plugin's error, and then
+    the node's state is left out.
+    """
     LIKELY: ExplainRejectionResponse.Finding.ValueType  # 2
     """It does so only after a change of the node that was so close in time that the order is inferred."""
     MODEL_DISAGREES: ExplainRejectionResponse.Finding.ValueType  # 3

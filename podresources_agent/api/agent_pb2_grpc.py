@@ -86,6 +86,11 @@ class PodResourcesStub(object):
                 request_serializer=podresources__agent_dot_api_dot_agent__pb2.ExplainRejectionRequest.SerializeToString,
                 response_deserializer=podresources__agent_dot_api_dot_agent__pb2.ExplainRejectionResponse.FromString,
                 _registered_method=True)
+        self.ListRejections = channel.unary_unary(
+                '/podresources.agent.v1.PodResources/ListRejections',
+                request_serializer=podresources__agent_dot_api_dot_agent__pb2.ListRejectionsRequest.SerializeToString,
+                response_deserializer=podresources__agent_dot_api_dot_agent__pb2.ListRejectionsResponse.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/podresources.agent.v1.PodResources/GetStatus',
                 request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetStatusRequest.SerializeToString,
@@ -179,6 +184,13 @@ class PodResourcesServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListRejections(self, request, context):
+        """The latest rejections that the agent has seen, including those of pods that have been deleted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """The agent's own state, and what it cannot read. It always answers.
         """
@@ -238,6 +250,11 @@ def add_PodResourcesServicer_to_server(servicer, server):
                     servicer.ExplainRejection,
                     request_deserializer=podresources__agent_dot_api_dot_agent__pb2.ExplainRejectionRequest.FromString,
                     response_serializer=podresources__agent_dot_api_dot_agent__pb2.ExplainRejectionResponse.SerializeToString,
+            ),
+            'ListRejections': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRejections,
+                    request_deserializer=podresources__agent_dot_api_dot_agent__pb2.ListRejectionsRequest.FromString,
+                    response_serializer=podresources__agent_dot_api_dot_agent__pb2.ListRejectionsResponse.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -517,6 +534,33 @@ class PodResources(object):
             '/podresources.agent.v1.PodResources/ExplainRejection',
             podresources__agent_dot_api_dot_agent__pb2.ExplainRejectionRequest.SerializeToString,
             podresources__agent_dot_api_dot_agent__pb2.ExplainRejectionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRejections(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/podresources.agent.v1.PodResources/ListRejections',
+            podresources__agent_dot_api_dot_agent__pb2.ListRejectionsRequest.SerializeToString,
+            podresources__agent_dot_api_dot_agent__pb2.ListRejectionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

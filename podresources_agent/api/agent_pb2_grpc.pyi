@@ -104,6 +104,12 @@ class PodResourcesStub:
     one: no source of pods is current, or old rejections have been dropped.
     """
 
+    ListRejections: grpc.UnaryUnaryMultiCallable[
+        podresources_agent.api.agent_pb2.ListRejectionsRequest,
+        podresources_agent.api.agent_pb2.ListRejectionsResponse,
+    ]
+    """The latest rejections that the agent has seen, including those of pods that have been deleted."""
+
     GetStatus: grpc.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetStatusRequest,
         podresources_agent.api.agent_pb2.GetStatusResponse,
@@ -191,6 +197,12 @@ class PodResourcesAsyncStub:
     rejection and the request does not describe one. The header `stale` is then "true" if the agent may have missed
     one: no source of pods is current, or old rejections have been dropped.
     """
+
+    ListRejections: grpc.aio.UnaryUnaryMultiCallable[
+        podresources_agent.api.agent_pb2.ListRejectionsRequest,
+        podresources_agent.api.agent_pb2.ListRejectionsResponse,
+    ]
+    """The latest rejections that the agent has seen, including those of pods that have been deleted."""
 
     GetStatus: grpc.aio.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetStatusRequest,
@@ -299,6 +311,14 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         rejection and the request does not describe one. The header `stale` is then "true" if the agent may have missed
         one: no source of pods is current, or old rejections have been dropped.
         """
+
+    @abc.abstractmethod
+    def ListRejections(
+        self,
+        request: podresources_agent.api.agent_pb2.ListRejectionsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[podresources_agent.api.agent_pb2.ListRejectionsResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.ListRejectionsResponse]]:
+        """The latest rejections that the agent has seen, including those of pods that have been deleted."""
 
     @abc.abstractmethod
     def GetStatus(

@@ -139,6 +139,14 @@ class AsyncClient:
         async with self._connect() as stub:
             return await stub.ExplainRejection(request, timeout=self._route.timeout)
 
+    async def list_rejections(
+        self, *, namespace: str = "", workload: str = "", since: Time | None = None
+    ) -> pb.ListRejectionsResponse:
+        """Returns the latest rejections that the daemon has seen. A `workload` is such as "Deployment/web"."""
+        request = pb.ListRejectionsRequest(namespace=namespace, workload=workload)
+        async with self._connect() as stub:
+            return await stub.ListRejections(calls.timed(request, since=since), timeout=self._route.timeout)
+
     async def status(self) -> pb.GetStatusResponse:
         """Returns the daemon's own state, and what it cannot read."""
         async with self._connect() as stub:

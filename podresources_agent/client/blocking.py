@@ -144,6 +144,14 @@ class Client:
         with self._connect() as stub:
             return stub.ExplainRejection(request, timeout=self._route.timeout)
 
+    def list_rejections(
+        self, *, namespace: str = "", workload: str = "", since: Time | None = None
+    ) -> pb.ListRejectionsResponse:
+        """Returns the latest rejections that the daemon has seen. A `workload` is such as "Deployment/web"."""
+        request = pb.ListRejectionsRequest(namespace=namespace, workload=workload)
+        with self._connect() as stub:
+            return stub.ListRejections(calls.timed(request, since=since), timeout=self._route.timeout)
+
     def status(self) -> pb.GetStatusResponse:
         """Returns the daemon's own state, and what it cannot read."""
         with self._connect() as stub:

@@ -35,6 +35,7 @@ Request = TypeVar(
     pb.FitRequest,
     pb.GetHoldersRequest,
     pb.GetUsageRequest,
+    pb.ListRejectionsRequest,
 )
 Reply = TypeVar("Reply", bound=Message)
 

@@ -198,6 +198,15 @@ class Past:
         found = self._db.execute(f"{query.format('name')} UNION ALL {query.format('uid')}", values)
         return [(zlib.decompress(data), self._db.uptime(seen)) for data, seen in found]
 
+    def rejections_since(self, since: float, namespace: str) -> Iterator[tuple[bytes, float]]:
+        """The rejections that were seen from then on, each with that time. The latest comes first."""
+        query = (
+            "SELECT data, seen FROM rejections INDEXED BY rejections_by_time "
+            "WHERE seen >= :since AND :namespace IN ('', namespace) ORDER BY seen DESC"
+        )
+        for data, seen in self._run(query, since, inf, {"namespace": namespace}):
+            yield zlib.decompress(data), self._db.uptime(seen)
+
     def has_lost_rejections(self) -> bool:
         query = "SELECT 1 FROM gaps WHERE cause LIKE '%not-saved' LIMIT 1"
         return "rejections" in self._dropped or bool(self._db.execute(query).fetchone())

@@ -33,8 +33,9 @@ _PUBLISHING_SECONDS = 30.0
 _MOST_MOMENTS = 32
 
 _READMITTED = (
-    "kubelet had admitted the pod before. It admits every pod again when it restarts, and rejected this one then. "
-    "The agent cannot see what kubelet knows while it starts. Often a device plugin has not registered yet"
+    "kubelet had admitted the pod before. It admits every pod again when it restarts, as after a reboot, and rejected "
+    "this one then. The agent cannot see what kubelet knows while it starts. Often a device plugin has not registered "
+    "yet"
 )
 
 
@@ -69,11 +70,14 @@ def find_rejection(past: Past, request: pb.ExplainRejectionRequest) -> tuple[pb.
     rejection, seen = max(first_notes.values(), key=lambda pair: (round(pair[1]), pair[0].time.seconds))
     if not rejection.HasField("spec") and given.HasField("spec"):
         rejection.spec.CopyFrom(given.spec)
+    rejection.was_admitted |= given.was_admitted
     return rejection, seen
 
 
 def obstacle(rejection: pb.Rejection) -> str:
     """Say why the model cannot judge this rejection at any time, if so."""
+    if rejection.was_admitted:
+        return _READMITTED
     if rejection.reason not in ("", *ALLOCATION_REASONS):
         return "that reason is not about topology or exclusive resources, and only those are modelled"
     if not rejection.HasField("time"):
@@ -112,7 +116,7 @@ def _times(past: Past, rejection: pb.Rejection, seen: float) -> tuple[list[Insta
     own = (each for each in past.states(start, end + _PUBLISHING_SECONDS, POD) if _is_own(each.key, rejection))
     # Kubelet 1.33 and older list a rejected pod too, so it has run only if it held something.
     pods = (pod for pod in (pb.Pod.FromString(each.data) for each in own) if pod.uid and pod.uid == rejection.uid)
-    if rejection.was_admitted or any(matches(pod, Filter(exclusive_only=True)) for pod in pods):
+    if any(matches(pod, Filter(exclusive_only=True)) for pod in pods):
         rejection.was_admitted = True
         raise UnknownPastError(_READMITTED)
     return list(map(past.timeline.time, [start, *past.changes(start, end + _LAG_SECONDS)])), end

@@ -65,7 +65,7 @@ class HistoryCalls:
         return reply.SerializeToString()
 
     async def explain_rejection(self, request: pb.ExplainRejectionRequest, call: Context, *, has_source: bool) -> bytes:
-        from podresources_agent.history import why
+        from podresources_agent.history import plugin_errors, why
         from podresources_agent.server import fit
 
         if not request.name:
@@ -80,6 +80,8 @@ class HistoryCalls:
             lack = ", and has no current source of pods (the API server, or kubelet's Pods API)"
             raise RefusalError(StatusCode.NOT_FOUND, text if has_source else text + lack)
         rejection, seen = found
+        if reply := plugin_errors.explain(rejection):
+            return reply.SerializeToString()
         if not (obstacle := why.obstacle(rejection)):
             question = pb.FitRequest(spec=rejection.spec, policy=request.policy, scope=request.scope)
             pod = fit.pod_of(question)
@@ -91,6 +93,18 @@ class HistoryCalls:
             except UnknownPastError as error:
                 obstacle = str(error)
         return why.Reply(rejection=rejection, finding=why.Reply.CANNOT_TELL, explanation=obstacle).SerializeToString()
+
+    async def list_rejections(self, request: pb.ListRejectionsRequest, *, has_source: bool) -> bytes:
+        from podresources_agent.history.rejections import list_rejections
+
+        since, until = self._timeline().period(_seconds(request, "since"), None, _seconds(request, "now"))
+        found = await self._keeper.ask(lambda past: list_rejections(past, request, since, until))
+        return pb.ListRejectionsResponse(
+            rejections=found.rejections,
+            has_source=has_source,
+            truncated=found.is_truncated,
+            gaps=_gaps(found.gaps, max(since.wall, _EARLIEST), until.wall),
+        ).SerializeToString()
 
     async def holders(self, request: pb.GetHoldersRequest, hardware: Hardware) -> bytes:
         try:

@@ -71,6 +71,7 @@ class AgentService:
             "GetNodeResourceTopology": self._get_resource_topology,
             "Fit": self._fit,
             "ExplainRejection": self._explain_rejection,
+            "ListRejections": self._list_rejections,
             "GetStatus": self._get_status,
         }
         handlers = {name: unary(f"/{SERVICE}/{name}", method, self._problems) for name, method in methods.items()}
@@ -171,6 +172,10 @@ class AgentService:
         if not self._snapshot().stale:
             await self._catch_up(lambda name: True)  # The pod that was in the way may still be pending.
         return await self._history.explain_rejection(request, context, has_source=self._loop.knows_rejections)
+
+    async def _list_rejections(self, data: bytes, context: Context) -> bytes:
+        request = decode(pb.ListRejectionsRequest, data)
+        return await self._history.list_rejections(request, has_source=self._loop.knows_rejections)
 
     @property
     def _history(self) -> HistoryCalls:

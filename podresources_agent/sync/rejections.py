@@ -38,7 +38,8 @@ class Rejections:
             # An earlier run of the agent may have counted it.
             self._announce(pod, is_old=source not in self._reported and (key[1] or 0) < self._started)
             earlier = before.get(pod.uid)
-            self._on_rejection(pod, bool(earlier and earlier.acknowledged and not earlier.finished))
+            was_seen_admitted = bool(earlier and earlier.acknowledged and not earlier.finished)
+            self._on_rejection(pod, was_seen_admitted or any(container.id for container in pod.containers))
         self._reported[source] = set(rejected)
 
     def _announce(self, pod: ApiPod, *, is_old: bool) -> None:

@@ -1,7 +1,7 @@
 """Rejections: seen through either source of pods, or given in a file, and explained after the node has changed."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import takewhile
 
@@ -55,6 +55,15 @@ def rejected(at, name="late", reason=TOPOLOGY, message="No locality", gpus=2, **
     started = at.strftime("%Y-%m-%dT%H:%M:%SZ")
     status = {"phase": "Failed", "reason": reason, "message": f"Pod was rejected: {message}", "startTime": started}
     return made | {"status": status}
+
+
+def owned(kind, name, **labels):
+    return {"ownerReferences": [{"kind": kind, "name": name, "controller": True}], "labels": labels}
+
+
+def of_web(at, suffix, namespace="ml", **fields):
+    owner = owned("ReplicaSet", "web-5d8f7", **{"pod-template-hash": "5d8f7"})
+    return rejected(at, f"web-5d8f7-{suffix}", namespace=namespace, **owner, **fields)
 
 
 def document(done):
@@ -251,7 +260,7 @@ def test_what_a_file_may_be(node, start, why, cli):
         assert (done.exit_code, "Kubelet's reason is unknown" in done.stdout) == (0, True)
     timeless = why(late | {"status": late["status"] | {"startTime": "yesterday"}})
     assert (timeless.exit_code, "give its time with --at" in timeless.stderr) == (3, True)
-    assert [cli("why", *arguments).exit_code for arguments in ([], ["late", "--at", "5m"], ["a/b/c"])] == [2, 2, 2]
+    assert [cli("why", *arguments).exit_code for arguments in (["late", "--at", "5m"], ["a/b/c"])] == [2, 2]
     assert why(rejected(datetime(2999, 1, 1, tzinfo=UTC))).exit_code == 2
 
 
@@ -296,3 +305,114 @@ def test_a_rejection_outlasts_the_states_and_one_that_was_dropped_is_unknown(nod
     wait_for(lambda: "rejected default/second" in agent.log())
     done = cli("why", "first")
     assert (done.exit_code, "has dropped older rejections" in done.stderr) == (3, True)
+    done = cli("why")
+    assert ("Pod/second" in done.stdout, "older ones may be missing" in done.stderr) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (
+            f'rpc error: code = Unknown desc = invalid allocation request for "{GPU}": invalid request: '
+            "maximum request size for shared resources is 1; found 2",
+            f"the device plugin of {GPU} refused the request: invalid allocation request",
+        ),
+        (
+            "device plugin GetPreferredAllocation rpc failed with err: rpc error: code = Unavailable desc = EOF",
+            f"kubelet's call to the device plugin of {GPU} failed: EOF.",
+        ),
+    ],
+)
+def test_95_a_device_plugins_error_is_the_cause_and_no_pod_is_blamed(agent, why, error, cause):
+    message = f"Allocate failed due to {error}, which is unexpected"
+    done = why(rejected(datetime.now(UTC), reason=UNEXPECTED, message=message))
+    assert (done.exit_code, f"Cause: {cause}" in done.stdout) == (0, True), done.output
+    assert ("never saw" in done.stdout, "HELD BY" in done.stdout) == (False, False)
+    assert ("Ask for 1" in done.stdout) == ("shared resources" in error)
+
+
+def test_96_a_pod_that_was_rejected_at_a_reboot_has_no_time(node, api, start, cli, why):
+    began = datetime.now(UTC).replace(microsecond=0) - timedelta(days=1, hours=1)
+    old = rejected(began, reason=UNEXPECTED, message="Allocate failed due to no healthy devices present")
+    old["status"]["containerStatuses"] = [{"name": "main", "containerID": "containerd://4f1c"}]
+    api.put(old)
+    agent = start(pod_metadata=True, kubeconfig=api.kubeconfig)
+    wait_for(lambda: "rejected default/late" in agent.log())
+    unseen = old | {"metadata": {"name": "unseen"}}
+    for done in cli("why", "late"), why(unseen):
+        headline = f"on readmission, at an unknown time. It had started at {began.astimezone().isoformat()}."
+        assert (done.exit_code, done.stdout.splitlines()[0].endswith(headline)) == (3, True), done.output
+        assert "had admitted the pod before" in done.stdout
+    assert cli("why").stdout.split()[-7:] == ["default", "Pod/late", "1", UNEXPECTED, "on", "readmission", NODE]
+
+
+def test_97_a_workload_has_its_pods_rejections_and_the_latest_explained(node, api, start, cli, said, tmp_path):
+    node.run(pod("blocker", gpus=[0, 2]))
+    settings = {"pod_metadata": True, "kubeconfig": api.kubeconfig, "state_dir": tmp_path / "state"}
+    agent = start(**settings)
+    at = next_second()
+    for number in range(41):
+        api.put(of_web(at - timedelta(seconds=5), number))
+    api.put(of_web(at, "last"))
+    api.put(of_web(at, "other", namespace="test"))
+    wait_for(lambda: agent.log().count("kubelet rejected") == 43)
+    # The next run notes every rejection again.
+    agent.stop()
+    agent = start(**settings)
+    wait_for(lambda: agent.log().count("kubelet rejected") == 43)
+
+    text = said("why", "deploy/web", "-n", "ml")
+    assert f"ml Deployment/web 42 {TOPOLOGY}" in text
+    assert (text.count("was rejected with"), "ml/web-5d8f7-last was" in text, "default/blocker" in text) == (1, 1, 1)
+    for kind in ("deployment", "deployments", "deployments.apps", "deployment.v1.apps", "Deployment"):
+        assert said("why", f"{kind}/web", "-n", "ml") == text
+    assert "ml ReplicaSet/web-5d8f7 42" in said("why", "rs/web-5d8f7", "-n", "ml")
+    assert "Deployment/web -n ml or Deployment/web -n test" in said("why", "deploy/web", code=2)
+    assert "No rejection of a pod of StatefulSet/web" in said("why", "sts/web", "-n", "ml", code=1)
+    reply = document(cli("why", "deploy/web", "-n", "ml", "-o", "json"))
+    assert ([len(each["rejections"]) for each in reply["groups"]], reply["latest"]["finding"]) == ([42], "EXPLAINED")
+
+
+def test_the_list_has_recent_rejections_and_each_row_can_be_asked_about(node, pods_api, start, cli, said):
+    agent = start()
+    assert "No rejection is on record" in said("why")
+    now = datetime.now(UTC)
+    nightly = f"nightly-{int(now.timestamp()) // 60}"
+    pods = [
+        rejected(now - timedelta(days=2), "old"),
+        rejected(now - timedelta(seconds=50), "train", namespace="jobs"),
+        rejected(now - timedelta(seconds=40), "a", **owned("Job", nightly)),
+        rejected(now - timedelta(seconds=30), "b", **owned("Job", "backup-20260301")),
+        rejected(now - timedelta(seconds=20), "c", reason="\x1b[2J", **owned("PyTorchJob", "bert")),
+        of_web(now - timedelta(seconds=10), "x"),
+        of_web(now - timedelta(seconds=9), "y"),
+    ]
+    for each in pods:
+        pods_api.put(each)
+    wait_for(lambda: agent.log().count("kubelet rejected") == len(pods))
+    pods_api.delete("uid-web-5d8f7-x")
+
+    done = cli("why")
+    rows = [line.split()[:3] for line in done.stdout.splitlines()[1:]]
+    workloads = ["Pod/train", "CronJob/nightly", "Job/backup-20260301", "PyTorchJob/bert", "Deployment/web"]
+    assert ([row[1] for row in rows], rows[-1][2], done.exit_code, "\x1b" in done.output) == (workloads, "2", 0, False)
+    assert "  podresources-agent why Deployment/web -n ml\n" in done.stderr
+    assert "was not recording for part of the time" in done.stderr
+    for namespace, workload, _ in rows:
+        assert "was rejected with" in cli("why", workload, "-n", namespace).stdout
+    assert ("Pod/old" in said("why", "--since", "3d"), "CronJob" in said("why", "-n", "ml")) == (True, False)
+    assert "warning" not in said("why", "--since", "now")
+    listed = document(cli("why", "-o", "json"))
+    assert ([each["workload"] for each in listed["groups"]], listed["caveats"][0]["nodes"]) == (workloads, [NODE])
+
+    # A namespace can have the name of a kind.
+    assert "jobs/train was rejected" in said("why", "jobs/train", code=3)
+    assert "No rejection of a pod of Job/train" in said("why", "jobs/train", "-n", "ml", code=1)
+    for bad in (["deploy/"], ["deploy/a/b"], ["old", "--since", "1h"], ["--since", "2999-01-01"], ["--at", "5m"]):
+        said("why", *bad, code=2)
+
+
+def test_without_a_source_of_pods_an_empty_list_is_no_answer(agent, said):
+    for arguments in ([], ["deploy/web"]):
+        text = said("why", *arguments, code=3)
+        assert ("It is unknown whether" in text, "no current source of pods" in text) == (True, True)

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from tests.e2e.cluster import until
-from tests.e2e.pods import container, pod
+from tests.e2e.cluster import RUN, until
+from tests.e2e.pods import container, deployment, pod
 from tests.e2e.release import ask
+from tests.e2e.test_plugin import Laptop
 
 GPU = "example.com/gpu"
 
@@ -35,6 +36,7 @@ def test_a_rejection_is_explained_after_its_blockers_have_gone(cluster, release)
     release.agree()
 
     assert "default/gpus: 2 (GPU-0,GPU-1)" in ask("why", "late").stdout
+    assert "Pod/late" in ask("why").stdout
     now = ask("fit", "-f", "-", text=manifest)
     assert (now.returncode, "already rejected with TopologyAffinityError" in now.stderr) == (0, True)
     assert ask("fit", "-f", "-", "--at", status["startTime"], text=manifest).returncode == 1
@@ -48,3 +50,37 @@ def test_a_rejection_is_explained_after_its_blockers_have_gone(cluster, release)
         assert (holders(reply, "cpu"), holders(reply, GPU)) == ({"cpus": 4, "gpus": 1}, {"gpus": 2})
     assert release.log().count("kubelet rejected default/late") == 1
     assert "Traceback" not in release.log()
+
+
+@pytest.mark.last
+def test_the_list_a_deployment_and_a_deleted_pod_under_the_charts_defaults(cluster, release):
+    """The agent then has no source of pods on kubelet 1.34, so the plugin reads Failed pods and Events."""
+    cluster.kubectl("delete", "pods", "--all", "--grace-period=1")
+    release.upgrade("--set", "forwarding.enabled=true")
+    release.wait_for_rollout()
+    release.agree()
+    admin = Laptop(cluster, RUN / "kubeconfig")
+    cluster.start(pod("cpus", container(cpu="4")))
+    cluster.start(pod("gpus", container(cpu="1", gpu=2)))
+    release.agree()
+
+    def failed():
+        return cluster.get("pods", "--field-selector=status.phase=Failed")["items"]
+
+    cluster.create(deployment("web", container(cpu="2", gpu=1), labels={"app": "web"}))
+    try:
+        until(failed)
+        cluster.kubectl("scale", "deploy/web", "--replicas=0")
+        until(lambda: len(cluster.get("pods", "-l", "app=web")["items"]) == len(failed()))
+        name = min(failed(), key=lambda each: each["status"]["startTime"])["metadata"]["name"]
+        assert "Deployment/web" in [each["workload"] for each in admin.json("why")["groups"]]
+        latest = admin.json("why", "deploy/web")["latest"]
+        assert holders(latest, GPU) == {"gpus": 2}
+
+        cluster.kubectl("delete", "pods", "-l", "app=web", "--grace-period=1")
+        gone = admin.json("why", name)
+        assert (gone["finding"], holders(gone, GPU)) == ("LIKELY", {"gpus": 2})
+        assert "Deployment/web" in admin.plugin("why").stdout
+    finally:
+        cluster.kubectl("delete", "deploy/web")
+        cluster.kubectl("delete", "pods", "--all", "--grace-period=1")

@@ -79,7 +79,7 @@ def test_why_takes_the_rejection_from_the_api_server(fleet):
     assert [each["node"] for each in document(plugin("why late --all-nodes -o json"))["nodes"]] == ["node-b"]
     expect(plugin("why late --node node-a"), 3, "has seen no rejection")
     del fleet.api.pods["default", "late"]
-    expect(plugin("why late"), 1, "search the nodes with --all-nodes")
+    expect(plugin("why late"), 3, "The API server has no pod default/late", "3 nodes", "no current source")
     expect(
         plugin("why late --all-nodes"), 3, "No agent that answered has seen a rejection", "3 nodes", "no current source"
     )

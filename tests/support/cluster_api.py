@@ -136,6 +136,8 @@ class ClusterApi:
         self.nodes, self.pods = {}, {}
         # These are the objects outside the core group, by a key such as "apps/v1/deployments". Other keys give 404.
         self.others = {}
+        # These are Events, as JSON.
+        self.events = []
         self.tokens = {"secret-token"}
         self.rules = set(EVERYTHING)
         # Each of these is a status, a text and perhaps headers, and answers one request other than for discovery.
@@ -200,6 +202,8 @@ class ClusterApi:
         application.router.add_get("/api/v1/namespaces/{namespace}/pods", self._list_pods)
         application.router.add_get("/api/v1/namespaces/{namespace}/pods/{name}", self._get_pod)
         application.router.add_route("*", "/api/v1/namespaces/{namespace}/pods/{name}/portforward", self._forward)
+        application.router.add_get("/api/v1/events", self._list_events)
+        application.router.add_get("/api/v1/namespaces/{namespace}/events", self._list_events)
         application.router.add_get("/apis/{group}/{version}/{resource}", self._list_others)
         application.router.add_get("/apis/{group}/{version}/namespaces/{namespace}/{resource}", self._list_others)
         self._runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
@@ -276,6 +280,15 @@ class ClusterApi:
         return _page(
             request, pods, columns, lambda pod: [pod.name, "1/1", pod.status, pod.restarts, pod.node or "<none>"]
         )
+
+    async def _list_events(self, request):
+        def fields(event):
+            about = {f"involvedObject.{key}": value for key, value in event["involvedObject"].items()}
+            return {**about, "type": event["type"], "source": event["source"]["component"]}
+
+        self._authorize(request, "list", "events")
+        items = [e for e in self.events if request.match_info.get("namespace") in (None, e["metadata"]["namespace"])]
+        return web.json_response({"metadata": {}, "items": [e for e in items if _matches(request, {}, fields(e))]})
 
     async def _list_others(self, request):
         parts = request.match_info

@@ -90,11 +90,16 @@ def node_uid(api_pod: object) -> str:
     return mirrored or find(api_pod, str, "metadata", "uid")
 
 
+def is_uid(name: str) -> bool:
+    """The UID of a static pod has no dashes."""
+    return bool(re.fullmatch(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", name))
+
+
 def wanted_pod(target: Target, argument: str, namespace: str) -> WantedPod:
     """Unless the user chose the nodes, this narrows a cluster to the pod's node. It raises NotFoundError."""
     namespace, name = split_name(argument, namespace)
-    # The API server cannot look a UID up, and a UID needs no namespace. That of a static pod has no dashes.
-    if re.fullmatch(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", name):
+    # The API server cannot look a UID up, and a UID needs no namespace.
+    if is_uid(name):
         return WantedPod(namespace, name)
     wanted, nodes = WantedPod(target.namespace(namespace), name), target.as_nodes()
     if not nodes or nodes.is_chosen:
@@ -103,12 +108,16 @@ def wanted_pod(target: Target, argument: str, namespace: str) -> WantedPod:
         terminal.note(f"You may not read {wanted} on the API server to find its node, so all nodes are asked.")
         return wanted
     if not (node := find(pod, str, "spec", "nodeName")):
-        conditions = find(pod, list, "status", "conditions")
-        said = "".join(find(each, str, "message") for each in conditions if find(each, str, "type") == "PodScheduled")
-        text = f"{wanted} is not scheduled, so no node knows it. To see which nodes would admit it, run fit"
-        raise NotFoundError(f"{text}. The scheduler says: {said}" if said else text)
+        raise NotFoundError(unscheduled(wanted, pod))
     nodes.narrow_to(node)
     return WantedPod(find(pod, str, "metadata", "namespace"), name, pod)
+
+
+def unscheduled(wanted: WantedPod, api_pod: object) -> str:
+    conditions = find(api_pod, list, "status", "conditions")
+    said = "".join(find(each, str, "message") for each in conditions if find(each, str, "type") == "PodScheduled")
+    text = f"{wanted} is not scheduled, so no node knows it. To see which nodes would admit it, run fit"
+    return f"{text}. The scheduler says: {said}" if said else text
 
 
 def from_api_server(nodes: "Nodes", wanted: WantedPod) -> dict[str, Any] | None:

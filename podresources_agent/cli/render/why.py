@@ -45,10 +45,11 @@ def why_report(reply: Reply, node: str, width: int, *, wide: bool) -> Iterator[L
 def _headline(rejection: pb.Rejection, node: str) -> str:
     text = f"was rejected on node {node}" if node else "was rejected"
     text += f" with {rejection.reason}" if rejection.reason else ""
-    if not rejection.HasField("time"):
-        return f"{text}."
     time = rejection.time.ToDatetime(UTC).astimezone().isoformat(timespec="seconds")
-    return f"{text}, after it had started at {time}." if rejection.was_admitted else f"{text} at {time}."
+    if rejection.was_admitted:
+        start = f" It had started at {time}." if rejection.HasField("time") else ""
+        return f"{text} on readmission, at an unknown time.{start}"
+    return f"{text} at {time}." if rejection.HasField("time") else f"{text}."
 
 
 def _requests(spec: pb.PodSpec) -> Iterator[list[str]]:

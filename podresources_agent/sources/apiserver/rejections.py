@@ -1,4 +1,4 @@
-"""Tells from a pod's JSON whether kubelet rejected it. Of the spec, only the resources are kept."""
+"""Tells from the JSON of a pod or an Event whether kubelet rejected the pod. Of a spec, only resources are kept."""
 
 import json
 from contextlib import suppress
@@ -18,12 +18,35 @@ def rejection_of(pod: object) -> Rejection | None:
     )
     if phase != "Failed" or not (reason in ALLOCATION_REASONS or message.startswith(_PREFIX)):
         return None
-    time, spec = None, ""
-    with suppress(ValueError, OverflowError):
-        moment = datetime.fromisoformat(started)
-        time = moment.timestamp() if moment.tzinfo and moment.year >= 1970 else None
+    spec = ""
     with suppress(ValueError):
         spec = json.dumps(_resources_of(find(pod, dict, "spec")))
+    return _rejection(reason, message, seconds_of(started), spec)
+
+
+def rejection_in(event: object) -> Rejection | None:
+    """Only its reason marks an Event of kubelet's as a rejection, so this knows just the reasons about resources."""
+    reason, time = find(event, str, "reason"), seconds_of(find(event, str, "lastTimestamp"))
+    if time is None or not (reason in ALLOCATION_REASONS or reason.startswith("OutOf")):
+        return None
+    return _rejection(reason, _PREFIX + find(event, str, "message"), time, "")
+
+
+def has_run(pod: object) -> bool:
+    """Only a pod that kubelet once admitted can have a container's ID in its status."""
+    statuses = find(pod, list, "status", "initContainerStatuses") + find(pod, list, "status", "containerStatuses")
+    places = (), ("state", "terminated"), ("lastState", "terminated")
+    return any(find(status, str, *place, "containerID") for status in statuses for place in places)
+
+
+def seconds_of(text: str) -> float | None:
+    with suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(text)
+        return moment.timestamp() if moment.tzinfo and 1970 <= moment.year < 9999 else None
+    return None
+
+
+def _rejection(reason: str, message: str, time: float | None, spec: str) -> Rejection:
     return Rejection(encodable(reason[:_MAX_REASON_LENGTH]), encodable(message[:_MAX_MESSAGE_LENGTH]), time, spec)
 
 

@@ -1,0 +1,79 @@
+"""Asks an agent to explain a rejection that some source has a record of."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple, TypedDict
+
+from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.cli.commands.why_records import Json, Record
+from podresources_agent.cli.manifests.workload import workload_of
+from podresources_agent.cli.render.gaps import full_time
+from podresources_agent.cli.render.text import Line
+from podresources_agent.cli.targets.answers import Answers
+from podresources_agent.client import Client, NotFoundError
+from podresources_agent.client.calls import spec_message
+from podresources_agent.model.json_fields import find
+
+Reply = pb.ExplainRejectionResponse
+
+
+class Assumptions(TypedDict):
+    policy: str
+    scope: str
+
+
+class Explained(NamedTuple):
+    reply: Reply
+    node: str
+    # This is the whole pod, if the API server or the user's file had it.
+    api_pod: Json | None = None
+
+
+class Report(NamedTuple):
+    """All that `why` prints about one pod or workload."""
+
+    # The latest comes last.
+    explained: list[Explained]
+    # These have the warnings, and the nodes that did not answer.
+    answers: Answers[Any]
+    # Whether the document has the form for many nodes.
+    is_by_node: bool = False
+    # A workload's rejections come before the explanation, as a table and as a document.
+    table: list[Line] | None = None
+    summary: Json | None = None
+
+
+def explain_record(client: Client, record: Record, assumptions: Assumptions) -> Reply:
+    """Ask the agent on the record's node. It need not have seen the rejection."""
+    given = pb.Rejection()
+    given.CopyFrom(record.rejection)
+    given.ClearField("seen")
+    names = given.namespace, given.name
+    if record.is_event:
+        # The agent's own record has the real spec, and a time that can differ from the Event's by a second.
+        with suppress(NotFoundError):
+            return client.explain_rejection(*names, rejection=pb.Rejection(uid=given.uid), **assumptions)
+    with suppress(ValueError):
+        specs = workload_of("", record.template or find(record.api_pod, dict, "spec"), "spec").specs
+        if len(specs) == 1 and (record.template or record.api_pod):
+            given.spec.CopyFrom(spec_message(specs[0]))
+    reply = client.explain_rejection(*names, rejection=given, **assumptions)
+    if record.is_event:
+        _qualify(reply, record)
+    return reply
+
+
+def _qualify(reply: Reply, record: Record) -> None:
+    """Say what an answer lacks that rests on an Event."""
+    rejection, lead = reply.rejection, "Only kubelet's Event tells of this rejection"
+    if rejection.was_admitted:
+        rejection.ClearField("time")  # The Event does not say when the pod started.
+    elif record.template and rejection.HasField("spec"):
+        reply.notes.append(
+            f"{lead}. The pod's resources are taken from the present template of {rejection.workloads[0]}, "
+            "whose pods have such names."
+        )
+        if reply.finding == Reply.EXPLAINED and reply.HasField("fit"):
+            reply.finding = Reply.LIKELY
+    elif reply.finding != Reply.EXPLAINED and not rejection.HasField("spec"):
+        options = f"--at {full_time(rejection.time)} --node {record.node}"
+        reply.notes.append(f"{lead}. If you have the pod's manifest, run why -f FILE {options}")

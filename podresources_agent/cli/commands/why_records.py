@@ -1,0 +1,171 @@
+"""Reads what the API server has of rejections: Failed pods, and kubelet's Events, which outlast a deleted pod."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.cli.commands.lookup import is_uid, node_uid
+from podresources_agent.client import ClusterCause, ClusterError
+from podresources_agent.model.json_fields import find
+from podresources_agent.model.rejections import Rejection, workloads_of
+from podresources_agent.sources.apiserver.pods import controller_of
+from podresources_agent.sources.apiserver.rejections import encodable, has_run, rejection_in, rejection_of, seconds_of
+
+if TYPE_CHECKING:
+    from podresources_agent.cli.targets.nodes import Nodes
+
+Json = dict[str, Any]
+
+_CONTROLLERS = {
+    "ReplicaSet": "apps/v1/replicasets",
+    "StatefulSet": "apps/v1/statefulsets",
+    "DaemonSet": "apps/v1/daemonsets",
+    "Job": "batch/v1/jobs",
+    "ReplicationController": "replicationcontrollers",
+}
+# The API server makes a name of at most 58 characters of generateName and five random ones, which have no vowels.
+_GENERATED = re.compile(r"(.{1,58})[bcdfghjklmnpqrstvwxz2456789]{5}")
+_LONGEST_PREFIX = 58
+# Kubelet makes the Event and the status of a new pod's rejection in the same instant.
+_LATE_SECONDS = 10
+
+
+class Record(NamedTuple):
+    """What one source knows of a rejection."""
+
+    node: str
+    # This has no spec.
+    rejection: pb.Rejection
+    api_pod: Json | None = None
+    is_event: bool = False
+    # This is the spec in the template of the pod's controller, if only an Event is left of the pod.
+    template: Json | None = None
+
+    @property
+    def time(self) -> int:
+        """Return the best guess at the time of the rejection, which serves only to sort."""
+        each = self.rejection
+        return each.time.seconds if each.HasField("time") and not each.was_admitted else each.seen.seconds
+
+
+def pod_record(pod: object) -> Record | None:
+    if not (status := rejection_of(pod)):
+        return None
+    metadata = find(pod, dict, "metadata")
+    rejection = _message(metadata, node_uid(pod), status)
+    rejection.was_admitted = has_run(pod)
+    with suppress(ValueError):
+        if owner := controller_of(metadata):
+            names = workloads_of(owner.kind, owner.name, owner.deployment, status.time)
+            rejection.workloads.extend(map(encodable, names))
+    return Record(find(pod, str, "spec", "nodeName"), rejection, find(pod, dict))
+
+
+def failed_pods(nodes: "Nodes", namespace: str) -> list[Record] | None:
+    """Return None if the user may not list pods."""
+    pods = _objects(nodes, "pods", namespace, "status.phase=Failed")
+    return None if pods is None else list(filter(None, map(pod_record, pods)))
+
+
+def events(nodes: "Nodes", namespace: str, name: str = "") -> list[Record] | None:
+    """Return None if the user may not list Events. `name` is a pod's name or UID, and has been checked."""
+    selector = "involvedObject.kind=Pod,type=Warning,source=kubelet"
+    selector += f",involvedObject.{'uid' if is_uid(name) else 'name'}={name}" if name else ""
+    found = _objects(nodes, "events", namespace, selector)
+    return None if found is None else list(filter(None, map(_event_record, found)))
+
+
+def merged(statuses: Iterable[Record], of_events: Iterable[Record]) -> list[Record]:
+    """Return one record for each pod. Its status says more than an Event, and the API server's has the whole pod."""
+
+    def key(record: Record) -> tuple[str, str, str]:
+        return record.node, record.rejection.name, record.rejection.uid
+
+    found: dict[tuple[str, str, str], Record] = {}
+    # A static pod keeps its UID, so it can have been rejected several times.
+    for record in sorted(statuses, key=lambda each: each.rejection.time.seconds):
+        if (other := found.get(key(record))) and other.rejection.time == record.rejection.time:
+            record.rejection.was_admitted |= other.rejection.was_admitted
+            record.rejection.seen.CopyFrom(other.rejection.seen)
+        found[key(record)] = record
+    for event in {key(each): each for each in sorted(of_events, key=lambda each: each.time)}.values():
+        rejection = found.setdefault(key(event), event).rejection
+        rejection.seen.CopyFrom(event.rejection.seen)
+        # A status need not keep a container's ID. An Event from long after the pod's start shows a readmission too.
+        rejection.was_admitted |= rejection.HasField("time") and event.time > rejection.time.seconds + _LATE_SECONDS
+    return list(found.values())
+
+
+def with_controllers(nodes: "Nodes", records: list[Record]) -> list[Record]:
+    """An Event names no owner. Give each the controller that names its pods that way, if there is exactly one."""
+    namespaces = {each.rejection.namespace for each in records if each.is_event}
+    controllers = {namespace: _controllers(nodes, namespace) for namespace in namespaces}
+    return [_adopted(each, controllers[each.rejection.namespace]) if each.is_event else each for each in records]
+
+
+def _event_record(event: Json) -> Record | None:
+    pod, node = find(event, dict, "involvedObject"), find(event, str, "source", "host")
+    if not (node and (status := rejection_in(event))):
+        return None
+    rejection = _message(pod, find(pod, str, "uid"), status)
+    rejection.seen.CopyFrom(rejection.time)
+    return Record(node, rejection, is_event=True)
+
+
+def _message(names: Json, uid: str, status: Rejection) -> pb.Rejection:
+    namespace, name = (encodable(find(names, str, key)) for key in ("namespace", "name"))
+    rejection = pb.Rejection(
+        namespace=namespace, name=name, uid=encodable(uid), reason=status.reason, message=status.message
+    )
+    if status.time is not None:
+        rejection.time.seconds = int(status.time)
+    return rejection
+
+
+def _objects(nodes: "Nodes", resource: str, namespace: str, selector: str) -> list[Json] | None:
+    try:
+        return nodes.cluster.objects(resource, namespace, fieldSelector=selector)
+    except ClusterError as error:
+        if error.cause is not ClusterCause.FORBIDDEN:
+            raise
+        return None
+
+
+def _controllers(nodes: "Nodes", namespace: str) -> dict[str, list[tuple[str, Json]]]:
+    """Map the start of their pods' names to the controllers and their kinds. Those that cannot be read are left out."""
+    found: dict[str, list[tuple[str, Json]]] = {}
+    for kind, resource in _CONTROLLERS.items():
+        with suppress(ClusterError):
+            for each in nodes.cluster.objects(resource, namespace):
+                prefix = f"{find(each, str, 'metadata', 'name')}-"[:_LONGEST_PREFIX]
+                found.setdefault(prefix, []).append((kind, each))
+    return found
+
+
+def _makers(name: str, controllers: dict[str, list[tuple[str, Json]]]) -> Iterator[tuple[str, Json]]:
+    """Yield the controllers that could have given a pod this name."""
+    if numbered := re.fullmatch(r"(.+-)[0-9]+", name):
+        yield from (each for each in controllers.get(numbered[1], ()) if each[0] == "StatefulSet")
+    if generated := _GENERATED.fullmatch(name):
+        yield from (each for each in controllers.get(generated[1], ()) if each[0] != "StatefulSet")
+        if indexed := re.fullmatch(r"(.+-)[0-9]+-", generated[1]):
+            jobs = controllers.get(indexed[1], ())
+            yield from (each for each in jobs if find(each[1], str, "spec", "completionMode") == "Indexed")
+
+
+def _adopted(record: Record, controllers: dict[str, list[tuple[str, Json]]]) -> Record:
+    makers = list(_makers(record.rejection.name, controllers))
+    if len(makers) != 1:
+        return record
+    [(kind, controller)] = makers
+    metadata, deployment = find(controller, dict, "metadata"), ""
+    with suppress(ValueError):
+        if (parent := controller_of(metadata)) and parent.kind == "Deployment":
+            deployment = parent.name
+    names = workloads_of(kind, find(metadata, str, "name"), deployment, record.time)
+    record.rejection.workloads.extend(map(encodable, names))
+    # A controller that was made again since then may ask for other resources.
+    is_newer = (seconds_of(find(metadata, str, "creationTimestamp")) or 0) > record.time + 1
+    return record if is_newer else record._replace(template=find(controller, dict, "spec", "template", "spec"))
