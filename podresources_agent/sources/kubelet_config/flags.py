@@ -45,9 +45,19 @@ def flags_of_process(procfs: Path) -> Flags | None:
         found = [pid for pid in os.listdir(procfs) if pid.isdigit() and _is_kubelet(f"{procfs}/{pid}")]
     if len(found) == 1:
         with suppress(OSError, ValueError):
-            if line := read_bytes(procfs / found[0] / "cmdline", MAX_BYTES):
-                return _parse([("kubelet's command line", line.decode(errors="replace").split("\0"))])
+            return flags_of_command_line(procfs / found[0] / "cmdline")
     return None
+
+
+def flags_of_command_line(path: Path) -> Flags | None:
+    """Reads a process's cmdline file, or raises OSError or ValueError. The error is ProcessLookupError once it ends.
+
+    Returns None for a program such as k3s, which runs kubelet inside itself and gives it flags that do not show.
+    """
+    if not (line := read_bytes(path, MAX_BYTES)):
+        raise ProcessLookupError
+    program, *words = line.decode(errors="replace").split("\0")
+    return _parse([("kubelet's command line", words)]) if os.path.basename(program) == "kubelet" else None
 
 
 def flags_in_files(paths: Iterable[Path]) -> Flags:

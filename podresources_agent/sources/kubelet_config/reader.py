@@ -1,7 +1,8 @@
 """Works out kubelet's policies from the node's files, and says why wherever they do not prove one."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +12,16 @@ from podresources_agent.model.policies import LIMIT_NAMES, SETTING_NAMES, Basis,
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.faults import report_faults
 from podresources_agent.sources.kubelet_config.files import Kind, read_drop_ins, read_file
-from podresources_agent.sources.kubelet_config.flags import Flags, flags_in_files, flags_of_process
+from podresources_agent.sources.kubelet_config.flags import Flags, flags_in_files, flags_of_command_line, flags_of_process
 from podresources_agent.sources.kubelet_config.layouts import ANY_LAYOUT, COMMON_DROP_INS, LAYOUTS, Layout
 from podresources_agent.sources.kubelet_config.settings import Layer, resolve
 
 # The source is optional, because healthy nodes keep their configuration where the agent cannot see it.
 KUBELET_CONFIG = Source("kubelet-config", "the policies that depend on it are unknown", optional=True)
+
+# The chart mounts kubelet's /proc/PID/cmdline under this name in the host root. It dies with that process.
+_COMMAND_LINE = "kubelet-cmdline"
+_RESTARTED = "kubelet has restarted, so restart the agent's pod to let it see the new command line"
 
 # Nothing that kubelet does shows these, whereas its checkpoints would expose a wrong CPU or memory policy.
 _UNOBSERVABLE = ("topology_manager_policy", "topology_manager_scope", "topology_manager_options", "feature_gates")
@@ -41,17 +46,23 @@ class PolicyReader:
         self._root = Path()
         # A file was missing or unreadable, so a later read may know more without a restart of kubelet.
         self.may_improve = True
+        # For these, the usual files gave another value than kubelet's command line did when it was last in sight.
+        self._misleading: list[str] = []
 
     def read(self, kubelet_root: Path) -> Policies:
         self._root = kubelet_root
-        flags = flags_of_process(self._settings.procfs)
-        readings = {"": self._read_as_started(flags)} if flags else self._read_layouts()
+        readings = self._read_layouts()
+        findings = self._findings(readings)
+        flags, has_ended = self._command_line()
+        if flags:
+            readings = {"": self._read_as_started(flags)}
+            usual, findings = findings, self._findings(readings)
+            self._misleading = [name for name in usual if usual[name].value not in (None, findings[name].value)]
+        elif has_ended:
+            findings |= dict.fromkeys(self._misleading, unknown("kubelet's last command line overrode its files"))
+            doubted = {name: each for name, each in findings.items() if each.basis is Basis.UNKNOWN}
+            findings |= {name: unknown(f"{each.detail}; {_RESTARTED}") for name, each in doubted.items()}
         faults = {path: fault for each in readings.values() for path, fault in each.faults.items()}
-        if readings:
-            findings = {name: _agreed(name, readings) for name in SETTING_NAMES}
-        else:
-            place = self._settings.kubelet_config or f"{kubelet_root}/config.yaml or any other standard place"
-            findings = dict.fromkeys(SETTING_NAMES, unknown(f"no KubeletConfiguration in {place}"))
         self.may_improve = bool(faults) or not readings
         doubts = [findings[name].detail for name in _UNOBSERVABLE[:2] if findings[name].basis is Basis.UNKNOWN]
         # A file that kubelet's flags name, and that is not mounted, is no more of a failure than any other such file.
@@ -65,11 +76,39 @@ class PolicyReader:
         findings = {name: each._replace(detail=each.detail.replace(prefix, "/")) for name, each in findings.items()}
         return Policies.of(findings, seems_default=any(each.seems_default for each in readings.values()))
 
+    def _findings(self, readings: Mapping[str, _Reading]) -> dict[str, Finding]:
+        if readings:
+            return {name: _agreed(name, readings) for name in SETTING_NAMES}
+        place = self._settings.kubelet_config or f"{self._root}/config.yaml or any other standard place"
+        return dict.fromkeys(SETTING_NAMES, unknown(f"no KubeletConfiguration in {place}"))
+
+    def _command_line(self) -> tuple[Flags | None, bool]:
+        """Returns the running kubelet's flags if they are in sight, and whether only an ended kubelet's were."""
+        try:
+            path = self._settings.host_root / _COMMAND_LINE
+            return flags_of_process(self._settings.procfs) or flags_of_command_line(path), False
+        except (OSError, ValueError) as error:
+            return None, isinstance(error, ProcessLookupError)
+
     def _read_as_started(self, flags: Flags) -> _Reading:
         """The command line is complete, so nothing that it does not name counts."""
         file, directory = self._named(flags, "--config"), self._named(flags, "--config-dir")
         file, directory = file and (self._settings.kubelet_config or file), directory and (self._drop_ins or directory)
-        return self._resolve(file, directory, flags, is_named=True)
+        reading = self._resolve(file, directory, flags, is_named=True)
+        drop_ins = [layer.path for layer in read_drop_ins(directory)] if directory else []
+        if edited := self._edited_since_start(filter(None, (file, *drop_ins, directory))):
+            why = f"{edited} has changed since kubelet started, and may have set it then"
+            return _without_defaults(reading, (*_UNOBSERVABLE, *LIMIT_NAMES), why)
+        return reading
+
+    def _edited_since_start(self, paths: Iterable[Path | str]) -> Path | str | None:
+        """Kubelet makes its socket anew each time that it starts, just after it has read its configuration."""
+        socket = self._settings.kubelet_socket or self._root / "pod-resources/kubelet.sock"
+        for path in paths:
+            with suppress(OSError):
+                if os.stat(path).st_ctime_ns > os.stat(socket).st_mtime_ns:
+                    return path
+        return None
 
     def _read_layouts(self) -> dict[str, _Reading]:
         """Returns a reading for each distribution that the node may be."""
