@@ -8,6 +8,7 @@ from podresources_agent.model.booleans import parse_bool
 from podresources_agent.model.capacity import Allocatable, Amounts, Availability, Capacity, Held, Management
 from podresources_agent.model.devices import NO_DEVICES, Devices, joined
 from podresources_agent.model.evidence import Checkpoints
+from podresources_agent.model.memory_groups import groups_in_force
 from podresources_agent.model.pods import Item, Memory
 from podresources_agent.model.policies import Policies
 from podresources_agent.model.topology import NumaNode, Topology
@@ -61,6 +62,7 @@ class Accounts:
         nodes = sorted(set(self._nodes).union(*mentioned, *(block.numa_nodes for block in allocatable.memory)))
         for node in set(nodes).difference(self._capacities):
             self._capacities[node] = self._of_node(self._nodes.get(node) or NumaNode(node))
+        pinned = frozenset(block.numa_nodes for block in self._held.memory)
         return Availability(
             total=self._total(),
             numa_nodes=tuple([self._capacities[node] for node in nodes]),
@@ -70,7 +72,8 @@ class Accounts:
             memory_management=_management(bool(allocatable.memory), self._policies.memory_manager_policy),
             free_is_upper_bound=bool(allocatable.cpu_ids and not checkpoints.has_cpus)
             or bool(allocatable.devices and not checkpoints.has_devices),
-            memory_groups=frozenset(block.numa_nodes for block in self._held.memory),
+            memory_groups=pinned,
+            groups_in_force=groups_in_force(pinned, checkpoints.memory_cells),
         )
 
     def _forget(self, nodes: Iterable[int]) -> None:

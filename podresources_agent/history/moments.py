@@ -16,11 +16,12 @@ from podresources_agent.history.queries import Past
 from podresources_agent.history.records import Cause
 from podresources_agent.history.states import LAYOUT, OFFER, POD, USE
 from podresources_agent.history.timeline import Instant, WallGap
-from podresources_agent.messages.node import encode_devices
+from podresources_agent.messages.node import encode_devices, memory_group_messages
 from podresources_agent.messages.pods import timestamp
 from podresources_agent.model.capacity import Allocatable, Amounts, Availability, Capacity, Management
 from podresources_agent.model.devices import DeviceGroup, Devices
 from podresources_agent.model.evidence import Checkpoints
+from podresources_agent.model.memory_groups import groups_in_force
 from podresources_agent.model.node_state import NodeState
 from podresources_agent.model.pods import Memory
 from podresources_agent.model.policies import POLICY_NAMES, Basis, Finding, Policies
@@ -95,6 +96,7 @@ class Moment:
         rest = pb.GetAllocatableResourcesResponse(
             dra_devices=devices,
             free_dra_devices=[each for each in devices if each.state == pb.ClaimDevice.FREE],
+            memory_groups=memory_group_messages(node.availability),
             unlisted_holders=(
                 pb.UnlistedHolder(namespace=pod.namespace, name=pod.name, uid=pod.uid, container=held)
                 for pod in self.pods
@@ -117,6 +119,7 @@ class Moment:
         devices = _devices(offer.devices)
         held = {(d.resource_name, d.id) for pod in self.pods for each in containers_of(pod) for d in each.devices}
         held.update(_devices(self.use.unpublished_devices).keys())
+        pinned = frozenset(tuple(nodes.ids) for nodes in self.use.memory_groups)
         available = Availability(
             _capacity(amounts.total),
             tuple(map(_capacity, amounts.numa_nodes)),
@@ -125,7 +128,8 @@ class Moment:
             Management[pb.Management.Name(amounts.cpu_management)],
             Management[pb.Management.Name(amounts.memory_management)],
             amounts.free_is_upper_bound,
-            frozenset(tuple(nodes.ids) for nodes in self.use.memory_groups),
+            pinned,
+            groups_in_force(pinned, self._memory_cells),
         )
         return NodeState(
             topology,
@@ -137,12 +141,16 @@ class Moment:
             allocatable_is_stale=amounts.stale,
         )
 
+    @property
+    def _memory_cells(self) -> dict[int, tuple[int, ...]]:
+        return {node: tuple(cell.ids) for node, cell in self.use.memory_cells.items()}
+
     def for_model(self) -> tuple[Snapshot, Checkpoints]:
         use = self.use
         return Snapshot(0, stale=False, node=self.node), Checkpoints(
             # The model asks only whether there are any.
             admitted={"": frozenset()} if use.has_admitted else {},
-            memory_cells={node: tuple(cell.ids) for node, cell in use.memory_cells.items()},
+            memory_cells=self._memory_cells,
             device_resources=frozenset(use.device_resources),
             has_cpus=use.has_cpus,
             has_memory=use.has_memory,

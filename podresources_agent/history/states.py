@@ -109,6 +109,7 @@ class _Use(NamedTuple):
                     yield name, pb.PastUse(amounts=_Reply(**{name: values}))
                 amounts.ClearField(name)
             amounts.ClearField("numa_nodes")
+            amounts.ClearField("memory_groups")  # They follow from PastUse's own, and its cells.
             groups = (pb.PastUse.Nodes(ids=nodes) for nodes in sorted(self.available.memory_groups))
             yield "total", pb.PastUse(amounts=amounts, memory_groups=groups)
 

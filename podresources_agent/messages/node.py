@@ -58,10 +58,15 @@ def amounts_message(
         occupied_cpu_ids=use.occupied_cpu_ids,
         occupied_devices=device_messages(use.occupied_devices),
         vacant_devices=device_messages(use.vacant_devices),
+        memory_groups=memory_group_messages(available),
     )
     if snapshot.node.dra:
         _add_dra(message, snapshot.node.dra)
     return message
+
+
+def memory_group_messages(available: Availability) -> Iterator[pb.MemoryGroup]:
+    return (pb.MemoryGroup(numa_nodes=group) for group in available.groups_in_force)
 
 
 def physical_device_messages(devices: Iterable[PhysicalDevice]) -> Iterator[pb.PhysicalDevice]:

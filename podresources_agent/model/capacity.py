@@ -71,3 +71,5 @@ class Availability:
     free_is_upper_bound: bool
     # The sets of nodes from which memory is pinned.
     memory_groups: frozenset[tuple[int, ...]]
+    # The sets to which kubelet holds those nodes. They differ from the above only after it has mixed sets on a node.
+    groups_in_force: tuple[tuple[int, ...], ...] = ()

@@ -45,6 +45,9 @@ def expected_rows(agent):
         "Traffic on virtual functions": table("namespace pod", {"default dpdk": pytest.approx(1000 + 500, rel=0.01)}),
         "Devices by a label of the pod": table("label_team resource", {f"vision {GPU}": 2, f"network {NIC}": 2}),
         "NUMA nodes with room": here("numa_node", {"1": 4}),
+        "Memory that cannot span NUMA nodes": here(
+            "numa_node resource", {f"0 {each.resource_name}": each.free for each in numa_nodes[0].memory}
+        ),
         "Delivery to watchers": here("", {"": POSITIVE}),
         "pod_device:podresources_device_info:max": of_pods("base_device", dict.fromkeys(plain, 1)),
         "pod_device:podresources_device_share:ratio": of_pods("base_device", dict.fromkeys(plain, 1)),

@@ -56,7 +56,11 @@ def test_free_keeps_and_marks_what_may_be_enough():
         reply = pb.GetAllocatableResourcesResponse(**fields)
         wanted = Wanted(None, [resource], {resource: 3}, resource)
         doubts, reply = list(blind_spots(reply, wanted)), narrowed(reply, wanted)
-        cells = [row for each in reply.numa_nodes for row in free_rows(each, reply, wide=False, with_marks=True)]
+        cells = [
+            row
+            for each in reply.numa_nodes
+            for row in free_rows(each, reply, wide=False, with_marks=True, may_span=False)
+        ]
         return [(row[0], row[4]) for row in cells] + doubts
 
     exact, bound = pb.DraAmounts.EXACT, pb.DraAmounts.UPPER_BOUND

@@ -112,6 +112,7 @@ def expected_rows(agent):
             {f"vision {GPU}": 1.5, f"vision {VF}": 1, f"vision {DRIVER}": 0.5, f"ads {GPU}": 0.5, f"ads {DRIVER}": 1.5},
         ),
         "NUMA nodes with room": here("numa_node", {"1": 8}),
+        "Memory that cannot span NUMA nodes": here("numa_node resource", {"0 memory": 6 * GIB}),
         "Delivery to watchers": here("", {"": POSITIVE}),
         "pod_device:podresources_device_info:max": here("namespace pod base_device", dict.fromkeys(plain, 1)),
         "pod_device:podresources_device_share:ratio": here("namespace pod base_device", plain),

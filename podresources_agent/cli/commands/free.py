@@ -118,12 +118,15 @@ def _fetch(target: Target, wanted: Wanted, at: datetime | None, client: Client) 
         raise click.UsageError(f"there is no NUMA node {wanted.numa}, only {format_cpu_list(numbers)}")
     warnings = [*([words.UPPER_BOUND] if reply.free_is_upper_bound else []), *blind_spots(reply, wanted)]
     reply = narrowed(reply, wanted)
+    # Only the total's row depends on the policy.
+    has_groups = bool(reply.memory_groups and reply.total.memory) and len(numbers) > 1
+    may_span = has_groups and client.topology(at=at).topology_manager_policy != "single-numa-node"
     blocks = [
-        (rank(each, wanted.order), rows)
+        (rank(reply, each, wanted.order), rows)
         for each in capacities_of(reply)
-        if (rows := list(free_rows(each, reply, wide=target.is_wide, with_marks=target.is_many)))
+        if (rows := list(free_rows(each, reply, wide=target.is_wide, with_marks=target.is_many, may_span=may_span)))
     ]
     # A table of many nodes has no room for each one's notes, so only their doubts are told.
     if target.is_many or not blocks:
         return Answer(_Free(blocks, [], offered), reply, reply.stale, [*warnings, *doubts(reply)])
-    return Answer(_Free(blocks, list(notes(reply)), offered), reply, reply.stale, warnings)
+    return Answer(_Free(blocks, list(notes(reply, may_span=may_span)), offered), reply, reply.stale, warnings)

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.render import words
 from podresources_agent.cli.render.free import amounts_of
+from podresources_agent.cli.render.memory_groups import is_spanned
+from podresources_agent.model.cpulist import format_cpu_list
 
 Reply = pb.GetAllocatableResourcesResponse
 
 _KEPT_FIELDS = {
     *("dra_inventory", "dra_inventory_problem", "cpu_management", "memory_management"),
-    *("free_is_upper_bound", "resource_version", "stale", "at", "lingering", "occupied_cpu_ids"),
+    *("free_is_upper_bound", "resource_version", "stale", "at", "lingering", "occupied_cpu_ids", "memory_groups"),
 }
 _PLUGIN_FIELDS = ("free_devices", "unallocatable_devices", "occupied_devices", "vacant_devices")
 _PLACED_FIELDS = (*_PLUGIN_FIELDS, "dra_devices", "free_dra_devices", "physical_devices")
@@ -41,21 +43,27 @@ def narrowed(reply: Reply, wanted: Wanted) -> Reply:
             if wanted.numa in (None, each.id)
             and all(_most_free(reply, each, resource) >= least for resource, least in wanted.minimums.items())
         ]
-        reply = _on(reply, sorted(capacities, key=lambda each: rank(each, wanted.order)))
+        reply = _on(reply, sorted(capacities, key=lambda each: rank(reply, each, wanted.order)))
     if wanted.resources:
         _keep_resources(reply, wanted.resources)
     return reply
 
 
-def rank(capacity: pb.Capacity, resource: str) -> int:
+def rank(reply: Reply, capacity: pb.Capacity, resource: str) -> int:
     """This key puts the most that is free first, and unknown amounts last."""
+    if _is_stranded(reply, capacity, resource):
+        return 0
     amounts = amounts_of(capacity).get(resource)
     return -amounts.free if amounts and amounts.HasField("free") else 1
 
 
+def _is_stranded(reply: Reply, capacity: pb.Capacity, resource: str) -> bool:
+    return any(each.resource_name == resource for each in capacity.memory) and is_spanned(capacity, reply)
+
+
 def _most_free(reply: Reply, capacity: pb.Capacity, resource: str) -> float:
     """A NUMA node is left out only if it surely has too little. Its row shows what is uncertain."""
-    if (amounts := amounts_of(capacity).get(resource)) is None:
+    if (amounts := amounts_of(capacity).get(resource)) is None or _is_stranded(reply, capacity, resource):
         return 0
     if isinstance(amounts, pb.DraAmounts):
         return amounts.free if amounts.HasField("free") and amounts.accuracy else amounts.capacity
@@ -80,6 +88,11 @@ def blind_spots(reply: Reply, wanted: Wanted) -> Iterator[str]:
                 unplaced.add(name)
         for name in (name for name in wanted.resources if name in unplaced):
             yield f"free devices of {name} are not counted, because their NUMA node is unknown"
+    asked = [each for each in reply.numa_nodes if wanted.numa in (None, each.id)]
+    counted = (*wanted.minimums, wanted.order)
+    if spanned := [each.id for each in asked if any(_is_stranded(reply, each, name) for name in counted)]:
+        where = format_cpu_list(spanned)
+        yield f"free memory on NUMA {where} is not counted, because memory there is pinned across NUMA nodes"
 
 
 def _on(reply: Reply, capacities: Sequence[pb.Capacity]) -> Reply:
@@ -111,6 +124,8 @@ def _keep_resources(reply: Reply, resources: Sequence[str]) -> None:
         keep(capacity, "resource_name", "memory", "devices")
         keep(capacity, "driver", "dra_devices")
         clear_cpus(capacity, "cpus", "free_cpu_ids", "free_cores")
+    if not any(each.memory for each in reply.numa_nodes):
+        reply.ClearField("memory_groups")
     for index, holder in reversed(list(enumerate(reply.unlisted_holders))):
         keep(holder.container, "resource_name", "devices")
         clear_cpus(holder.container, "cpu_ids")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.cli.render import dra, hardware, troubles, words
+from podresources_agent.cli.render import dra, hardware, memory_groups, troubles, words
 from podresources_agent.cli.render.text import UNKNOWN, Line, paragraph, table
 from podresources_agent.model.cpulist import format_cpu_list
 from podresources_agent.model.units import format_size_down
@@ -32,15 +32,15 @@ def free_report(rows: Iterable[Line], remarks: Sequence[str], width: int, *, wid
         yield from ([], *(line for remark in remarks for line in paragraph([], remark, width)))
 
 
-def free_rows(capacity: pb.Capacity, reply: Reply, *, wide: bool, with_marks: bool) -> Iterator[Line]:
+def free_rows(capacity: pb.Capacity, reply: Reply, *, wide: bool, with_marks: bool, may_span: bool) -> Iterator[Line]:
     """Among many nodes, a warning is far from its rows. So `with_marks`, a free amount shows its own doubts."""
-    for *start, free, which in _rows(capacity, reply, wide):
+    for *start, free, which in _rows(capacity, reply, wide, may_span):
         if with_marks and reply.free_is_upper_bound and free[:1] not in ("", "0", "<") and not free.endswith("?"):
             free = f"<={free}"
         yield *start, f"{free} (stale)" if with_marks and reply.stale and free else free, which
 
 
-def _rows(capacity: pb.Capacity, reply: Reply, wide: bool) -> Iterator[list[str]]:
+def _rows(capacity: pb.Capacity, reply: Reply, wide: bool, may_span: bool) -> Iterator[list[str]]:
     is_total = not capacity.HasField("id")
 
     def row(amounts: pb.Amounts, spell: Callable[[int], str], management: int, which: str = "") -> list[str]:
@@ -61,7 +61,8 @@ def _rows(capacity: pb.Capacity, reply: Reply, wide: bool) -> Iterator[list[str]
     for amounts in capacity.memory:
         is_empty_pool = amounts.HasField("capacity") and not amounts.capacity and amounts.resource_name != "memory"
         if wide or not is_empty_pool:
-            yield row(amounts, format_size_down, reply.memory_management)
+            limit = memory_groups.limit(capacity, amounts, reply, may_span=may_span)
+            yield row(amounts, format_size_down, reply.memory_management, limit)
     of_resource = dict(words.by_resource(reply.free_devices))
     for amounts in capacity.devices:
         is_divided = amounts.free and amounts.HasField("free_physical") and amounts.physical != amounts.allocatable
@@ -96,11 +97,12 @@ def doubts(reply: Reply) -> Iterator[str]:
     yield from hardware.occupied(reply)
 
 
-def notes(reply: Reply) -> Iterator[str]:
+def notes(reply: Reply, *, may_span: bool) -> Iterator[str]:
     if reply.cpu_management == pb.NOT_MANAGED and any(each.HasField("cpus") for each in capacities_of(reply)):
         yield "CPUs are not managed: kubelet's CPU manager assigns no exclusive CPUs."
     if reply.memory_management == pb.NOT_MANAGED and any(each.memory for each in capacities_of(reply)):
         yield "Memory is not managed: kubelet's memory manager pins none."
+    yield from memory_groups.notes(reply, may_span=may_span)
     if reply.shared_cpu_ids:
         yield f"The shared pool is cpu {format_cpu_list(reply.shared_cpu_ids)}."
     nowhere = {device.resource_name for device in reply.devices if not device.numa_nodes}

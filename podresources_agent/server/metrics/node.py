@@ -8,6 +8,7 @@ from prometheus_client.core import Metric
 
 from podresources_agent.model.capacity import Capacity
 from podresources_agent.model.devices import DeviceGroup
+from podresources_agent.model.memory_groups import group_of
 from podresources_agent.model.node_state import NodeState
 from podresources_agent.server.metrics.families import Families, clip
 from podresources_agent.server.metrics.holdings import MAX_DEVICES_PER_RESOURCE, device_labels, numa_label
@@ -51,6 +52,13 @@ def node_metrics(families: Families, node: NodeState) -> Iterator[Metric]:
         ),
     )
     yield from _unallocatable(families, node)
+    groups = {each: group_of(each, known.groups_in_force) for each in chain(*known.groups_in_force)} if known else {}
+    yield families.gauge(
+        "numa_memory_group_nodes",
+        "NUMA nodes in this one's memory group. Its free memory goes only to containers that use exactly that group.",
+        ("numa_node", "numa_nodes"),
+        (((str(each), numa_label(group)), len(group)) for each, group in groups.items()),
+    )
     yield from _amounts(families, "node", (), [((), known.total)] if known else [])
     yield from _amounts(
         families, "numa", ("numa_node",), [((str(n.id),), n) for n in known.numa_nodes] if known else []

@@ -12,7 +12,12 @@ from podresources_agent.model.policies import LIMIT_NAMES, SETTING_NAMES, Basis,
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.faults import report_faults
 from podresources_agent.sources.kubelet_config.files import Kind, read_drop_ins, read_file
-from podresources_agent.sources.kubelet_config.flags import Flags, flags_in_files, flags_of_command_line, flags_of_process
+from podresources_agent.sources.kubelet_config.flags import (
+    Flags,
+    flags_in_files,
+    flags_of_command_line,
+    flags_of_process,
+)
 from podresources_agent.sources.kubelet_config.layouts import ANY_LAYOUT, COMMON_DROP_INS, LAYOUTS, Layout
 from podresources_agent.sources.kubelet_config.settings import Layer, resolve
 
