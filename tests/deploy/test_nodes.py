@@ -13,6 +13,7 @@ from podresources_agent.simulator.files import put
 from podresources_agent.sources.kubelet_config.reader import PolicyReader
 from tests.deploy.chart import needs_helm, pod_spec, settings
 from tests.deploy.nodes import CANARY, KUBEADM, KUBELET, NODES, POLICY, SECRET_PLACES, config
+from tests.sources.test_kubelet_layouts import BARE
 
 pytestmark = needs_helm
 
@@ -22,6 +23,9 @@ EVERY_NODES_DIRECTORIES = (
 )
 EVERY_NODES_FILES = {
     "/dev/null": "",
+    # This is a program with kubelet inside it, which leaves the policy to the files.
+    "/proc/self/cmdline": "/usr/bin/launcher\0",
+    "/proc/self/environ": CANARY,
     "/sys/fs/cgroup/cgroup.controllers": "",
     f"{KUBELET}/pki/kubelet-client-current.pem": CANARY,
     f"{KUBELET}/pods/uid/volumes/token": CANARY,
@@ -69,7 +73,8 @@ class Sandbox:
         shutil.rmtree(self.root, ignore_errors=True)
         read_only = set()
         for mount in sorted(container["volumeMounts"], key=lambda mount: mount["mountPath"].count("/")):
-            source, target = sources[mount["name"]], (self.root / mount["mountPath"][1:]).resolve()
+            source = sources[mount["name"]] / mount.get("subPath", "")
+            target = (self.root / mount["mountPath"][1:]).resolve()
             assert target.exists() or read_only.isdisjoint(target.parents), f"nothing to mount {mount} on"
             if source.is_dir():
                 shutil.rmtree(target, ignore_errors=True)
@@ -91,6 +96,16 @@ def test_the_policy_is_found_and_no_credential_is_visible(name, tmp_path):
 def test_a_profile_is_needed_for_that(tmp_path):
     read = Sandbox(tmp_path, NODES["GKE"]).start(pod_spec())
     assert PolicyReader(read, Problems()).read(read.kubelet_root).topology_manager_policy is None
+
+
+@pytest.mark.parametrize(("values", "policy"), [({}, "none"), ({"mounts": {"kubeletCommandLine": False}}, None)])
+def test_kubelets_command_line_proves_kubeadms_default(tmp_path, values, policy):
+    sandbox = Sandbox(tmp_path, KUBEADM)
+    put(sandbox.node / KUBELET[1:] / "config.yaml", BARE)
+    put(sandbox.node / "proc/self/cmdline", f"/usr/bin/kubelet\0--config={KUBELET}/config.yaml\0")
+    read = sandbox.start(pod_spec(**values))
+    assert PolicyReader(read, Problems()).read(read.kubelet_root).topology_manager_policy == policy
+    assert sandbox.canaries() == set()
 
 
 def test_each_secret_is_masked_and_would_be_seen_otherwise(tmp_path):

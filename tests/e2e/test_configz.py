@@ -35,7 +35,7 @@ def guarded_kubelet(cluster):
 
 
 def restart_with_flags(cluster, flags):
-    """The agent's pod sees neither the unit nor the process."""
+    """The agent's pod sees neither the unit nor the new process."""
     command = cluster.ssh("grep ^ExecStart= /etc/systemd/system/kubelet.service").strip()
     unit = f"[Service]\nExecStart=\n{command} {flags}\n"
     cluster.ssh(f"mkdir -p $(dirname {UNIT_DROP_IN}) && cat >{UNIT_DROP_IN} && {RESTART}", text=unit)

@@ -106,3 +106,5 @@ def test_a_file_that_is_newer_than_kubelet_proves_no_default(kubeadm, changed):
         os.utime(path)
     assert policy(kubeadm.read()).value is None
     assert policy(kubeadm.read()).detail.startswith(f"{changed} has changed since kubelet started")
+    vouched = PolicyReader(Settings(host_root=kubeadm.root, kubelet_config=kubeadm.root / KUBEADM[1:]), Problems())
+    assert vouched.read(kubeadm.root / "var/lib/kubelet").topology_manager_policy == "none"

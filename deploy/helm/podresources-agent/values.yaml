@@ -63,6 +63,8 @@ cgroupVersion: 2
 mounts:
   # Without this, only its pod-resources directory is mounted.
   kubeletRoot: true
+  # One file, kubelet's own /proc/PID/cmdline, which proves the policies that its files leave out. It needs kubeletRoot.
+  kubeletCommandLine: true
   devicePlugins: true
   podLogs: true
   containerLogs: true

@@ -276,6 +276,10 @@ spec:
             - name: mask-file-6
               mountPath: "/masks/var/lib/kubelet/credential-provider-config.yaml"
               readOnly: true
+            - name: kubelet-cmdline
+              mountPath: "/host/kubelet-cmdline"
+              subPath: cmdline
+              readOnly: true
             - name: pod-logs
               mountPath: "/host/var/log/pods"
               readOnly: true
@@ -337,6 +341,8 @@ spec:
           hostPath: {path: "/dev/null", type: CharDevice}
         - name: mask-file-6
           hostPath: {path: "/dev/null", type: CharDevice}
+        - name: kubelet-cmdline
+          hostPath: {path: "/proc/self", type: Directory}
         - name: pod-logs
           hostPath: {path: "/var/log/pods", type: Directory}
         - name: container-logs

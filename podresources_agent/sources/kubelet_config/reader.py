@@ -100,6 +100,8 @@ class PolicyReader:
         file, directory = self._named(flags, "--config"), self._named(flags, "--config-dir")
         file, directory = file and (self._settings.kubelet_config or file), directory and (self._drop_ins or directory)
         reading = self._resolve(file, directory, flags, is_named=True)
+        if self._settings.kubelet_config:  # The setting vouches for the file, which may be a later copy.
+            return reading
         drop_ins = [layer.path for layer in read_drop_ins(directory)] if directory else []
         if edited := self._edited_since_start(filter(None, (file, *drop_ins, directory))):
             why = f"{edited} has changed since kubelet started, and may have set it then"

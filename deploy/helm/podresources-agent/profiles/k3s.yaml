@@ -3,5 +3,7 @@
 kubeletConfigz:
   enabled: true
 mounts:
+  # Kubelet runs inside k3s, and has no command line of its own.
+  kubeletCommandLine: false
   # The drop-ins stand in until kubelet answers. Not the agent directory above them, which has the node's keys.
   optionalFolders: [/var/lib/rancher/k3s/agent/etc/kubelet.conf.d]

@@ -50,6 +50,10 @@ an empty directory inside it has kubelet make both, so the mask also holds once 
 {{- range $i, $file := include "agent.maskedFiles" . | splitList " " }}
 - {name: mask-file-{{ $i }}, path: /dev/null, type: CharDevice, at: "/masks{{ $root }}/{{ $file }}"}
 {{- end }}
+{{- if $v.mounts.kubeletCommandLine }}
+{{- /* Kubelet resolves a subPath itself, so "self" is kubelet. The container gets that one file, and no more of /proc. */}}
+- {name: kubelet-cmdline, path: /proc/self, subPath: cmdline, at: /host/kubelet-cmdline}
+{{- end }}
 {{- else }}
 - {name: pod-resources, path: "{{ $root }}/pod-resources"}
 {{- if $podsAPI }}
@@ -129,6 +133,9 @@ an empty directory inside it has kubelet make both, so the mask also holds once 
 {{- define "agent.volumeMount" -}}
 - name: {{ .name }}
   mountPath: {{ .at | default (print "/host" .path) | quote }}
+  {{- with .subPath }}
+  subPath: {{ . }}
+  {{- end }}
   {{- if not .writable }}
   readOnly: true
   {{- end }}
