@@ -1,6 +1,7 @@
 """The memory manager's NUMA groups, in the API, the history, the metrics and `free`."""
 
 import json
+from uuid import UUID
 
 import pytest
 
@@ -15,8 +16,9 @@ from tests.support.pods import pod
 from tests.support.waiting import wait_for
 
 GIB = 1 << 30
-NARROW = pod("narrow", memory=[Memory("memory", GIB, (0,))])
-WIDE = pod("wide", memory=[Memory("memory", 2 * GIB, (0, 1))])
+# The simulator's checkpoint has the blocks in the order of their pods' UIDs.
+WIDE = pod("wide", uid=str(UUID(int=1)), memory=[Memory("memory", 2 * GIB, (0, 1))])
+NARROW = pod("narrow", uid=str(UUID(int=2)), memory=[Memory("memory", GIB, (0,))])
 
 
 @pytest.fixture
@@ -79,7 +81,7 @@ def test_a_spanning_group_is_no_room_on_one_numa_node(node, start, said, cli):
 
 def test_the_rest_of_a_broken_group_is_stranded(node, start, said):
     node.run(WIDE)
-    node.run(pod("large", memory=[Memory("memory", 3 * GIB, (0,))]))
+    node.run(NARROW)
     start(topology_manager_policy="best-effort")
     text = said("free", "--resource", "memory")
     assert "(stranded)" in text
