@@ -4,32 +4,32 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from podresources_agent.fit.errors import CannotTellError, RejectionError, SearchTooLargeError
+from podresources_agent.fit.errors import CannotTellError, RejectionError
 from podresources_agent.fit.explain import misalignment
 from podresources_agent.fit.hints import Affinity, TopologyManager
 from podresources_agent.fit.kubelets import Kubelet
 from podresources_agent.fit.managers import Managers
 from podresources_agent.fit.needs import Need, pod_need
+from podresources_agent.fit.plans import Plan
 from podresources_agent.fit.pod_level import check_shared_pool
 from podresources_agent.fit.prediction import ContainerFit, Decision, NumaRange, Prediction, ResourceFit
 from podresources_agent.fit.spec import Role
+from podresources_agent.fit.work import Allowance
 from podresources_agent.model.cpulist import format_cpu_list
 from podresources_agent.model.rejections import TOPOLOGY_ERROR
-
-# One unit of work is roughly one outcome, or ten hints.
-MAX_WORK = 2500
 
 
 class Admissions:
     """Call `explore` for each kubelet that the node might run, and then `prediction`."""
 
-    def __init__(self, needs: Sequence[Need], scope: str, budget: Need | None = None) -> None:
-        """With a `budget`, the pod as a whole gets that, and its containers get parts of it."""
-        self._needs = needs
-        self._budget = budget
+    def __init__(self, plan: Plan, scope: str, allowance: Allowance, *, is_followed: bool = False) -> None:
+        """If the pod `is_followed` by others, it matters which devices it leaves to them."""
+        self._needs, self._budget = plan.needs, plan.budget
         self._scope = scope
-        self._work = 0
-        self._is_ever_admitted = False
+        self._spend = allowance.spend
+        self._is_followed = is_followed
+        # These are the states in which the pod has been admitted.
+        self.ends: list[Managers] = []
         # The keys are the explanations.
         self._rejections: dict[str, RejectionError] = {}
         # This names the first unknown that allowed both admission and rejection.
@@ -42,11 +42,11 @@ class Admissions:
     def explore(self, kubelet: Kubelet) -> Iterator[None]:
         """Yields after every small piece of work, so that the caller's event loop can run."""
         yield from self._admit(kubelet.topology, kubelet.managers)
-        if self._is_ever_admitted and self._rejections and not self._undecided_by:
+        if self.ends and self._rejections and not self._undecided_by:
             self._undecided_by = " and ".join(kubelet.unknowns) or "which devices kubelet happens to pick"
 
     def prediction(self) -> Prediction:
-        if not self._rejections:
+        if not (rejection := self.rejection()):
             unaligned = [(who, *whys) for who, whys in self._compromises.items() if len(whys) == 1 and all(whys)]
             notes = [f"It is admitted without being aligned, since {who} {why}." for who, why in unaligned]
             if self._stolen_cpus:
@@ -58,9 +58,16 @@ class Admissions:
             containers = tuple(fit for name, fit in self._fits.items() if name)
             whole = self._fits[""].resources if self._budget else ()
             return Prediction(Decision.ADMITTED, containers=containers, notes=tuple(notes), pod_resources=whole)
-        first, errors = next(iter(self._rejections)), self._rejections.values()
-        if self._is_ever_admitted:
+        if self.ends:
+            first = next(iter(self._rejections))
             raise CannotTellError(f"it depends on {self._undecided_by}. It may be admitted, or rejected since {first}")
+        return rejection
+
+    def rejection(self) -> Prediction | None:
+        """What the paths that end in a rejection have in common, if there are any."""
+        if not self._rejections:
+            return None
+        first, errors = next(iter(self._rejections)), self._rejections.values()
         reasons = {error.kubelet_reason for error in errors}
         return Prediction(
             Decision.REJECTED,
@@ -83,6 +90,7 @@ class Admissions:
         states = [start]
         for index, need in enumerate(self._needs):
             later = {name for each in self._needs[index + 1 :] for name in each.devices} if by_container else set()
+            later.update(need.devices if self._is_followed and topology.policy != "none" else ())
             reached: dict[Managers, None] = {}
             for state in states:
                 yield
@@ -99,7 +107,7 @@ class Admissions:
                         error.kubelet_reason = ""
                     self._rejections[f"{_subject(need)} {error}{self._after(index, error)}"] = error
             states = list(reached)
-        self._is_ever_admitted |= bool(states)
+        self.ends += states
         self._stolen_cpus.update(*(state.cpus.stolen for state in states if state.cpus))
 
     def _align_pod(self, topology: TopologyManager, start: Managers) -> tuple[Affinity, Managers]:
@@ -140,11 +148,6 @@ class Admissions:
             if any(fit.resource in error.resources for fit in self._fits[need.container].resources)
         ]
         return f" (after placing {', '.join(earlier)})" if earlier and not error.is_inherent else ""
-
-    def _spend(self, work: int) -> None:
-        self._work += work
-        if self._work > MAX_WORK:
-            raise SearchTooLargeError
 
 
 def _subject(need: Need) -> str:

@@ -1,7 +1,7 @@
 """Models the device manager for one resource. Kubelet or the plugin picks freely among equally good devices."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
@@ -9,11 +9,12 @@ from typing import NamedTuple
 from podresources_agent.fit.errors import RejectionError
 from podresources_agent.fit.explain import name_nodes, shortage
 from podresources_agent.fit.hints import Affinity, Demand, Hints
-from podresources_agent.fit.masks import Mask, fewest, mask_of, union
+from podresources_agent.fit.masks import AmountsByMask, Mask, fewest, mask_of, union
 from podresources_agent.fit.needs import Need
 from podresources_agent.fit.prediction import NumaRange, ResourceFit
 from podresources_agent.fit.spec import Role
 from podresources_agent.model.cpulist import ids_in_mask
+from podresources_agent.model.devices import DeviceGroup
 from podresources_agent.model.rejections import ALLOCATION_ERROR
 
 
@@ -31,8 +32,13 @@ class Lot(NamedTuple):
 Lots = tuple[Lot, ...]
 
 
-def lots_of(localities: Iterable[Mask]) -> Lots:
-    return tuple(Lot(((where, count),), count) for where, count in sorted(Counter(localities).items()))
+def locality(group: DeviceGroup) -> Mask:
+    """Kubelet knows only what the plugin reports, and not what the agent has looked up."""
+    return 0 if group.looked_up else mask_of(group.numa_nodes)
+
+
+def lots_of(counts: AmountsByMask) -> Lots:
+    return tuple(Lot(((where, count),), count) for where, count in sorted(counts.items()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +69,10 @@ class DeviceManager:
 
     def width(self, wanted: int) -> int:
         return fewest(self.hinted, [(wanted, _by_locality(self.known))])
+
+    def released(self, amounts: Mapping[tuple[str, Mask], int]) -> "DeviceManager":
+        free = Counter({where: count for (name, where), count in amounts.items() if name == self.resource})
+        return replace(self, free=lots_of(free + Counter(_by_locality(self.free))))
 
     def allocate(
         self, need: Need, affinity: Affinity, *, branch: bool

@@ -25,7 +25,7 @@ def misalignment(hints: Sequence[Hints], manager: TopologyManager) -> tuple[str,
     width = 1 if manager.policy == "single-numa-node" else max(each.width for each in hints)
     if any(each.width < width and not each.also_prefers for each in hints):
         spans = (f"{amount_of(d.resource, d.wanted)} on {_count_nodes(each.width)}" for each, d in demands)
-        text = f"wants {_listed(list(spans))}; each must use as few NUMA nodes as it can, and all the same ones"
+        text = f"wants {listed(list(spans))}; each must use as few NUMA nodes as it can, and all the same ones"
         return text, [demand.resource for _, demand in demands]
     nodes = manager.nodes
     if nodes.bit_count() > _MAX_PLACES:
@@ -50,12 +50,12 @@ def conflict(hints: Sequence[Hints], masks: Sequence[Mask], where: str = "", tot
         if not lacks and (why := next(filter(None, (each.objection(mask) for each, _ in culprits)), None)):
             return f"{name_nodes(mask)} will not do, since {why}"
         verb = "has" if mask.bit_count() == 1 else "have"
-        return f"{name_nodes(mask)} {verb} {' but '.join(_listed(part) for part in (has, lacks) if part)}"
+        return f"{name_nodes(mask)} {verb} {' but '.join(listed(part) for part in (has, lacks) if part)}"
 
     places = [describe(mask) for mask in masks[:_MAX_PLACES]]
     if others := (total or len(masks)) - len(places):
         places.append(f"nor will any of the {others} other sets do")
-    wants = _listed([amount_of(each.resource, each.wanted) for each in at_fault])
+    wants = listed([amount_of(each.resource, each.wanted) for each in at_fault])
     return f"wants {wants}{where}: {'; '.join(places)}", [each.resource for each in at_fault]
 
 
@@ -105,5 +105,5 @@ def _count_nodes(count: int) -> str:
     return "one NUMA node" if count == 1 else f"{count} NUMA nodes"
 
 
-def _listed(items: Sequence[str]) -> str:
+def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

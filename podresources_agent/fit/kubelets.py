@@ -1,21 +1,23 @@
 """Kubelet's managers as they stand on this node. Whatever would have to be guessed raises CannotTellError."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum, auto
-from itertools import chain, product, repeat
+from itertools import product
 from typing import NamedTuple
 
 from podresources_agent.fit.cpu_layout import CpuLayout
 from podresources_agent.fit.cpu_picking import ACROSS_CORES, ACROSS_NODES, BY_CACHE, BY_SOCKET, FULL_CORES, CpuPicker
 from podresources_agent.fit.cpus import CpuManager
-from podresources_agent.fit.devices import DeviceManager, lots_of
+from podresources_agent.fit.devices import DeviceManager, locality, lots_of
 from podresources_agent.fit.errors import CannotTellError
 from podresources_agent.fit.hints import TopologyManager
 from podresources_agent.fit.managers import Managers
 from podresources_agent.fit.masks import Mask, mask_of
 from podresources_agent.fit.memory import MemoryManager
-from podresources_agent.fit.needs import Need, pod_need
+from podresources_agent.fit.needs import pod_need
+from podresources_agent.fit.plans import Host, Plan
 from podresources_agent.model.booleans import parse_bool
 from podresources_agent.model.capacity import Allocatable, Availability, Management
 from podresources_agent.model.cpulist import ids_in_mask
@@ -52,16 +54,16 @@ class Kubelet(NamedTuple):
     unknowns: tuple[str, ...]
 
 
-def possible_kubelets(node: NodeState, checkpoints: Checkpoints, needs: Sequence[Need], policy: str) -> list[Kubelet]:
+def possible_kubelets(host: Host, plans: Sequence[Plan], policy: str) -> list[Kubelet]:
     """The likeliest, and others where something cannot be seen from outside. A prediction must hold for them all."""
+    node, checkpoints, needs = host.node, host.checkpoints, [need for plan in plans for need in plan.everything]
     allocatable, available = node.allocatable, node.availability
     assert allocatable
     assert available
     nodes = _numa_nodes(node)
     resources = sorted({resource for need in needs for resource in need.devices})
     cpus = _cpu_manager(node, allocatable, available, policy) if any(need.cpus for need in needs) else None
-    asks_for_memory = any(need.memory or need.is_unpinned_among_pinned for need in needs)
-    memory = _memory_manager(nodes, available, checkpoints) if asks_for_memory else None
+    memory = _memory_manager(nodes, available, checkpoints) if any(need.pins_memory for need in needs) else None
     pairs = ((cpus, checkpoints.has_cpus), (memory, checkpoints.has_memory), (resources, checkpoints.has_devices))
     if any(is_needed and not is_readable for is_needed, is_readable in pairs):
         raise CannotTellError("kubelet's checkpoints cannot be read, so init containers may hold what seems free")
@@ -72,7 +74,9 @@ def possible_kubelets(node: NodeState, checkpoints: Checkpoints, needs: Sequence
     eras += [_Era.FROM_1_32, *([] if checkpoints.admitted else [_Era.BEFORE_1_32])]
     if resources and policy != "none" and nodes.bit_count() > MOST_NODES_TO_ENUMERATE:
         eras = [era for era in eras if era >= _Era.FROM_LATE_1_35]
-    has_overlooked_memory = pod_need(needs).memory != pod_need(needs, with_all_memory=True).memory
+    has_overlooked_memory = any(
+        pod_need(each.everything).memory != pod_need(each.everything, with_all_memory=True).memory for each in plans
+    )
     kubelets: list[Kubelet] = []
     # A withdrawn device is either unhealthy, and then still counts towards the fewest nodes, or gone.
     for topology, era, withdrawn in product(topologies, eras, [node.withdrawn_devices, NO_DEVICES]):
@@ -186,13 +190,12 @@ def _device_manager(
     withdrawn: Devices,
     era: _Era,
 ) -> DeviceManager:
-    def localities(devices: Devices) -> list[Mask]:
-        """As kubelet knows them, which is without what we looked up."""
-        groups = [group for group in devices.groups if group.resource_name == resource]
-        return list(chain(*(repeat(0 if g.looked_up else mask_of(g.numa_nodes), len(g.ids)) for g in groups)))
+    def localities(devices: Devices) -> Counter[Mask]:
+        groups = (group for group in devices.groups if group.resource_name == resource)
+        return sum((Counter({locality(group): len(group.ids)}) for group in groups), Counter())
 
     healthy = localities(allocatable.devices)
-    known = lots_of([*healthy, *localities(withdrawn)])
+    known = lots_of(healthy + localities(withdrawn))
     occupied = mask_of(node for lot in known for node in ids_in_mask(lot.where))
     if occupied & ~nodes or resource in allocatable.on_no_node:
         raise CannotTellError(f"the plugin of {resource} names a NUMA node that does not exist, which is not modelled")

@@ -37,7 +37,7 @@ class MemoryManager:
         """Where nothing fits, kubelet takes that for no preference, and fails only when it comes to allocate."""
         if not need.memory or need.fractional_memory:
             return []
-        hints = self._hints(need.memory)
+        hints = self.hints_for(need.memory)
         return [hints] if hints.widest(0) else []
 
     def allocate(self, need: Need, affinity: Affinity) -> tuple["MemoryManager", list[ResourceFit]]:
@@ -64,14 +64,26 @@ class MemoryManager:
         groups, pod_nodes = {**self.groups, **dict.fromkeys(nodes, mask)}, 0 if need.container else mask
         return replace(self, free=free, reusable=reusable, groups=groups, pod_nodes=pod_nodes), _fits(need, mask)
 
+    def released(self, blocks: Sizes) -> "MemoryManager":
+        """Kubelet frees a block from the lowest of its nodes up. A group ends when its last block is freed."""
+        free, touched = dict(self.free), 0
+        for (name, mask), size in blocks.items():
+            for node in singly(mask):
+                if (name, node) in self.allocatable:
+                    back = min(size, self.allocatable[name, node] - free[name, node])
+                    free[name, node], size, touched = free[name, node] + back, size - back, touched | node
+        used = union(node for (name, node), size in self.allocatable.items() if free[name, node] < size)
+        groups = {node: group for node, group in self.groups.items() if (group | node) & used or not node & touched}
+        return replace(self, free=free, groups=groups)
+
     def _place(self, wanted: Mapping[str, int], affinity: Affinity) -> Mask:
         """Returns the Topology Manager's nodes if they have enough, or the narrowest hint that includes them."""
         mask = affinity.nodes
         if mask and all(within(mask, _of_type(self.free, name)) >= size for name, size in wanted.items()):
             if self._breaks_groups(mask):
-                raise self._refusal(self._hints(wanted), mask)
+                raise self._refusal(self.hints_for(wanted), mask)
             return mask
-        hints = self._hints(wanted)
+        hints = self.hints_for(wanted)
         wider = hints.narrowest(including=mask)
         if not wider or (affinity.preferred and wider.bit_count() > hints.width):
             raise self._refusal(hints, mask)
@@ -98,7 +110,7 @@ class MemoryManager:
             message, resources = conflict([hints], list(dict.fromkeys([*singly(nodes), nodes])))
         return RejectionError(ALLOCATION_ERROR, message, *resources)
 
-    def _hints(self, wanted: Mapping[str, int]) -> Hints:
+    def hints_for(self, wanted: Mapping[str, int]) -> Hints:
         """All types must come from the same nodes, so they have the same hints."""
         demands = [
             Demand(name, size, _of_type(self.free, name), passed_on=_of_type(self.reusable, name))

@@ -21,8 +21,12 @@ class Need:
     is_unpinned_among_pinned: bool = False
 
     @property
+    def pins_memory(self) -> bool:
+        return bool(self.memory) or self.is_unpinned_among_pinned
+
+    @property
     def is_empty(self) -> bool:
-        return not (self.cpus or self.memory or self.devices or self.is_unpinned_among_pinned)
+        return not (self.cpus or self.pins_memory or self.devices)
 
 
 @dataclass(frozen=True, slots=True)

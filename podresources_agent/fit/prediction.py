@@ -58,6 +58,10 @@ class Prediction:
     notes: tuple[str, ...] = ()
     # The pod as a whole gets these, and its containers' CPUs and memory are part of them.
     pod_resources: tuple[ResourceFit, ...] = ()
+    # Only the total requests, or the limit on pods, are in the way.
+    lacks_room: bool = False
+    # If the verdict depends on the policy or the scope, this has each pair of those with its own prediction.
+    by_regime: tuple[tuple[str, str, "Prediction"], ...] = ()
 
     def agreement(self, other: "Prediction") -> "Prediction | None":
         """What holds whichever of the two is right, or None if they differ in the verdict or in what is pinned."""

@@ -51,6 +51,7 @@ class PodSpec:
     limits: Quantities
     # These are the pod's DRA claims, whether or not a container uses them.
     claims: tuple[str, ...]
+    overhead: Quantities
 
     @property
     def has_pod_level_resources(self) -> bool:
@@ -98,7 +99,11 @@ def parse_spec(spec: object) -> PodSpec:
         *_claims(fields, "resourceClaims", "resourceClaims"),
         *(name for each in containers for name in each.claims),
     )
-    return PodSpec(containers, *_pod_level(fields.get("resources"), containers), tuple(dict.fromkeys(claims)))
+    pod_level, overhead = (
+        _pod_level(fields.get("resources"), containers),
+        _quantities(fields.get("overhead"), "overhead"),
+    )
+    return PodSpec(containers, *pod_level, tuple(dict.fromkeys(claims)), overhead)
 
 
 def _pod_level(value: object, containers: Sequence[ContainerSpec]) -> tuple[Quantities, Quantities]:

@@ -30,6 +30,8 @@ class Replicas(NamedTuple):
     is_sized: bool = True
     # The plugin numbers a device even when it does not share it.
     one_is_whole: bool = False
+    # The plugin can be set to fail a container that asks for more than one replica.
+    may_refuse_several: bool = False
 
 
 class Base(NamedTuple):
@@ -69,8 +71,8 @@ class Picker(NamedTuple):
 
 # fmt: off
 REPLICAS = (
-    Replicas(r"(.+?)::.*"),                                                # NVIDIA
-    Replicas(r"(.+)/vgpu[0-9]+"),                                          # GKE
+    Replicas(r"(.+?)::.*", may_refuse_several=True),                       # NVIDIA
+    Replicas(r"(.+)/vgpu[0-9]+", may_refuse_several=True),                 # GKE
     Replicas(rf"(GPU-{_UUID})-[0-9]+", is_nominal=True, is_sized=False),   # HAMi, and Volcano's vgpu-number
     Replicas(rf"(GPU-{_UUID})-(?:memory|core)-[0-9]+", is_nominal=True),   # Volcano
     Replicas(r"(.+)-_-[0-9]+", is_nominal=True),                           # Alibaba's gpushare

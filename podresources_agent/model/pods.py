@@ -173,6 +173,11 @@ class Allocation(Holder):
     def grants(self) -> tuple[Grant, ...]:
         return tuple([grant for container in self.containers for grant in container.grants])
 
+    def init_memory(self, pod: Holder) -> tuple[Memory, ...]:
+        """An init container has memory of its own until the next container starts, unless the pod as a whole has it."""
+        others = () if pod.memory else (each for each in self.containers if each.name not in pod.container_names)
+        return tuple([block for container in others for block in container.memory])
+
     def shared_with(self, pod: Holder) -> frozenset[Item]:
         """The CPUs and devices that this and the pod give to a container of the same name."""
         ours = self.items_by_container()

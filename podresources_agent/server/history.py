@@ -60,7 +60,7 @@ class HistoryCalls:
 
         pod, at = fit.pod_of(request), self._moment(request)
         async with self._fitting:
-            reply = await fit.judge(pod, request, *await self._keeper.ask(lambda past: Moment(past, at).for_model()))
+            reply = await fit.answer(pod, request, *await self._keeper.ask(lambda past: Moment(past, at).for_model()))
         reply.MergeFrom(pb.FitResponse(at=timestamp(at.wall)))
         return reply.SerializeToString()
 

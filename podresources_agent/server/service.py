@@ -165,7 +165,7 @@ class AgentService:
             await self._loop.allocatable.read_now()  # A device plugin can die without a file event.
         # One search at a time, or their steps would add up to a wait for everyone else.
         async with self._fitting:
-            return (await fit.judge(pod, request, self._snapshot(), self._loop.checkpoints)).SerializeToString()
+            return (await fit.answer(pod, request, self._snapshot(), self._loop.checkpoints)).SerializeToString()
 
     async def _explain_rejection(self, data: bytes, context: Context) -> bytes:
         request = decode(pb.ExplainRejectionRequest, data)

@@ -51,10 +51,7 @@ class HeldTotal:
             allocation = self._records.sightings.evidence.checkpoints.allocations.get(published.uid)
             # Only the checkpoint has the claims that no listed container names.
             claims += allocation.claims if allocation else ()
-            if allocation and not published.memory:
-                # An init container has memory of its own until the next container starts.
-                others = (c for c in allocation.containers if c.name not in published.container_names)
-                memory += tuple(block for container in others for block in container.memory)
+            memory += allocation.init_memory(published) if allocation else ()
         return Held(items, memory, _by_claim(claims))
 
     def _of_unnamed(self, is_complete: bool) -> list[Held]:

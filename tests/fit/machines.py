@@ -1,16 +1,24 @@
 """Nodes and pods for the model alone, without a daemon."""
 
+from collections import Counter
 from dataclasses import replace
+from typing import NamedTuple
 
 from podresources_agent.enrich.capacity import Accounts
-from podresources_agent.fit.inquiry import Inquiry
+from podresources_agent.fit.inquiry import predict
+from podresources_agent.fit.plans import Host
+from podresources_agent.fit.remedy import find_remedy
+from podresources_agent.fit.room import MAX_WORK, Filling
+from podresources_agent.fit.shares import shares_of
 from podresources_agent.fit.spec import parse_spec
+from podresources_agent.fit.totals import BoundPod, Controller, node_totals
+from podresources_agent.fit.work import Allowance
 from podresources_agent.model.capacity import Allocatable, Held
 from podresources_agent.model.cpulist import ids_in_mask
 from podresources_agent.model.devices import NO_DEVICES, Device, Devices
 from podresources_agent.model.evidence import Checkpoints
 from podresources_agent.model.node_state import NodeState
-from podresources_agent.model.pods import Memory
+from podresources_agent.model.pods import Container, Memory, Pod, PodName
 from podresources_agent.model.policies import Policies
 from podresources_agent.model.topology import CpuGroup, NumaNode, Topology
 
@@ -84,10 +92,15 @@ def spec(*containers, init=()):
 
 
 def ask(node, pod, policy="", scope=""):
-    inquiry = Inquiry(parse_spec(pod), *node, policy, scope)
-    for _ in inquiry.steps():
-        pass
-    return inquiry.prediction
+    return finish(predict(parse_spec(pod), Host(*node, policy, scope)))
+
+
+def finish(steps):
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return end.value
 
 
 def places(prediction):
@@ -126,3 +139,49 @@ def superchip(chips, memory=4 * GI, cpus=8):
         cores=tuple(CpuGroup(cpu, (cpu,)) for cpu in range(chips * cpus)),
         online_cpu_ids=tuple(range(chips * cpus)),
     )
+
+
+class Resident(NamedTuple):
+    """`memory` has (GiB, nodes). `millis` is what the pod requests besides its exclusive CPUs."""
+
+    name: str
+    cpus: tuple = ()
+    gpus: tuple = ()
+    memory: tuple = ()
+    millis: int = 0
+    controller: str = "WORKLOAD"
+
+    def published(self):
+        memory = tuple(Memory("memory", size * GI, nodes) for size, nodes in self.memory)
+        return Pod("ns", self.name, (Container("main", self.cpus, Devices.of(self.gpus), memory),))
+
+    def bound(self):
+        requests = {"pods": 1, "cpu": 1000 * len(self.cpus) + self.millis, GPU: len(self.gpus)}
+        return BoundPod(requests | {"memory": GI * sum(size for size, _ in self.memory)}, Controller[self.controller])
+
+
+class Crowded:
+    """A node with these residents. `allocatable` is what the API server says, and the rest is as for `node`."""
+
+    def __init__(self, *residents, allocatable=(), policy="", scope="", **fields):
+        held = [item for each in residents for item in (*each.cpus, *each.gpus)]
+        blocks, reserved = [block for each in residents for block in each.memory], Counter()
+        for size, nodes in blocks:
+            reserved["memory", nodes[0]] += size * GI
+        checkpoints = replace(READABLE, reserved_memory=reserved)
+        self.host = Host(*node(held=held, memory=blocks, checkpoints=checkpoints, **fields), policy, scope)
+        self.pods = [each.published() for each in residents]
+        bound = {PodName("ns", each.name): each.bound() for each in residents}
+        self.totals = node_totals(self.host, self.pods, dict(allocatable), bound)
+
+    def filling(self, pod, before=()):
+        earlier = [(parse_spec(each), count) for each, count in before]
+        return Filling(parse_spec(pod), earlier, self.host, self.totals, shares_of(self.pods, self.host))
+
+    def room(self, pod, wanted=10, without=(), before=()):
+        gone = [PodName("ns", name) for name in without]
+        return finish(self.filling(pod, before).count(wanted, gone, Allowance(MAX_WORK)))
+
+    def remedy(self, pod, wanted=10, before=()):
+        found = finish(find_remedy(self.filling(pod, before), self.room(pod, wanted, before=before), wanted, ()))
+        return found._replace(pods=[each.name for each in found.pods])

@@ -6,7 +6,6 @@ import pytest
 
 from podresources_agent.fit.cpu_layout import CpuLayout
 from podresources_agent.fit.cpu_picking import CpuPicker
-from podresources_agent.fit.prediction import NOT_EVALUATED
 from podresources_agent.model.evidence import Checkpoints
 from tests.fit.machines import (
     GI,
@@ -36,7 +35,7 @@ def test_a_conflict_says_what_each_node_has_and_lacks():
         "NUMA 0 has the example.com/gpu but 1 of the 4 CPUs; NUMA 1 has the CPUs but no example.com/gpu"
     )
     assert prediction.conflicting_resources == ("cpu", GPU)
-    assert prediction.notes == (NOT_EVALUATED,)
+    assert prediction.notes == ()
 
 
 def test_a_plain_shortage_is_called_so():
@@ -229,8 +228,6 @@ def test_a_withdrawn_device_may_still_count():
     [
         (node(stale=True), "down or restarting"),
         (node(is_stale=True), "/configz has not yet said"),
-        (node(topology_manager_policy=None), "policy is unknown"),
-        (node(topology_manager_scope=None), "scope is unknown"),
         (node(cpu_manager_options=None), "options are unknown"),
         (node(cpu_manager_policy=None), "no allocatable CPUs"),
         (node(memory_manager_policy=None), "no allocatable memory"),

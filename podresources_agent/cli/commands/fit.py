@@ -1,33 +1,41 @@
 """podresources-agent fit"""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
-from functools import partial
-from itertools import chain, islice
+from itertools import chain, starmap
+from typing import NamedTuple
 
 import click
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli import terminal
-from podresources_agent.cli.commands.connection import client_command
+from podresources_agent.cli.commands.completion import namespaces, pod_names
+from podresources_agent.cli.commands.connection import client_command, utf8
+from podresources_agent.cli.commands.lookup import WantedPod, split_name
 from podresources_agent.cli.commands.times import at_option
 from podresources_agent.cli.manifests.placement import warnings
 from podresources_agent.cli.manifests.reader import MAX_BYTES, Contents, find_workloads
-from podresources_agent.cli.manifests.workload import Spec, Workload
-from podresources_agent.cli.progress import progress
+from podresources_agent.cli.manifests.replicas import MAX_REPLICAS
+from podresources_agent.cli.render import words
 from podresources_agent.cli.render.fit import fit_report, skipped_objects
+from podresources_agent.cli.render.fit_documents import outcome_document, together_document
 from podresources_agent.cli.render.fit_nodes import fit_nodes_report
-from podresources_agent.cli.targets.answers import NO_ANSWER, Answer
+from podresources_agent.cli.room.asking import Assumptions
+from podresources_agent.cli.room.outcome import Outcome, Together
+from podresources_agent.cli.room.survey import Survey, cluster_view
+from podresources_agent.cli.targets.answers import NO_ANSWER, Answer, Answers, Document
 from podresources_agent.cli.targets.target import Target, node_of
-from podresources_agent.client import Client
-from podresources_agent.client.calls import spec_message
+from podresources_agent.client import Client, NotFoundError
 from podresources_agent.model.policies import TOPOLOGY_POLICIES, TOPOLOGY_SCOPES
 
 Reply = pb.FitResponse
 
-# Fewer calls than this take well under a second.
-_CALLS_WORTH_A_BAR = 20
-_NOT_PINNED = "it wants dedicated CPUs, and kubelet does not pin CPUs on this node"
+
+class _NodeAnswer(NamedTuple):
+    node: str
+    # These two have an entry for each workload.
+    replies: list[Reply]
+    warnings: list[list[str]]
 
 
 def assumption_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -36,7 +44,7 @@ def assumption_options(command: Callable[..., None]) -> Callable[..., None]:
     return policy(scope(command))
 
 
-@client_command("wide", short_help="Tell whether a node would admit a pod, and if not, why not.")
+@client_command("wide", short_help="Tell how many replicas of a pod have room, and what to move.")
 @click.option(
     "-f",
     "--filename",
@@ -47,114 +55,150 @@ def assumption_options(command: Callable[..., None]) -> Callable[..., None]:
     metavar="FILE",
     help="Read pods or workloads from this YAML or JSON file. Use - for standard input.",
 )
+@click.option(
+    "--replicas",
+    type=click.IntRange(1, MAX_REPLICAS),
+    metavar="N",
+    help="Ask for N copies. Default: what the workload asks for.",
+)
+@click.option("--make-room", is_flag=True, help="Name the fewest pods whose leaving makes room. Nothing is evicted.")
+@click.option(
+    "--without",
+    type=utf8,
+    multiple=True,
+    metavar="[NAMESPACE/]POD",
+    shell_complete=pod_names,
+    help="Answer as if this pod had gone. You can repeat it.",
+)
+@click.option(
+    "-n",
+    "--namespace",
+    type=utf8,
+    default="",
+    metavar="NAME",
+    shell_complete=namespaces,
+    help="Use this namespace for objects and pods that name none.",
+)
 @assumption_options
 @at_option
 @click.option("--trust-templates", is_flag=True, help="Assume that operators do not change their pod templates.")
 def fit(
     target: Target,
     files: Sequence[str],
+    replicas: int | None,
+    make_room: bool,
+    without: Sequence[str],
+    namespace: str,
     policy: str | None,
     scope: str | None,
     at: datetime | None,
     trust_templates: bool,
 ) -> None:
-    """Tell whether kubelet would admit a pod now, and on which NUMA nodes, or which resources are in conflict.
+    """Tell how many replicas of a pod kubelet would admit now, what is in the way of more, and what to move.
 
-    Only topology and exclusive resources are evaluated. Each pod or pod template is evaluated alone, as one more pod on
-    the node. The exit code is 0 if all are admitted, 1 if any is rejected, 2 for invalid input, and 3 if the result is
-    unknown. Among many nodes, a pod counts as admitted if any node would admit it.
+    The replicas are placed one after another, and the objects of the files both alone and together. Across a cluster,
+    the exit code is 0 if there is room for all of them, and 1 if there is not. On one node, it is 0 if one more of each
+    pod would be admitted, and 1 if not. It is 2 for invalid input, and 3 if the result is unknown.
 
     \b
     Examples:
       podresources-agent fit -f pod.yaml
-      kubectl get deployment trainer -o yaml | podresources-agent fit -f - --scope pod
+      podresources-agent fit -f trainer.yaml --replicas 10 --without video/encoder
+      kubectl podresources fit -f trainer.yaml --make-room
       kubectl podresources fit -f job.yaml --node-selector pool=training
       kubectl get deployment trainer -o yaml | kubectl podresources fit -f - --node gpu-17
     """
+    if at and (make_room or without):
+        raise click.UsageError("--make-room and --without are about the present, so they cannot be used with --at")
+    workloads, skipped = _read(files, trust_templates)
+    view = None if at else cluster_view(target)
+    home = namespace or (view.namespace if view else "default")
+    workloads = [
+        each._replace(namespace=each.namespace or home, replicas=replicas or each.replicas) for each in workloads
+    ]
+    gone = [_full_name(target, each, namespace or (view.namespace if view else "")) for each in without]
+    survey = Survey(target, workloads, Assumptions(policy or "", scope or "", at, gone, view), make_room=make_room)
+
+    def fetch(client: Client) -> Answer[_NodeAnswer]:
+        replies, node = survey.replies(client), node_of(client)
+        doubts = [list(warnings(workload, "" if target.is_many else node)) for workload in workloads]
+        # A verdict says itself if its node is stale, but a partial answer must name that node too.
+        may_be_stale = target.is_many and not at and any(each.verdict == Reply.CANNOT_TELL for each in replies)
+        stale = may_be_stale and client.status().stale
+        return Answer(_NodeAnswer(node, replies, doubts), None, stale, [] if target.is_many else list(chain(*doubts)))
+
+    answers = target.ask(fetch, at=at)
+    found = answers.values
+    seen = {name for each in found.values() for reply in each.replies for name in reply.without}
+    if (unseen := [name for name in gone if name not in seen]) and any(each.specs for each in workloads):
+        where = "no node that answered has" if target.is_many else "this node does not have"
+        raise click.UsageError(f"--without: {where} the pod {unseen[0]}")
+    outcomes, together = survey.findings({node: each.replies for node, each in found.items()})
+    if target.wants_document:
+        _show_documents(answers, outcomes, together, skipped, target)
+    elif target.is_many:
+        terminal.show(fit_nodes_report(outcomes, together, skipped, terminal.text_width(), wide=target.is_wide))
+    else:
+        terminal.show(fit_report(outcomes, together, skipped, terminal.text_width()))
+    for doubt in (doubt for workload in workloads if target.is_many for doubt in warnings(workload, "")):
+        terminal.warn(doubt)
+    answers.exit(_exit_code(outcomes, together, is_many=target.is_many))
+
+
+def _exit_code(outcomes: Sequence[Outcome], together: Together | None, *, is_many: bool) -> int:
+    """One node need not hold all replicas, nor all workloads."""
+    counts = [each.count if is_many else each.count._replace(needed=min(1, each.count.needed)) for each in outcomes]
+    counts += [count for _, count in together.counts] if together and is_many else []
+    if any(each.is_too_few for each in counts):
+        return 1
+    is_known = all(each.is_enough for each in counts) and not (is_many and together and together.doubt)
+    return 0 if is_known else NO_ANSWER
+
+
+def _show_documents(
+    answers: Answers[_NodeAnswer],
+    outcomes: Sequence[Outcome],
+    together: Together | None,
+    skipped: Sequence[str],
+    target: Target,
+) -> None:
+    def of_node(node: str, found: _NodeAnswer) -> Document:
+        pods = [
+            {"object": each.title, **terminal.as_document(each.replies[node]), "warnings": doubts}
+            | {"ruled_out": each.exclusions.get(node, "")}
+            | ({} if target.is_many else outcome_document(each))
+            for each, doubts in zip(outcomes, found.warnings, strict=True)
+        ]
+        return {"node": found.node, "pods": pods, "skipped": skipped}
+
+    documents, whole = starmap(of_node, answers.values.items()), {"together": together_document(together)}
+    if target.is_many:
+        pods = [{"object": each.title, "admitted_on": each.admitted_on, **outcome_document(each)} for each in outcomes]
+        terminal.show_long_document("nodes", documents, answers.missing() | {"pods": pods} | whole, target.output)
+    else:
+        terminal.show_document(next(documents) | whole, target.output)
+
+
+def _full_name(target: Target, argument: str, default_namespace: str) -> str:
+    """On a socket, a name without a namespace is looked up among the node's pods."""
+    namespace, name = split_name(argument, "")
+    if namespace or default_namespace:
+        return f"{namespace or default_namespace}/{name}"
+    with target.connect() as client:
+        try:
+            return words.name(WantedPod("", name).among(client.list(), target)[0])
+        except NotFoundError as error:
+            raise click.UsageError(f"--without: {error}") from None
+
+
+def _read(files: Sequence[str], trust_templates: bool) -> Contents:
     contents = [read_manifest(file, trust_templates) for file in files]
     workloads = [workload for each in contents for workload in each.workloads]
     skipped = [title for each in contents for title in each.skipped]
     if not workloads:
         nothing = f"{', '.join(map(_name, files))}: found no Pod, and no workload with a pod template"
         raise click.UsageError(f"{nothing}. {skipped_objects(skipped)}" if skipped else nothing)
-    titles, judge = [each.title for each in workloads], _Judge(workloads, with_bar=not target.is_many)
-
-    def fetch(client: Client) -> Answer[list[Reply]]:
-        replies = judge.replies(partial(client.fit, policy=policy or "", scope=scope or "", at=at))
-        node = "" if target.is_many else node_of(client)
-        doubts = [list(warnings(workload, node)) for workload in workloads]
-        pods = [
-            {"object": title, **terminal.as_document(reply), "warnings": doubt}
-            for title, reply, doubt in zip(titles, replies, doubts, strict=True)
-            if target.wants_document
-        ]
-        # A verdict says itself if its node is stale, but a partial answer must name that node too.
-        may_be_stale = target.is_many and not at and any(each.verdict == Reply.CANNOT_TELL for each in replies)
-        stale = may_be_stale and client.status().stale
-        return Answer(replies, {"pods": pods, "skipped": skipped}, stale, list(chain(*doubts)) if node else [])
-
-    answers = target.ask(fetch, at=at)
-    found = answers.values
-    # Each workload has the replies of all nodes.
-    judged = [dict(zip(found, replies, strict=True)) for replies in zip(*found.values(), strict=True)]
-    if target.wants_document:
-        admitting = ([node for node, reply in each.items() if reply.verdict == Reply.ADMITTED] for each in judged)
-        answers.show_document(pods=[{"object": t, "admitted_on": on} for t, on in zip(titles, admitting, strict=True)])
-    elif target.is_many:
-        terminal.show(fit_nodes_report(titles, judged, skipped, terminal.text_width(), wide=target.is_wide))
-    else:
-        terminal.show(fit_report(titles, found[""], skipped, terminal.text_width()))
-    for doubt in (doubt for workload in workloads if target.is_many for doubt in warnings(workload, "")):
-        terminal.warn(doubt)
-    codes = {_exit_code({reply.verdict for reply in each.values()}) for each in judged}
-    answers.exit(1 if 1 in codes else max(codes))
-
-
-def _exit_code(verdicts: Collection[int]) -> int:
-    return 0 if Reply.ADMITTED in verdicts else 1 if set(verdicts) == {Reply.REJECTED} else NO_ANSWER
-
-
-class _Judge:
-    """Specs that differ only in what the daemon is not told, such as images, are judged once on each node."""
-
-    def __init__(self, workloads: Sequence[Workload], *, with_bar: bool) -> None:
-        specs = [spec for workload in workloads for spec in workload.specs]
-        self._workloads = workloads
-        self._keys = [spec_message(spec).SerializeToString(deterministic=True) for spec in specs]
-        self._distinct = dict(zip(self._keys, specs, strict=True))
-        self._with_bar = with_bar and len(self._distinct) >= _CALLS_WORTH_A_BAR
-
-    def replies(self, ask: Callable[[Spec], Reply]) -> list[Reply]:
-        """Return one reply for each workload."""
-        replies = {}
-        with progress("Judging pods", len(self._distinct), is_wanted=self._with_bar) as advance:
-            for key, spec in self._distinct.items():
-                replies[key] = ask(spec)
-                advance()
-        each_reply = map(replies.__getitem__, self._keys)
-        return [_conclude(workload, list(islice(each_reply, len(workload.specs)))) for workload in self._workloads]
-
-
-def _conclude(workload: Workload, replies: Sequence[Reply]) -> Reply:
-    """A verdict stands only if every spec that the pod may have gets it."""
-    if not replies:
-        return Reply(verdict=Reply.CANNOT_TELL, explanation=workload.doubt)
-    reply = Reply()
-    reply.CopyFrom(next((each for each in replies if each.verdict == Reply.CANNOT_TELL), replies[0]))
-    reply.notes[:0] = workload.notes
-    rejections = [each for each in replies if each.verdict == Reply.REJECTED]
-    if reply.verdict == Reply.CANNOT_TELL or len(rejections) == len(replies):
-        return reply
-    pinned = {each.resource_name for container in reply.containers for each in container.resources}
-    if rejections:
-        unknowns = " and ".join(workload.depends_on)
-        doubt = f"it depends on {unknowns}. It may be admitted, or rejected since {rejections[0].explanation}"
-    else:
-        doubt = _NOT_PINNED if workload.needs_pinned_cpus and "cpu" not in pinned else workload.doubt
-    if doubt:
-        reply.verdict, reply.explanation, reply.kubelet_reason = Reply.CANNOT_TELL, doubt, ""
-        del reply.containers[:], reply.pod_resources[:], reply.conflicting_resources[:]
-    return reply
+    return Contents(workloads, skipped)
 
 
 def read_manifest(file: str, trust_templates: bool) -> Contents:

@@ -23,14 +23,8 @@ def other_node(workload: Workload, node: str) -> str:
 
 def warnings(workload: Workload, node: str) -> Iterator[str]:
     """`node` is empty if many are asked."""
-    spec = workload.specs[0] if workload.specs else None
     if node:
         yield from filter(None, [other_node(workload, node)])
-    elif named := find(spec, str, "nodeName"):
-        yield f"{workload.title} names the node {named[:253]}, but is judged on the others too"
-    elif labels := find(spec, dict, "nodeSelector"):
-        selector = ",".join(f"{name}={value}" for name, value in labels.items())
-        yield f"the nodeSelector of {workload.title} is not applied: to apply it, give --node-selector {selector}"
     if rejection := rejection_of(workload.pod):
         yield (
             f"{workload.title} was already rejected with {rejection.reason or 'no reason'}, and kubelet will not try "

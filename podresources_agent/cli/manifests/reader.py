@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from podresources_agent.cli.manifests import argo, kubevirt
 from podresources_agent.cli.manifests.kinds import BUILT_IN_GROUPS, FAITHFUL_OPERATORS, SPEC_PATHS, runs_no_pods
+from podresources_agent.cli.manifests.replicas import Keys, replicas_along
 from podresources_agent.cli.manifests.workload import Spec, Workload, at, maps_at, workload_of
+from podresources_agent.model.json_fields import find
 from podresources_agent.yaml_documents import Value, parse_documents
 
 # This leaves room for a rendered chart with its CRDs.
@@ -41,7 +43,8 @@ def find_workloads(data: bytes, *, trust_templates: bool = False) -> Contents:
             if runs_no_pods(group, kind):
                 contents.skipped.append(title)
             else:
-                _add(contents, title, _workloads(title, group, kind, value, trust_templates))
+                found = _workloads(title, group, kind, value, trust_templates)
+                _add(contents, title, (_identified(each, kind, value) for each in found))
             if len(contents.workloads) + len(contents.skipped) > MAX_OBJECTS:
                 raise ValueError(f"more than {MAX_OBJECTS} objects and pod templates")
     return contents
@@ -52,6 +55,13 @@ def _add(contents: Contents, title: str, found: Iterator[Workload]) -> None:
         contents.workloads.extend(list(islice(found, MAX_OBJECTS + 1)) or [Workload(title, doubt=_MAY_RUN_PODS)])
     except ValueError as error:
         raise ValueError(f"{title}, {error}") from None
+
+
+def _identified(workload: Workload, kind: str, value: Spec) -> Workload:
+    labels = find(value, dict, "spec", "selector", "matchLabels")
+    name, namespace = (find(value, str, "metadata", key) for key in ("name", "namespace"))
+    selector = ",".join(f"{key}={text}" for key, text in labels.items() if text)
+    return workload._replace(kind=kind, name=name, namespace=namespace, selector=selector)
 
 
 def _objects(value: Value, where: str, implied_kind: str = "") -> Iterator[tuple[str, str, Spec]]:
@@ -79,11 +89,14 @@ def _workloads(title: str, group: str, kind: str, value: Spec, trust_templates: 
     if group in BUILT_IN_GROUPS and (path := SPEC_PATHS.get(kind)):
         workload = workload_of(title, _built_in_spec(value, path), path)._replace(pod=value if kind == "Pod" else None)
         exists = kind == "Pod" and at(value, "metadata.uid") and at(value, "status.phase") != "Failed"
-        yield workload._replace(notes=(_EXISTS, *workload.notes)) if exists else workload
+        workload = workload._replace(replicas=replicas_along(value, path.split(".")))
+        yield workload._replace(notes=(_EXISTS, *workload.notes), is_alone=True) if exists else workload
     elif (group, kind) in kubevirt.PATHS:
-        yield kubevirt.launcher_pod(title, value, kubevirt.PATHS[group, kind])
+        path = kubevirt.PATHS[group, kind]
+        yield kubevirt.launcher_pod(title, value, path)._replace(replicas=replicas_along(value, path.split(".")))
     elif (group, kind) in argo.PATHS:
-        yield from argo.step_pods(title, value, argo.PATHS[group, kind])
+        # A workflow's steps mostly run one after another.
+        yield from (each._replace(is_alone=True) for each in argo.step_pods(title, value, argo.PATHS[group, kind]))
     else:
         yield from _templates(title, value, trust_templates or (group, kind) in FAITHFUL_OPERATORS)
 
@@ -98,27 +111,28 @@ def _built_in_spec(value: Value, path: str) -> Value:
 
 def _templates(title: str, value: Spec, is_trusted: bool) -> Iterator[Workload]:
     body = {key: value[key] for key in value if key not in ("metadata", "status")}
-    found = list(islice(_with_containers(body, ""), MAX_OBJECTS + 1))
-    for path, spec in found:
+    found = list(islice(_with_containers(body, ()), MAX_OBJECTS + 1))
+    for keys, spec in found:
+        path = "".join(f"[{key}]" if isinstance(key, int) else f".{key[:64]}" for key in keys).removeprefix(".")
         place = f"{title} {path.removesuffix('.spec')}" if len(found) > 1 else title
         if not path.lower().endswith(("template.spec", "podspec")):
             yield Workload(place, doubt=_NO_TEMPLATE)
             continue
         # Some operators name the containers themselves.
         named: list[Value] = [{"name": f"#{n}", **each} for n, each in enumerate(maps_at(spec, "containers"), 1)]
-        workload = workload_of(place, {**spec, "containers": named}, path)
+        workload = workload_of(place, {**spec, "containers": named}, path)._replace(replicas=replicas_along(body, keys))
         yield workload if is_trusted else workload._replace(doubt=_MAY_CHANGE, notes=(*workload.notes, _AS_WRITTEN))
 
 
-def _with_containers(value: Value, path: str) -> Iterator[tuple[str, Spec]]:
+def _with_containers(value: Value, path: Keys) -> Iterator[tuple[Keys, Spec]]:
     """Finds the containers in a custom resource, where they can be at any depth."""
     if isinstance(value, list):
         for index, child in enumerate(value):
-            yield from _with_containers(child, f"{path}[{index}]")
+            yield from _with_containers(child, (*path, index))
     elif isinstance(value, dict):
         containers = value.get("containers")
         if isinstance(containers, list) and any(isinstance(each, dict) for each in containers):
             yield path, value
             return
         for key, child in value.items():
-            yield from _with_containers(child, f"{path}.{key[:64]}".removeprefix("."))
+            yield from _with_containers(child, (*path, key))

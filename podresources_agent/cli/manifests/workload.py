@@ -28,6 +28,23 @@ class Workload(NamedTuple):
     needs_pinned_cpus: bool = False
     # This is the whole object, if it is a Pod.
     pod: Spec | None = None
+    # This many copies run at one time.
+    replicas: int = 1
+    # These four are the object's own. The namespace is empty if the manifest leaves it out.
+    kind: str = ""
+    name: str = ""
+    namespace: str = ""
+    # This has the matchLabels of its selector.
+    selector: str = ""
+    # It does not need room at the same time as the other pods of its file.
+    is_alone: bool = False
+
+    @property
+    def is_per_node(self) -> bool:
+        return self.kind == "DaemonSet"
+
+    def spec(self, variant: int = 0) -> Spec:
+        return self.specs[variant % len(self.specs)]
 
     def or_else(self, specs: list[Spec], depends_on: str, note: str = "") -> "Workload":
         return self._replace(

@@ -3,39 +3,83 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.cli.render.text import Line, Span, paragraph, table
+from podresources_agent.cli.render import room
+from podresources_agent.cli.render.text import Line, Span, paragraph, plain, table
+from podresources_agent.cli.room.outcome import Outcome, Together
 from podresources_agent.fit.explain import amount_of
-from podresources_agent.fit.prediction import NOT_EVALUATED
 from podresources_agent.model.cpulist import format_cpu_list
 
-_VERDICTS = {pb.FitResponse.ADMITTED: Span("admitted", "green"), pb.FitResponse.REJECTED: Span("rejected", "red")}
+Reply = pb.FitResponse
+
+_VERDICTS = {Reply.ADMITTED: Span("admitted", "green"), Reply.REJECTED: Span("rejected", "red")}
+_CANNOT_TELL = Span("cannot tell", "yellow")
+_FIND_POLICY = "Run doctor to learn how the agent can find out, or assume one with --policy and --scope."
+NO_ROOM = Span("no room", "red")
 
 
 def fit_report(
-    titles: Iterable[str], replies: Sequence[pb.FitResponse], skipped: Sequence[str], width: int
+    outcomes: Sequence[Outcome], together: Together | None, skipped: Sequence[str], width: int
 ) -> Iterator[Line]:
-    for title, reply in zip(titles, replies, strict=True):
-        verdict = verdict_of(reply)
-        yield Span(title, "bold"), ": ", verdict, f" with {reply.kubelet_reason}" if reply.kubelet_reason else ""
-        if reply.explanation:
-            yield from paragraph(["  "], f"{reply.explanation[0].upper()}{reply.explanation[1:]}.", width)
-        if reply.containers:
-            rows = list(_rows("(pod)", reply.pod_resources))
-            nothing = "a share of the pod's" if rows else "nothing pinned"
-            for container in reply.containers:
-                rows += list(_rows(container.name, container.resources)) or [[container.name, "", nothing]]
-            yield from (["  ", *line] for line in table([["CONTAINER", "NUMA", "GETS"], *rows]))
-        for note in reply.notes:
-            yield from paragraph(["  "], note, width) if note != NOT_EVALUATED else ()
+    for outcome in outcomes:
+        yield from _workload(outcome, width)
         yield []
+    if together:
+        yield from room.together_report(together, width)
     if skipped:
         yield from paragraph([], skipped_objects(skipped), width)
-    policy, scope = max((reply.policy, reply.scope) for reply in replies)
-    yield from paragraph([], f"Policy {policy or 'unknown'}, scope {scope or 'unknown'}. {NOT_EVALUATED}", width)
+    policy, scope = max((each.replies[""].policy, each.replies[""].scope) for each in outcomes)
+    yield from paragraph([], f"Policy {policy or 'unknown'}, scope {scope or 'unknown'}.", width)
 
 
-def verdict_of(reply: pb.FitResponse) -> Span:
-    return _VERDICTS.get(reply.verdict, Span("cannot tell", "yellow"))
+def _workload(outcome: Outcome, width: int) -> Iterator[Line]:
+    reply, exclusion, count = outcome.replies[""], outcome.exclusions.get(""), outcome.count
+    verdict = [NO_ROOM] if exclusion else [verdict_of(reply), _with_reason(reply)]
+    yield Span(outcome.title, "bold"), ": ", *([room.room_for(count)] if outcome.is_counted else verdict)
+    yield from room.indented(room.replicas(outcome), width)
+    if not count.needed:
+        return
+    if exclusion:
+        said = [f"{room.sentence(exclusion)} Otherwise it would be: {plain([verdict_of(reply), _with_reason(reply)])}."]
+    else:
+        said = [f"The first: {plain(verdict)}."] if outcome.is_counted else []
+    said += [room.sentence(reply.explanation)] if reply.explanation else []
+    yield from room.indented([" ".join(said)] if said else [], width)
+    if reply.containers:
+        yield from (["  ", *line] for line in table(_placement(reply)))
+    if rows := [(each.policy, each.scope, policy_verdict(each)) for each in reply.policy_verdicts]:
+        yield from (["  ", *line] for line in table([("POLICY", "SCOPE", "VERDICT"), *rows], optional=("SCOPE",)))
+        yield from room.indented([_FIND_POLICY], width)
+    sentences = [*reply.notes]
+    if outcome.is_counted and not exclusion and reply.verdict != Reply.REJECTED:
+        doubt, limit = reply.room.doubt, reply.room.limit
+        sentences += [f"The number is open: {doubt}."] if doubt and not reply.explanation.startswith(doubt) else []
+        sentences += [f"No more fit, since {limit}."] if limit else []
+    sentences += [*room.stranded(outcome, is_many=False), *room.remedies(outcome, wide=False), *room.left_out(outcome)]
+    yield from room.indented(sentences, width)
+
+
+def _placement(reply: Reply) -> Iterator[list[str]]:
+    yield ["CONTAINER", "NUMA", "GETS"]
+    yield from _rows("(pod)", reply.pod_resources)
+    nothing = "a share of the pod's" if reply.pod_resources else "nothing pinned"
+    for container in reply.containers:
+        yield from list(_rows(container.name, container.resources)) or [[container.name, "", nothing]]
+
+
+def policy_verdict(under: pb.PolicyVerdict) -> Span:
+    verdict = _VERDICTS.get(under.verdict, _CANNOT_TELL)
+    return verdict._replace(text=verdict.text + _with_reason(under))
+
+
+def verdict_of(reply: Reply) -> Span:
+    return NO_ROOM if reply.lacks_room else _VERDICTS.get(reply.verdict, _CANNOT_TELL)
+
+
+def _with_reason(reply: Reply | pb.PolicyVerdict) -> str:
+    # A pod that has no room stays Pending, and never gets kubelet's reason.
+    return (
+        f" with {reply.kubelet_reason}" if reply.kubelet_reason and not reply.kubelet_reason.startswith("OutOf") else ""
+    )
 
 
 def skipped_objects(titles: Sequence[str]) -> str:

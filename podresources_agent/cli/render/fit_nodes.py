@@ -1,75 +1,116 @@
 """The report of `fit` for many nodes."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.cli.render import nodes, words
-from podresources_agent.cli.render.fit import skipped_objects, verdict_of
+from podresources_agent.cli.render import nodes, room, words
+from podresources_agent.cli.render.fit import policy_verdict, skipped_objects, verdict_of
 from podresources_agent.cli.render.text import Line, Span, paragraph, table
-from podresources_agent.fit.prediction import NOT_EVALUATED
+from podresources_agent.cli.room.outcome import Outcome, Together
 from podresources_agent.model.cpulist import format_cpu_list
 
 Reply = pb.FitResponse
 
-_ORDER = {Reply.ADMITTED: 0, Reply.REJECTED: 2}
+_ORDER = {"admitted": 0, "cannot tell": 1, "rejected": 2}
+_RULED_OUT = Span("ruled out", "red")
+_HEADER = ("NODE", "VERDICT", "ROOM", "STRANDED", "NUMA", "REASON")
 _NAMES_WIDTH = 30
-_SCHEDULER = (
-    "Nor is what the scheduler checks, such as taints, cordons, node selectors and DRA claims. It knows nothing of "
-    "NUMA nodes by default, so it may pick a node that would reject the pod."
-)
+_SCHEDULER = "By default the scheduler knows nothing of NUMA nodes, so it may pick a node that rejects the pod."
 
 
 def fit_nodes_report(
-    titles: Sequence[str], judged: Sequence[Mapping[str, Reply]], skipped: Sequence[str], width: int, *, wide: bool
+    outcomes: Sequence[Outcome], together: Together | None, skipped: Sequence[str], width: int, *, wide: bool
 ) -> Iterator[Line]:
-    """`judged` has each workload's replies by node."""
     is_grouped = False
-    for title, replies in zip(titles, judged, strict=True):
-        counts = Counter(verdict_of(reply) for reply in sorted(replies.values(), key=_order))
-        parts = (f"{verdict.text} on {words.count(number, 'node')}" for verdict, number in counts.items())
-        yield Span(title, "bold"), ": ", ", ".join(parts)
-        groups = _groups(replies, wide=wide)
-        is_grouped |= len(groups) < len(replies)
-        rows = [["NODE", "VERDICT", "NUMA", "REASON"], *(_row(names, replies) for names in groups)]
-        yield from (["  ", *line] for line in table(rows, optional=("NUMA", "REASON")))
-        notes = {node: [note for note in reply.notes if note != NOT_EVALUATED] for node, reply in replies.items()}
-        for note, names in nodes.alike(notes).items():
-            where = f"On {nodes.named(names, wide=wide)}: " if len(names) < len(replies) else ""
-            yield from paragraph(["  "], where + note, width)
+    for outcome in outcomes:
+        yield Span(outcome.title, "bold"), ": ", *_headline(outcome)
+        yield from room.indented(room.replicas(outcome), width)
+        if outcome.count.needed:
+            yield from room.indented([*room.stranded(outcome, is_many=True), *room.remedies(outcome, wide=wide)], width)
+            groups = _groups(outcome, wide=wide)
+            is_grouped |= len(groups) < len(outcome.replies)
+            rows = [_HEADER, *(_row(names, outcome) for names in groups)]
+            yield from (["  ", *line] for line in table(rows, optional=_HEADER[2:]))
+            yield from room.indented([*_notes(outcome, wide=wide), *room.left_out(outcome)], width)
         yield []
+    if together:
+        yield from room.together_report(together, width)
     if skipped:
         yield from paragraph([], skipped_objects(skipped), width)
     if is_grouped:
         yield ["With -o wide, each node has a row of its own."]
-    yield from paragraph([], f"{NOT_EVALUATED} {_SCHEDULER}", width)
+    yield from paragraph([], _SCHEDULER, width)
 
 
-def _order(reply: Reply) -> int:
-    return _ORDER.get(reply.verdict, 1)
+def _headline(outcome: Outcome) -> Line:
+    if not outcome.is_counted:
+        counts = Counter(_verdict(outcome, node).text for node in sorted(outcome.replies, key=partial(_order, outcome)))
+        return [", ".join(f"{verdict} on {words.count(number, 'node')}" for verdict, number in counts.items())]
+    rooms = [outcome.room_on(node) for node in outcome.replies]
+    homes = room.amount(sum(each.least > 0 for each in rooms), sum(each.most > 0 for each in rooms))
+    return room.room_for(outcome.count), f", on {homes} of {words.count(len(rooms), 'node')}" * bool(
+        outcome.count.needed
+    )
 
 
-def _groups(replies: Mapping[str, Reply], *, wide: bool) -> list[list[str]]:
+def _verdict(outcome: Outcome, node: str) -> Span:
+    return _RULED_OUT if node in outcome.exclusions else verdict_of(outcome.replies[node])
+
+
+def _order(outcome: Outcome, node: str) -> tuple[int, bool]:
+    return _ORDER.get(_verdict(outcome, node).text, len(_ORDER)), node in outcome.exclusions
+
+
+def _notes(outcome: Outcome, *, wide: bool) -> Iterator[str]:
+    usable = {node: reply.notes for node, reply in outcome.replies.items() if node not in outcome.exclusions}
+    for note, names in nodes.alike(usable).items():
+        yield f"On {nodes.named(names, wide=wide)}: {note}" if len(names) < len(usable) else note
+
+
+def _groups(outcome: Outcome, *, wide: bool) -> list[list[str]]:
     """Among many nodes, those with the same outcome share a row. The first few that admit the pod have their own."""
-    admitting = [node for node, reply in replies.items() if reply.verdict == Reply.ADMITTED]
-    alone = set(replies if wide or len(replies) <= nodes.MOST_NAMES else admitting[: nodes.MOST_NAMES])
+    replies = outcome.replies
+    alone = set(replies if wide or len(replies) <= nodes.MOST_NAMES else outcome.admitted_on[: nodes.MOST_NAMES])
 
-    def outcome(reply: Reply) -> Hashable:
-        if reply.verdict == Reply.REJECTED:
-            return reply.kubelet_reason, tuple(reply.conflicting_resources)
-        return reply.verdict, reply.explanation, _numa_nodes(reply)
+    def kind(node: str) -> Hashable:
+        verdict, *numbers, reason = _cells(node, outcome)
+        if replies[node].verdict == Reply.REJECTED and node not in outcome.exclusions:
+            return verdict, *numbers, replies[node].kubelet_reason, tuple(replies[node].conflicting_resources)
+        return (
+            verdict,
+            *numbers,
+            reason if replies[node].verdict != Reply.ADMITTED or node in outcome.exclusions else "",
+        )
 
-    groups = nodes.alike({node: [node if node in alone else outcome(reply)] for node, reply in replies.items()})
-    return sorted(groups.values(), key=lambda names: _order(replies[names[0]]))
+    groups = nodes.alike({node: [node if node in alone else kind(node)] for node in replies})
+    return sorted(groups.values(), key=lambda names: _order(outcome, names[0]))
 
 
-def _row(names: Sequence[str], replies: Mapping[str, Reply]) -> Line:
-    reply = replies[names[0]]
-    reason = reply.explanation
-    if any(replies[name].explanation != reason for name in names):
+def _row(names: Sequence[str], outcome: Outcome) -> Line:
+    *cells, reason = _cells(names[0], outcome)
+    if any(_cells(name, outcome)[-1] != reason for name in names):
         reason = f"for example on {names[0]}: {reason}"
-    reason = ": ".join(filter(None, (reply.kubelet_reason, reason)))
-    return words.abridged(names, _NAMES_WIDTH), verdict_of(reply), _numa_nodes(reply), reason
+    is_kubelets = _verdict(outcome, names[0]).text == "rejected"
+    reason = ": ".join(filter(None, (outcome.replies[names[0]].kubelet_reason * is_kubelets, reason)))
+    return words.abridged(names, _NAMES_WIDTH), *cells, reason
+
+
+def _cells(node: str, outcome: Outcome) -> tuple[Span, str, str, str, str]:
+    reply, here = outcome.replies[node], outcome.room_on(node)
+    copies = room.amount(here.least, here.most) if outcome.is_counted else ""
+    if node in outcome.exclusions:
+        return _RULED_OUT, copies, "", "", outcome.exclusions[node]
+    reason = reply.explanation or (here.doubt or (here.limit and f"no more fit, since {here.limit}"))
+    verdicts = [
+        f"{each.policy} {each.scope}".strip() + f": {policy_verdict(each).text}" for each in reply.policy_verdicts
+    ]
+    reason += f" ({'; '.join(verdicts)})" if verdicts else ""
+    unused = () if outcome.count.is_enough else here.stranded
+    short = ",".join(sorted({name for each in unused for name in each.short_resources}))
+    stranded = f"{sum(each.count for each in unused)} (short: {short})" if unused else ""
+    return verdict_of(reply), copies, stranded, _numa_nodes(reply), reason
 
 
 def _numa_nodes(reply: Reply) -> str:

@@ -1,6 +1,6 @@
 """The agents of one or many nodes, reached through the API server."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
@@ -79,6 +79,13 @@ class Nodes(Target):
     def namespace(self, given: str) -> str:
         return given or (self.cluster.namespace if self._uses_context_namespace else "")
 
+    @property
+    def node_query(self) -> dict[str, str]:
+        """This lists at least the chosen nodes."""
+        if len(self.names) == 1:
+            return {"fieldSelector": f"metadata.name={self.names[0]}"}
+        return {"labelSelector": self._choice.node_selector} if self._choice.node_selector else {}
+
     def fix_agents(self) -> list[Agent]:
         """List the agents. Later questions go to exactly these agents."""
         self._fixed = self.agents()
@@ -120,6 +127,13 @@ class Nodes(Target):
             raise NoAnswerError("no node answered")
         terminal.say_if_past(at)
         return answers
+
+    def ask_again(self, nodes: Collection[str], call: Callable[[Client], T]) -> dict[str, T]:
+        if not self.is_many:
+            return super().ask_again(nodes, call)
+        agents = [agent for agent in self.agents() if agent.node in nodes]
+        results = ask_each(self.cluster, agents, call, self.concurrency, self.timeout)
+        return {node: result for node, result in results if not isinstance(result, AgentError)}
 
     def gather(self, fetch: Fetch[T]) -> Answers[T]:
         """Call `fetch` for each node, on several threads. A node that fails is recorded, and raises nothing."""

@@ -1,7 +1,7 @@
 """What a command needs of its target, and the simplest target: a socket."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
@@ -58,6 +58,11 @@ class Target(ABC):
         answers = Answers[T](self.output, is_many=False)
         answers.add(node, answer)
         return answers
+
+    def ask_again(self, nodes: Collection[str], call: Callable[[Client], T]) -> dict[str, T]:
+        """Put a further question to some of the nodes that have answered. One that fails now is left out."""
+        with self.connect() as client:
+            return dict.fromkeys(nodes, call(client))
 
 
 class Socket(Target):
