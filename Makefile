@@ -47,7 +47,7 @@ fuzz: .venv/ready ## Give each parser a few seconds of atheris
 e2e: .venv/ready helm prometheus ## Test the image and the chart on a real kubelet, slowly; ARGS go to pytest
 	$(BIN)/pytest tests/e2e -v --timeout 1500 $(ARGS)
 
-fit-lab: .venv/ready ## Compare `fit` with a real kubelet, and record the cases; ROUNDS picks some
+fit-lab: .venv/ready helm ## Compare `fit` with a real kubelet and scheduler, and record the cases; ROUNDS picks some
 	$(BIN)/python -m tests.fit.record $(ROUNDS)
 	$(BIN)/pytest -q tests/fit/test_lab_cases.py
 

@@ -1792,6 +1792,7 @@ class FitRequest(google.protobuf.message.Message):
     MAKE_ROOM_FIELD_NUMBER: builtins.int
     TOTALS_FIELD_NUMBER: builtins.int
     BEFORE_FIELD_NUMBER: builtins.int
+    STAYING_FIELD_NUMBER: builtins.int
     policy: builtins.str
     """Assume this Topology Manager policy, in kubelet's spelling, rather than the node's."""
     scope: builtins.str
@@ -1820,6 +1821,10 @@ class FitRequest(google.protobuf.message.Message):
     def before(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Replicas]:
         """These pods are admitted first, in order. They count for `room` and `remedy`, and not for the verdict."""
 
+    @property
+    def staying(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """A remedy must not name these pods, such as the workload's own replicas. Each is "namespace/name"."""
+
     def __init__(
         self,
         *,
@@ -1833,9 +1838,10 @@ class FitRequest(google.protobuf.message.Message):
         make_room: builtins.bool = ...,
         totals: global___NodeTotals | None = ...,
         before: collections.abc.Iterable[global___Replicas] | None = ...,
+        staying: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["at", b"at", "now", b"now", "spec", b"spec", "totals", b"totals"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["at", b"at", "before", b"before", "make_room", b"make_room", "now", b"now", "policy", b"policy", "replicas", b"replicas", "scope", b"scope", "spec", b"spec", "totals", b"totals", "without", b"without"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "before", b"before", "make_room", b"make_room", "now", b"now", "policy", b"policy", "replicas", b"replicas", "scope", b"scope", "spec", b"spec", "staying", b"staying", "totals", b"totals", "without", b"without"]) -> None: ...
 
 global___FitRequest = FitRequest
 
@@ -2163,6 +2169,7 @@ class FitResponse(google.protobuf.message.Message):
     POLICY_VERDICTS_FIELD_NUMBER: builtins.int
     REMEDY_FIELD_NUMBER: builtins.int
     WITHOUT_FIELD_NUMBER: builtins.int
+    LACKS_ROOM_FIELD_NUMBER: builtins.int
     verdict: global___FitResponse.Verdict.ValueType
     explanation: builtins.str
     """Why it is rejected, or why we cannot tell."""
@@ -2175,6 +2182,10 @@ class FitResponse(google.protobuf.message.Message):
     scope: builtins.str
     resource_version: builtins.int
     """The state that it was judged against."""
+    lacks_room: builtins.bool
+    """It is rejected only because of the node's total requests or its limit on pods. The scheduler checks those too, so
+    a pod that does not name the node would stay Pending.
+    """
     @property
     def conflicting_resources(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """If it is rejected: "cpu", memory types and devices' resources."""
@@ -2229,9 +2240,10 @@ class FitResponse(google.protobuf.message.Message):
         policy_verdicts: collections.abc.Iterable[global___PolicyVerdict] | None = ...,
         remedy: global___Remedy | None = ...,
         without: collections.abc.Iterable[builtins.str] | None = ...,
+        lacks_room: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["at", b"at", "remedy", b"remedy", "room", b"room"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["at", b"at", "conflicting_resources", b"conflicting_resources", "containers", b"containers", "explanation", b"explanation", "kubelet_reason", b"kubelet_reason", "notes", b"notes", "pod_resources", b"pod_resources", "policy", b"policy", "policy_verdicts", b"policy_verdicts", "remedy", b"remedy", "resource_version", b"resource_version", "room", b"room", "scope", b"scope", "verdict", b"verdict", "without", b"without"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "conflicting_resources", b"conflicting_resources", "containers", b"containers", "explanation", b"explanation", "kubelet_reason", b"kubelet_reason", "lacks_room", b"lacks_room", "notes", b"notes", "pod_resources", b"pod_resources", "policy", b"policy", "policy_verdicts", b"policy_verdicts", "remedy", b"remedy", "resource_version", b"resource_version", "room", b"room", "scope", b"scope", "verdict", b"verdict", "without", b"without"]) -> None: ...
 
 global___FitResponse = FitResponse
 

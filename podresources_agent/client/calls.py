@@ -81,6 +81,7 @@ class FitOptions(TypedDict, total=False):
     replicas: int
     without: Iterable[str]
     make_room: bool
+    staying: Iterable[str]
     totals: pb.NodeTotals | None
     before: Iterable[pb.Replicas]
 

@@ -35,7 +35,7 @@ def predict(pod: PodSpec, host: Host, gone: Share = NOTHING, counted: Collection
     for other in others:
         agreed = agreed and agreed.agreement(other)
     if not agreed:
-        doubt = f"it depends on the Topology Manager's {unknown}, which is unknown"
+        doubt = f"the Topology Manager's {unknown} is unknown, and the verdict depends on it"
         return Prediction(Decision.CANNOT_TELL, doubt, by_regime=tuple(_merged(predictions)))
     note = f"The Topology Manager's {unknown} is unknown, but the verdict is the same under every {unknown}."
     return agreed if agreed.decision is Decision.CANNOT_TELL else replace(agreed, notes=(note, *agreed.notes))

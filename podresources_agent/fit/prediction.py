@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 from podresources_agent.fit.masks import Mask
 
-NOT_EVALUATED = "Kubelet's other admission checks (total requests, pod count, affinity and the like) are not evaluated."
-
 
 class Decision(Enum):
     ADMITTED = auto()

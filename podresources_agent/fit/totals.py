@@ -5,7 +5,7 @@ CPU is in millicores, and every pod takes one of the resource "pods".
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from fractions import Fraction
 from typing import NamedTuple
@@ -15,8 +15,8 @@ from podresources_agent.fit.plans import Host
 from podresources_agent.fit.prediction import Decision, Prediction
 from podresources_agent.fit.spec import PodSpec, Role, is_extended, peak
 from podresources_agent.model.api_pod import Owner
-from podresources_agent.model.capacity import Management
-from podresources_agent.model.pods import POD_LEVEL, Pod, PodName
+from podresources_agent.model.capacity import Availability, Management
+from podresources_agent.model.pods import Assignment, Pod, PodName
 from podresources_agent.model.resources import Resources
 
 Requests = Mapping[str, int]
@@ -130,57 +130,50 @@ def node_totals(
     host: Host, pods: Collection[Pod], allocatable: Requests, bound: Mapping[PodName, BoundPod] | None
 ) -> Totals:
     """`allocatable` and `bound` are from the API server, if the caller could read them. The node supplies the rest."""
-    pods = () if host.stale else pods
+    if host.stale or not (available := host.node.availability):
+        return Totals(allocatable, bound or {}, () if bound is None else allocatable.keys())
+    limits = dict(_own_allocatable(host, available)) | dict(allocatable)
+    # The managers account for devices in full, and kubelet lists every pod. Only the API server has all their requests.
+    exact = {each.resource_name for each in available.total.devices} | (limits.keys() & {PODS})
     own = {pod.key: BoundPod(_own_requests(pod, host), _controller(pod)) for pod in pods}
-    limits, exact = dict(allocatable), set(allocatable)
-    for name, amount, is_exact in () if host.stale else _own_allocatable(host):
-        limits.setdefault(name, amount)
-        exact.update([name] if is_exact else ())
-    if bound is None:
-        are_known = all(each.allocated or each.desired for pod in pods for each in pod.containers)
-        exact &= set() if host.stale else {PODS, *(("cpu", "memory") if are_known else ())}
-    # The managers account for these in full.
-    if (available := host.node.availability) and not host.stale:
-        exact.update(each.resource_name for each in available.total.devices)
-    return Totals(limits, own | dict(bound or {}), exact)
+    return Totals(limits, own | dict(bound or {}), exact if bound is None else {*exact, *allocatable})
 
 
-def _own_allocatable(host: Host) -> Iterator[tuple[str, int, bool]]:
-    """Yields each resource with the most that can be allocatable, and whether that is exact."""
-    policies, available = host.node.policies, host.node.availability
+def _own_allocatable(host: Host, available: Availability) -> Iterator[tuple[str, int]]:
+    """Yields each resource with the most that can be allocatable."""
+    policies, cpus = host.node.policies, available.total.cpus
     if policies.max_pods is not None:
-        yield PODS, policies.max_pods, True
-    if not available:
-        return
-    cpus = available.total.cpus
+        yield PODS, policies.max_pods
     if cpus.capacity and policies.reserved_cpu_millis is not None:
-        yield "cpu", cpus.capacity * 1000 - policies.reserved_cpu_millis, True
+        yield "cpu", cpus.capacity * 1000 - policies.reserved_cpu_millis
     elif cpus.allocatable:
         # The CPU manager rounds the reservation up to whole CPUs.
-        yield "cpu", cpus.allocatable * 1000 + 999, False
+        yield "cpu", cpus.allocatable * 1000 + 999
     for each in available.total.memory:
         # Kubelet starts only if the memory manager's reservation equals the node's.
         if available.memory_management is Management.MANAGED and each.allocatable is not None:
-            yield each.resource_name, each.allocatable, True
+            yield each.resource_name, each.allocatable
 
 
 def _own_requests(pod: Pod, host: Host) -> Counter[str]:
-    """This lacks the pod's overhead, and what only the API server knows, such as ephemeral storage."""
+    """The least that the pod requests. Kubelet's files lack its overhead, and what init containers do not pin."""
 
-    def amounts(resources: Resources | None) -> Counter[str]:
+    def requested(resources: Resources | None) -> Counter[str]:
         known = resources or Resources()
         return Counter(cpu=known.cpu_request_millis or 0, memory=known.memory_request_bytes or 0)
 
-    def added(parts: Iterable[Counter[str]]) -> Counter[str]:
-        return sum(parts, Counter())
+    def pinned(holder: Assignment) -> Counter[str]:
+        sizes = Counter({block.type: block.size_bytes for block in holder.memory})
+        return Counter(cpu=1000 * len(holder.cpu_ids)) + sizes + holder.devices.counts()
 
-    requests = added(amounts(each.allocated or each.desired) for each in pod.containers)
-    for name, resources in (host.checkpoints.allocated or {}).get(pod.uid, {}).items():
-        if name == POD_LEVEL or name not in pod.container_names:
-            requests |= amounts(resources)
-    pinned = added(Counter({block.type: block.size_bytes}) for block in pod.pinned_memory)
-    pinned["cpu"] = 1000 * len({*pod.cpu_ids, *(cpu for each in pod.containers for cpu in each.cpu_ids)})
-    return (requests | pinned) + added(each.devices.counts() for each in pod.containers) + Counter([PODS])
+    requests = Counter([PODS])
+    for each in pod.containers:
+        # Under a pod-level budget, kubelet can list the pod's shared memory for each container.
+        requests += requested(each.allocated or each.desired) | (Counter() if pod.memory else pinned(each))
+    allocation = host.checkpoints.allocations.get(pod.uid)
+    for init in allocation.containers if allocation else ():
+        requests |= pinned(init)
+    return requests | requested(pod.allocated or pod.desired)
 
 
 def _controller(pod: Pod) -> Controller:

@@ -37,12 +37,23 @@ def node(make_node):
 def answers(client, **when):
     """Everything that can be asked about a time, without what the past is documented to lack."""
     lists = [client.list(**each, **when) for each in FILTERS]
-    replies = [*lists, client.allocatable(**when), client.topology(**when), *(client.fit(s, **when) for s in SPECS)]
+    # The history does not keep the pods' requests, so the total requests are taken out of play.
+    fits = [client.fit(each, totals=pb.NodeTotals(allocatable={"cpu": 10**6}), **when) for each in SPECS]
+    replies = [*lists, client.allocatable(**when), client.topology(**when), *fits]
     pods = [each for reply in lists for each in reply.pods]
     containers = [each for p in pods for each in (*p.containers, *p.unlisted_containers)]
     containers += [holder.container for holder in replies[len(lists)].unlisted_holders]
-    for message in (*replies, *pods, *containers):
-        for field in ("resource_version", "at", "enforced", "drift", "desired", "allocated", "resize"):
+    for message in (*replies, *pods, *containers, *(fit.room for fit in fits)):
+        for field in (
+            "resource_version",
+            "at",
+            "enforced",
+            "drift",
+            "desired",
+            "allocated",
+            "resize",
+            "unchecked_totals",
+        ):
             if field in message.DESCRIPTOR.fields_by_name:
                 message.ClearField(field)
     return replies

@@ -90,7 +90,7 @@ def test_a_pods_shared_pool_is_counted_once_and_is_no_containers_own(node, start
 def test_the_fingerprint_goes_by_the_containers_as_the_schedulers_does(node, start):
     node.run(replace(pod("lone"), cpu_ids=(6, 7), memory=memory(1)))
     node.run(POOL)
-    assert attributes(ask(start()))[FINGERPRINT] == fingerprint_of(POOL)
+    assert attributes(ask(start(fingerprint_method="with-exclusive-resources")))[FINGERPRINT] == fingerprint_of(POOL)
 
 
 def test_they_are_held_from_before_the_pod_has_a_cgroup(node, start):

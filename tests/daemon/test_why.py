@@ -236,7 +236,7 @@ def test_a_pod_that_a_real_kubelet_rejected_when_it_restarted_is_not_judged_at_i
     for frame in takewhile(lambda frame: frame.get("note") != "restart kubelet", recording):
         recorded.play(frame)
     agent = start(metrics_address=ANY_PORT, poll_interval="50ms")
-    assert cli("why", "rejected").stdout.endswith("(pod)       cpu 2, memory 64Mi\nmain        -\n")
+    assert "(pod)       cpu 2, memory 64Mi\nmain        -\n\nNow: " in cli("why", "rejected").stdout
     for frame in recording:
         recorded.play(frame)
         if frame.get("pods"):

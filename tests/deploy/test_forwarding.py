@@ -32,7 +32,7 @@ def test_the_role_has_just_the_rights_that_the_plugin_is_tested_with():
         rights |= {
             (verb, name, scope) for rule in role["rules"] for verb in rule["verbs"] for name in rule["resources"]
         }
-    assert rights == NARROW_ROLE | {("list", "deviceclasses", "*")}
+    assert rights == NARROW_ROLE
 
 
 def test_a_shared_namespace_can_be_accepted():

@@ -10,15 +10,17 @@ def compare(reply, case, has_pod_managers=False):
     reason, placed = case["outcome"]["reason"], case["outcome"]["placed"]
     if reply.verdict == Reply.CANNOT_TELL:
         return "cannot tell"
-    if reason.startswith("OutOf"):
-        # Kubelet adds up the requests only after the managers have agreed.
-        assert reply.verdict == Reply.ADMITTED or (reply.verdict, reply.kubelet_reason) == (Reply.REJECTED, "")
-        return "failed a check that is not evaluated"
+    if reason.startswith("OutOf") and reply.verdict == Reply.ADMITTED:
+        # Just after kubelet starts, the Node's status can still lack the devices, which only the API server shows.
+        assert (
+            reason.removeprefix("OutOf") in reply.room.unchecked_totals or "capacity: 0" in case["outcome"]["message"]
+        )
+        return "failed a check that is said to be left out"
     if reason:
         assert reply.verdict == Reply.REJECTED
         assert reply.kubelet_reason in (reason, "")
         assert reply.conflicting_resources
-        return "rejected"
+        return "no room" if reply.lacks_room else "rejected"
 
     assert reply.verdict == Reply.ADMITTED
     spec = case["spec"]
@@ -57,3 +59,15 @@ def _compare_container(container, placed, has_run):
         if name == "cpu" or "/" in name:
             assert each.amount == len(placed[name])
     assert set(container.numa_nodes) >= {node for each in container.resources for node in each.numa_nodes}
+
+
+def compare_room(case, rooms, gain):
+    """What was compared. `rooms` has the least and the most, before the pods were removed and after."""
+    kinds = []
+    for (least, most), filled in zip(rooms, case["filled"], strict=True):
+        assert least <= filled <= most, (rooms, case["filled"], case["spec"], case["removed"])
+        kinds.append("range" if least < most else "count" if least else "count of 0")
+    if case["removed"]:
+        assert case["filled"][1] >= rooms[0][0] + gain > rooms[0][0], (rooms, gain, case["filled"])
+        kinds.append("remedy" if len(case["removed"]) == 1 else "remedy of several pods")
+    return kinds

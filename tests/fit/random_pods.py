@@ -63,6 +63,59 @@ def pod_level_pod(random, name):
     )
 
 
+def replica(random, name):
+    """A few copies fit on the empty node."""
+    is_guaranteed = random.random() < 0.85
+
+    def one(name, gpus=(0, 0, 1, 1, 2), **fields):
+        limits = {"cpu": random.choice(["100m", "700m", "1", "1", "2", "2", "3"])}
+        limits["memory"] = random.choice(["64Mi", "64Mi", "64Mi", "600Mi", "1Gi", "1700Mi"])
+        limits |= {"hugepages-2Mi": "64Mi"} if random.random() < 0.1 else {}
+        limits |= {"example.com/gpu": str(count)} if (count := random.choice(gpus)) else {}
+        limits |= {"example.com/fpga": "1"} if random.random() < 0.04 else {}
+        requests = {} if is_guaranteed else {"cpu": limits["cpu"], "memory": "32Mi"}
+        return {**container(name, **fields), "resources": {"limits": limits, "requests": requests}}
+
+    first = random.choice(
+        [[]] * 6 + [[one("init", (0, 0, 1), run="true")], [one("side", (0,), restartPolicy="Always")]]
+    )
+    others = [one("app1", (0, 0, 0, 1))] if random.random() < 0.2 else []
+    made = pod(name, one("app0"), *others, initContainers=first)
+    return made if first and random.random() < 0.3 else _waiting(made)
+
+
+def resident(random, name):
+    """It tolerates every taint, so that it stays."""
+    limits = {"cpu": random.choice(["100m", "600m", "1", "1", "1", "2"])}
+    limits["memory"] = random.choice(["64Mi", "64Mi", "64Mi", "500Mi", "1200Mi", "3Gi"])
+    limits |= {"example.com/gpu": "1"} if random.random() < 0.45 else {}
+    made = _pod_of(name, [limits], tolerations=[{"operator": "Exists"}])
+    if random.random() < 0.2:
+        made["spec"]["containers"][0]["resources"]["requests"] = {"memory": "32Mi"}
+    return made
+
+
+NO_MARKS = {"metadata": {"labels": {"pool": None}}, "spec": {"taints": None, "unschedulable": None}}
+
+
+def node_marks(random):
+    """A patch for the Node."""
+    taints = [{"key": "team", "value": "ml", "effect": random.choice(["NoSchedule"] * 2 + ["PreferNoSchedule"])}]
+    spec = {"taints": random.choice([None, taints]), "unschedulable": random.random() < 0.2 or None}
+    return {"metadata": {"labels": {"pool": random.choice(["1", "2", "2", None])}}, "spec": spec}
+
+
+def placement(random):
+    """The fields by which a pod chooses its nodes."""
+    tolerations = [{"operator": "Exists"}, {"key": "team", "value": "ml"}, {"key": "team", "value": "web"}]
+    tolerations += [{"key": "team", "operator": "Exists", "effect": "NoExecute"}]
+    operator, values = random.choice([("In", ["1", "2"]), ("NotIn", ["1"]), ("Exists", None), ("Gt", ["1"])])
+    terms = [{"matchExpressions": [{"key": "pool", "operator": operator, "values": values}]}]
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+    choice = random.choice([{}, {"nodeSelector": {"pool": "2"}}, {"affinity": affinity}])
+    return {"tolerations": random.sample(tolerations, random.randint(0, 2)), **choice}
+
+
 def _pod_of(name, limits, **spec):
     containers = [{**container(f"app{index}"), "resources": {"limits": each}} for index, each in enumerate(limits)]
     return _waiting(pod(name, *containers, initContainers=[], **spec))

@@ -7,6 +7,7 @@ import base64
 import json
 import os
 import sys
+from collections import Counter
 from contextlib import suppress
 from itertools import groupby
 from random import Random
@@ -18,8 +19,10 @@ from podresources_agent.model.cpulist import parse_cpu_list
 from podresources_agent.model.methods import GET_ALLOCATABLE, LIST
 from podresources_agent.sockets import CHANNEL_OPTIONS, grpc_target
 from tests.e2e.cluster import PATIENCE, RUN, Cluster, until
+from tests.e2e.release import PREVIOUS_COMMIT, Release
 from tests.fit import random_pods
-from tests.fit.rounds import ROUNDS, save
+from tests.fit.filling import Filler
+from tests.fit.rounds import ROOM_ROUNDS, ROUNDS, save
 
 KUBELET = "var/lib/kubelet"
 HARDWARE = [
@@ -40,6 +43,7 @@ CHANGING = [
 class Recorder:
     def __init__(self, cluster):
         self.cluster = cluster
+        self._files = {}
 
     def read(self, patterns):
         files = {}
@@ -59,6 +63,7 @@ class Recorder:
             "topologyManagerPolicyOptions": dict.fromkeys(setup.topology_options, "true") | limit,
             "cpuManagerPolicyOptions": dict.fromkeys(setup.cpu_options, "true"),
             "featureGates": dict.fromkeys(setup.gates, True),
+            "maxPods": setup.max_pods,
         }
         steps = [
             f"cd /{KUBELET} && sed -i -E '/^({'|'.join(settings)}):/d' config.yaml && cat >>config.yaml",
@@ -84,7 +89,7 @@ class Recorder:
         until(lambda: len(devices()) == count)
 
     def play(self, name):
-        random, residents, files, broken = Random(name), [], {}, None
+        random, residents, broken = Random(name), [], None
         for number in range(ROUNDS[name].pods):
             while residents and random.random() < 0.25 * len(residents) + 0.1:
                 self.cluster.force_delete(residents.pop(random.randrange(len(residents))))
@@ -95,21 +100,23 @@ class Recorder:
             until(lambda: self.listed() == sorted(residents))
 
             pod = getattr(random_pods, ROUNDS[name].maker)(random, f"{name}-{number:02}")
-            before, files = files, {**self.hardware, **self.read(CHANGING)}
-            case = {
-                "put": {path: text for path, text in files.items() if before.get(path, "") != text},
-                # A cgroup goes with its one file.
-                "remove": sorted(path.removesuffix("/cgroup.events") for path in before.keys() - files.keys()),
-                "list": self.ask(LIST),
-                "allocatable": self.ask(GET_ALLOCATABLE),
-                "spec": pod["spec"],
-            }
+            case = {**self.frame(), "spec": pod["spec"]}
             case["outcome"] = self.create(pod)
             if case["outcome"]["reason"]:
                 self.cluster.force_delete(pod["metadata"]["name"])
             else:
                 residents.append(pod["metadata"]["name"])
             yield case
+
+    def frame(self):
+        before, self._files = self._files, {**self.hardware, **self.read(CHANGING)}
+        return {
+            "put": {path: text for path, text in self._files.items() if before.get(path, "") != text},
+            # A cgroup goes with its one file.
+            "remove": sorted(path.removesuffix("/cgroup.events") for path in before.keys() - self._files.keys()),
+            "list": self.ask(LIST),
+            "allocatable": self.ask(GET_ALLOCATABLE),
+        }
 
     def listed(self):
         pods = v1.ListPodResourcesResponse.FromString(base64.b64decode(self.ask(LIST))).pod_resources
@@ -162,20 +169,40 @@ class Recorder:
 
 
 def main(names):
-    if unknown := set(names) - ROUNDS.keys():
-        sys.exit(f"{unknown.pop()} is none of {', '.join(ROUNDS)}")
+    rounds = ROUNDS | ROOM_ROUNDS
+    if names == ["room"]:
+        names = list(ROOM_ROUNDS)
+    if unknown := set(names) - rounds.keys():
+        sys.exit(f"{unknown.pop()} is none of room, {', '.join(rounds)}")
     # The rounds on nine nodes are for a kubelet that is newer than the lab's own.
     names = names or [
-        name for name in ROUNDS if (ROUNDS[name].machine == "nine-nodes") == ("LAB_KUBELET" in os.environ)
+        name for name in rounds if (rounds[name].machine == "nine-nodes") == ("LAB_KUBELET" in os.environ)
     ]
-    for machine, rounds in groupby(names, lambda name: ROUNDS[name].machine):
+    image = Cluster("default").lab("image", PREVIOUS_COMMIT).strip() if ROOM_ROUNDS.keys() & names else ""
+    for machine, chosen in groupby(names, lambda name: rounds[name].machine):
         cluster = Cluster(machine)
         try:
             cluster.boot()
-            for name in rounds:
-                record(cluster, name)
+            release = Release(cluster, image)
+            for name in chosen:
+                if name in ROOM_ROUNDS:
+                    record_room(cluster, release, name)
+                else:
+                    record(cluster, name)
         finally:
             cluster.lab("down")
+
+
+def record_room(cluster, release, name):
+    recorder, cases = Recorder(cluster), []
+    recorder.configure(ROOM_ROUNDS[name])
+    release.install("--set=forwarding.enabled=true")
+    release.agree()
+    for case in Filler(recorder, ROOM_ROUNDS[name]).play(name):
+        cases.append(case)
+        save(name, cases)
+        print(f"{name}, case {len(cases)}: said {case['said']}, admitted {case['filled']}", flush=True)
+    print(name, dict(Counter(kind for case in cases for kind in case["kinds"])), flush=True)
 
 
 def record(cluster, name):

@@ -20,6 +20,11 @@ class Round(NamedTuple):
     offline_cpus: tuple[int, ...] = ()
     # This names a function of random_pods.py.
     maker: str = "random_pod"
+    # A round with remedies fills the node, in place of creating single pods.
+    remedies: int = 0
+    max_pods: int = 110
+    # The node gets random taints, labels and cordons, and the pods get tolerations and selectors.
+    has_filters: bool = False
 
 
 CLOSEST = ("prefer-closest-numa-nodes",)
@@ -54,6 +59,18 @@ ROUNDS = {
         "single-numa-node", "container", 12, "nine-nodes", gates=POD_MANAGERS, maker="pod_level_pod"
     ),
     "uneven-full-pcpus": _cpu_round("best-effort", "full-pcpus-only", machine="nine-nodes", offline_cpus=(5,)),
+}
+# Each question asks for this many.
+REPLICAS = 8
+ROOM_ROUNDS = {
+    "room-single-numa-node-container": Round("single-numa-node", "container", 0, remedies=14),
+    "room-single-numa-node-pod": Round("single-numa-node", "pod", 0, remedies=8),
+    "room-restricted": Round("restricted", "container", 0, remedies=8),
+    "room-full-pcpus-only": Round("restricted", "pod", 0, cpu_options=("full-pcpus-only",), remedies=6),
+    "room-best-effort": Round("best-effort", "container", 0, remedies=8),
+    "room-none-six-pods": Round("none", "container", 0, remedies=8, max_pods=6),
+    "room-taints-and-labels": Round("single-numa-node", "container", 0, remedies=6, has_filters=True),
+    "room-four-nodes": Round("restricted", "container", 0, "four-nodes", remedies=8),
 }
 
 

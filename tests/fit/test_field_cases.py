@@ -98,7 +98,7 @@ def test_an_operators_pod_is_admitted_only_whatever_the_operator_adds(node, agen
 
 def test_dedicated_cpus_need_a_node_that_pins_them(node, start):
     node.kubelet.allocatable = replace(node.kubelet.allocatable, cpu_ids=())
-    code, report = fit(start(cpu_manager_policy="none"), machine(cpu={"cores": 64, "dedicatedCpuPlacement": True}))
+    code, report = fit(start(cpu_manager_policy="none"), machine(cpu={"cores": 4, "dedicatedCpuPlacement": True}))
     assert (code, "kubelet does not pin CPUs on this node" in report) == (3, True)
 
 

@@ -8,7 +8,8 @@ from operator import and_, or_
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from podresources_agent.fit.devices import DeviceManager, lots_of
+from podresources_agent.fit import devices
+from podresources_agent.fit.devices import DeviceManager
 from podresources_agent.fit.hints import Affinity, TopologyManager
 from podresources_agent.fit.masks import fewest, singly, within
 from podresources_agent.fit.memory import MemoryManager
@@ -23,6 +24,10 @@ seeded = settings(max_examples=120, derandomize=True, database=None, deadline=No
 MASKS = range(1, NODES + 1)
 localities = st.lists(st.sampled_from([0, 1, 1, 2, 2, 4, 8, 3, 12]), min_size=1, max_size=6)
 sizes = st.lists(st.integers(0, 2), min_size=4, max_size=4)
+
+
+def lots_of(localities):
+    return devices.lots_of(Counter(localities))
 
 
 @st.composite

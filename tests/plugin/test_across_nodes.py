@@ -198,17 +198,11 @@ def test_the_time_before_a_node_existed_is_not_missing(busy):
 
 
 def test_fit_says_which_nodes_would_admit_a_pod(busy):
-    result = plugin("fit -f -", stdin=manifest(2, nodeSelector={"pool": "gpu"}))
-    expect(result, 0, "Pod/job: admitted on 2 nodes, rejected on 1 node", "what the scheduler checks")
-    expect(
-        result,
-        0,
-        "node-b admitted 1",
-        "node-a rejected - TopologyAffinityError: container main wants 2",
-        "--node-selector pool=gpu",
-    )
-    verdicts = document(plugin("fit -f - -o json", stdin=manifest(2)))
-    assert verdicts["pods"] == [{"object": "Pod/job", "admitted_on": ["node-b", "node-c"]}]
+    result = plugin("fit -f -", stdin=manifest(2))
+    expect(result, 0, "Pod/job: admitted on 2 nodes, rejected on 1 node", "the scheduler knows nothing of NUMA nodes")
+    expect(result, 0, "node-b admitted 1", "node-a rejected - TopologyAffinityError: container main wants 2")
+    [summary] = document(plugin("fit -f - -o json", stdin=manifest(2)))["pods"]
+    assert (summary["object"], summary["admitted_on"]) == ("Pod/job", ["node-b", "node-c"])
     expect(plugin("fit -f -", stdin=manifest(3)), 1, "rejected on 3 nodes")
     expect(plugin("fit -f - --node node-a", stdin=manifest(2)), 1, "Pod/job: rejected with TopologyAffinityError")
 

@@ -101,7 +101,8 @@ def test_a_deleted_pod_is_found_by_its_event_and_judged_by_its_controllers_templ
     fleet.api.events += [event(name, "node-b", at) for name in names]
 
     expect(plugin("why db-0 -n ml"), 0, "on node node-b", "Likely cause:", "template of StatefulSet/db", "blocker")
-    assert fleet.api.count("get", "pods/portforward") == 1
+    # Only the pod's own node is asked: for the cause, and then for the remedy.
+    assert fleet.api.count("get", "pods/portforward") == 2
     assert document(plugin("why db-0 -n ml -o json"))["finding"] == "LIKELY"
     expect(plugin("why sts/db -n ml"), 0, "StatefulSet/db 1", "Likely cause:")
     for name in names[2:]:

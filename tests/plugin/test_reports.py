@@ -10,6 +10,7 @@ from podresources_agent.cli.render import nodes
 from podresources_agent.cli.render.fit_nodes import fit_nodes_report
 from podresources_agent.cli.render.free import free_rows
 from podresources_agent.cli.render.text import UNLIMITED, plain
+from podresources_agent.cli.room.outcome import Count, Outcome
 from podresources_agent.logs import Source
 from tests.support.dra import DRIVER
 from tests.support.pods import GPU
@@ -25,7 +26,7 @@ def test_fit_is_short_for_200_nodes_unless_it_is_wide():
     replies["node-005"] = Fit(verdict=Fit.CANNOT_TELL, explanation="no policy")
 
     def report(wide):
-        lines = fit_nodes_report(["Pod/a"], [replies], [], UNLIMITED, wide=wide)
+        lines = fit_nodes_report([Outcome("Pod/a", replies, Count(1, 1, 1))], None, [], UNLIMITED, wide=wide)
         return [" ".join(plain(line).split()) for line in lines]
 
     assert report(wide=False)[:7] == [

@@ -22,6 +22,7 @@ PROTOCOL = "v4.channel.k8s.io"
 EVERYTHING = {("*", "*", "*")}
 NARROW_ROLE = {
     ("list", "nodes", "*"),
+    ("list", "deviceclasses", "*"),
     ("list", "pods", AGENT_NAMESPACE),
     ("get", "pods/portforward", AGENT_NAMESPACE),
     ("create", "pods/portforward", AGENT_NAMESPACE),

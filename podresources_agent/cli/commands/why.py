@@ -11,17 +11,20 @@ from podresources_agent.cli.commands.connection import client_command, utf8
 from podresources_agent.cli.commands.fit import assumption_options
 from podresources_agent.cli.commands.lookup import namespace_options, split_name
 from podresources_agent.cli.commands.times import moment, present
-from podresources_agent.cli.commands.why_asking import Assumptions, Reply, Report
-from podresources_agent.cli.commands.why_file import explain_file
-from podresources_agent.cli.commands.why_kinds import kind_and_name
-from podresources_agent.cli.commands.why_list import explain_workload, list_recent, none_found
-from podresources_agent.cli.commands.why_pod import explain_pod, was_rejected
-from podresources_agent.cli.commands.why_search import search
 from podresources_agent.cli.program import is_plugin
+from podresources_agent.cli.render.fit_documents import outcome_document
 from podresources_agent.cli.render.text import separated
-from podresources_agent.cli.render.why import why_report
+from podresources_agent.cli.render.why import remedy_report, why_report
+from podresources_agent.cli.room.outcome import Outcome
 from podresources_agent.cli.targets.answers import NO_ANSWER
 from podresources_agent.cli.targets.target import Target
+from podresources_agent.cli.why.asking import Assumptions, Reply, Report
+from podresources_agent.cli.why.file import explain_file
+from podresources_agent.cli.why.kinds import kind_and_name
+from podresources_agent.cli.why.listing import explain_workload, list_recent, none_found
+from podresources_agent.cli.why.pod import explain_pod, was_rejected
+from podresources_agent.cli.why.remedy import remedy_now
+from podresources_agent.cli.why.search import search
 
 _RECENT = "24h"
 
@@ -56,6 +59,7 @@ def why(
     scope: str | None,
 ) -> None:
     """Explain why kubelet rejected a pod: what it asked for, what was free at that moment, and who held the rest.
+    The report ends with the fewest pods whose leaving would let it in now.
 
     Without a name, list the recent rejections by workload. For a workload such as deploy/web, count its pods'
     rejections and explain the latest. The pods may have been deleted.
@@ -80,14 +84,14 @@ def why(
     assumptions = Assumptions(policy=policy or "", scope=scope or "")
     if file is not None:
         _refuse_since(since)
-        _conclude(target, explain_file(target, file, name, namespace, at, assumptions))
+        _conclude(target, explain_file(target, file, name, namespace, at, assumptions), assumptions)
     if at:
         raise click.UsageError("--at needs a file with -f")
     if since and since > present():
         raise click.UsageError("--since is in the future")
     if name is None:
         list_recent(target, namespace, since or moment(_RECENT))
-    _conclude(target, _explain(target, name, namespace, since, assumptions))
+    _conclude(target, _explain(target, name, namespace, since, assumptions), assumptions)
 
 
 def _explain(target: Target, argument: str, namespace: str, since: datetime | None, assumptions: Assumptions) -> Report:
@@ -114,15 +118,19 @@ def _refuse_since(since: datetime | None) -> None:
         raise click.UsageError("--since is for the list and for a workload, not for one pod")
 
 
-def _conclude(target: Target, report: Report) -> NoReturn:
+def _conclude(target: Target, report: Report, assumptions: Assumptions) -> NoReturn:
     """Every explanation ends here, whether a pod, a workload or a file was named."""
     latest = report.explained[-1]
+    now = remedy_now(target, latest, assumptions)
     if not target.wants_document:
         width, names_nodes = terminal.text_width(), bool(target.as_nodes())
         blocks = [why_report(e.reply, e.node * names_nodes, width, wide=target.is_wide) for e in report.explained]
+        blocks += [remedy_report(now, width)] if now else []
         terminal.show(separated([report.table, *blocks] if report.table else blocks))
     else:
         documents = [{"node": each.node, **terminal.as_document(each.reply)} for each in report.explained]
+        if isinstance(now, Outcome):
+            documents[-1]["now"] = terminal.as_document(now.replies[""]) | outcome_document(now)
         if report.summary:
             terminal.show_document({**report.summary, "latest": documents[-1]}, target.output)
         elif report.is_by_node:

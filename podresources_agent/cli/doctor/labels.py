@@ -71,7 +71,9 @@ def _allow_list(settings: Settings, names: set[str]) -> Diagnosis:
     present = f"; this node's pods have {abridged(sorted(names), 100)}" if names else ""
     fix = f"name the labels to serve with --labels{present}"
     if not settings.labels:
-        return Diagnosis(Level.WARN, "labels", "there is no allow-list, so no label is served", _EMPTY, fix)
+        # Publishing the NodeResourceTopology turns the source of pods on for its own sake.
+        level = Level.NOTE if settings.publish_topology else Level.WARN
+        return Diagnosis(level, "labels", "there is no allow-list, so no label is served", _EMPTY, fix)
     if served := sorted(filter(LabelFilter(settings.labels).allows, names)):
         return Diagnosis(Level.OK, "labels", f"serving {abridged(served, 100)}")
     return Diagnosis(Level.WARN, "labels", f"no pod here has a label in {','.join(settings.labels)}", _EMPTY, fix)

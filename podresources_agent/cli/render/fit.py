@@ -33,7 +33,7 @@ def fit_report(
 
 def _workload(outcome: Outcome, width: int) -> Iterator[Line]:
     reply, exclusion, count = outcome.replies[""], outcome.exclusions.get(""), outcome.count
-    verdict = [NO_ROOM] if exclusion else [verdict_of(reply), _with_reason(reply)]
+    verdict: Line = [NO_ROOM] if exclusion else [verdict_of(reply), _with_reason(reply)]
     yield Span(outcome.title, "bold"), ": ", *([room.room_for(count)] if outcome.is_counted else verdict)
     yield from room.indented(room.replicas(outcome), width)
     if not count.needed:

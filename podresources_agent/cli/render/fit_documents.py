@@ -9,7 +9,7 @@ from podresources_agent.cli.room.outcome import Departure, Move, Outcome, Togeth
 
 def outcome_document(outcome: Outcome) -> dict[str, Any]:
     replicas = {"asked": outcome.asked, "running": outcome.running, **outcome.count._asdict()}
-    return {"replicas": replicas, "moves": _moves(outcome.moves), "not_evaluated": list(outcome.left_out)}
+    return {"replicas": replicas, "moves": _moves(outcome.moves), "left_out": list(outcome.left_out)}
 
 
 def together_document(together: Together | None) -> dict[str, Any] | None:

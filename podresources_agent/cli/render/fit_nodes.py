@@ -89,12 +89,11 @@ def _groups(outcome: Outcome, *, wide: bool) -> list[list[str]]:
 
 
 def _row(names: Sequence[str], outcome: Outcome) -> Line:
-    *cells, reason = _cells(names[0], outcome)
+    verdict, copies, stranded, numa_nodes, reason = _cells(names[0], outcome)
     if any(_cells(name, outcome)[-1] != reason for name in names):
         reason = f"for example on {names[0]}: {reason}"
-    is_kubelets = _verdict(outcome, names[0]).text == "rejected"
-    reason = ": ".join(filter(None, (outcome.replies[names[0]].kubelet_reason * is_kubelets, reason)))
-    return words.abridged(names, _NAMES_WIDTH), *cells, reason
+    reason = ": ".join(filter(None, (outcome.replies[names[0]].kubelet_reason * (verdict.text == "rejected"), reason)))
+    return words.abridged(names, _NAMES_WIDTH), verdict, copies, stranded, numa_nodes, reason
 
 
 def _cells(node: str, outcome: Outcome) -> tuple[Span, str, str, str, str]:

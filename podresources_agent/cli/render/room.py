@@ -115,7 +115,7 @@ def _name(pod: pb.BoundPod) -> str:
 
 
 def left_out(outcome: Outcome) -> list[str]:
-    return [f"Not evaluated: {listed(outcome.left_out)}."] if outcome.left_out else []
+    return [f"Left out: {listed(outcome.left_out)}."] if outcome.left_out else []
 
 
 def together_report(together: Together, width: int) -> Iterator[Line]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from datetime import UTC
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.cli.render import words
+from podresources_agent.cli.render import room, words
 from podresources_agent.cli.render.text import UNKNOWN, Line, Span, paragraph, table
-from podresources_agent.fit.prediction import NOT_EVALUATED
+from podresources_agent.cli.room.outcome import Outcome
 from podresources_agent.fit.spec import is_extended
 from podresources_agent.model.units import format_size_down
 
@@ -34,12 +34,27 @@ def why_report(reply: Reply, node: str, width: int, *, wide: bool) -> Iterator[L
     if reply.stocks:
         header = ["NUMA", "RESOURCE", "ALLOCATABLE", "FREE", "HELD BY"]
         yield from ([], *table([header, *(row for stock in reply.stocks for row in _rows(stock, wide=wide))]))
-    notes = [*reply.notes, *(note for note in reply.fit.notes if note != NOT_EVALUATED)]
+    notes = [*reply.notes, *reply.fit.notes]
     if reply.HasField("at"):
         policy, scope = reply.fit.policy or "unknown", reply.fit.scope or "unknown"
         notes.append(f"This is the node as it was then, with policy {policy} and scope {scope}.")
     if notes:
         yield from ([], *(line for note in notes for line in paragraph([], note, width)))
+
+
+def remedy_report(now: Outcome | str, width: int) -> Iterator[Line]:
+    """A text stands for an outcome that could not be had."""
+    if isinstance(now, str):
+        sentences = [f"It is unknown whether the node has room for it: {now}."]
+    elif now.exclusions:
+        sentences = [f"A pod like it would not be scheduled here, since {now.exclusions['']}."]
+    elif now.count.is_enough:
+        sentences = [
+            "The node has room for a pod like it. Kubelet never retries a rejected pod, so it takes a new one."
+        ]
+    else:
+        sentences = list(room.remedies(now, wide=False))
+    yield from paragraph([Span("Now:", "bold"), " "], " ".join(sentences), width)
 
 
 def _headline(rejection: pb.Rejection, node: str) -> str:

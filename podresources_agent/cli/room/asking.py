@@ -61,7 +61,7 @@ def ask(client: Client, question: Question, assumed: Assumptions) -> list[Reply]
             without=[*assumed.without, *question.moved],
             make_room=question.make_room,
             staying=question.staying if question.make_room else (),
-            totals=view and view.totals(client.node, requests_of(parse_spec(spec))),
+            totals=view.totals(client.node, requests_of(parse_spec(spec))) if view else None,
             before=[pb.Replicas(spec=spec_message(each.spec(variant)), count=n) for each, n in question.before],
         )
         replies.append(reply)

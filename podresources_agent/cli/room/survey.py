@@ -41,16 +41,26 @@ def cluster_view(target: Target) -> "ClusterView | None":
 class Survey:
     """Call `replies` with a client of each node, and then `findings` with what it returned for them."""
 
-    def __init__(self, target: Target, workloads: Sequence[Workload], assumed: Assumptions, *, make_room: bool) -> None:
+    def __init__(
+        self,
+        target: Target,
+        workloads: Sequence[Workload],
+        assumed: Assumptions,
+        *,
+        make_room: bool,
+        is_one_more: bool = False,
+    ) -> None:
+        """`is_one_more` asks for one pod of each workload, however many replicas it has."""
         self._target, self._workloads, self._assumed = target, workloads, assumed
         # The replicas of a workload are None if they cannot be listed.
         self._replicas = list(self._find_replicas())
-        self._questions = [
-            Question(
-                each, 1 if each.is_per_node else max(1, _needed(each, found)), make_room, [r.name for r in found or ()]
-            )
-            for each, found in zip(workloads, self._replicas, strict=True)
-        ]
+        self._needed, self._questions = list[int](), list[Question]()
+        for workload, found in zip(workloads, self._replicas, strict=True):
+            # A workload that is scaled to zero is judged as one replica.
+            needed = max(0, max(1, workload.replicas) - sum(each.is_current for each in found or ()))
+            self._needed.append(1 if is_one_more else needed)
+            wanted = 1 if workload.is_per_node else max(1, self._needed[-1])
+            self._questions.append(Question(workload, wanted, make_room, [each.name for each in found or ()]))
         self._keys = [each.key() for each in self._questions]
 
     def replies(self, client: Client) -> list[pb.FitResponse]:
@@ -81,7 +91,7 @@ class Survey:
         exclusions = {
             node: why for node in replies if view and (why := view.exclusion(workload, node or self._target.node))
         }
-        needed, asked = _needed(workload, replicas), workload.replicas
+        needed, asked = self._needed[index], workload.replicas
         if workload.is_per_node:
             homes = {each.node for each in running}
             served = [node for node in replies if (node or self._target.node) in homes]
@@ -112,7 +122,7 @@ class Survey:
         unchecked = {name for each in usable.values() if each.room.most for name in each.room.unchecked_totals}
         yield from ["the limit on pods"] if PODS in unchecked else ()
         if resources := sorted(unchecked - {PODS}):
-            yield f"total requests ({', '.join(resources)})"
+            yield f"what the agent cannot see of the total requests ({', '.join(resources)})"
 
     def _find_replicas(self) -> Iterator[list[Replica] | None]:
         view, gone, listed = self._assumed.view, self._assumed.without, None
@@ -127,8 +137,3 @@ class Survey:
                     with self._target.connect() as client:
                         listed = client.list().pods
                 yield list(replicas_listed((pod for pod in listed if pod.namespace == each.namespace), each, gone))
-
-
-def _needed(workload: Workload, replicas: Sequence[Replica] | None) -> int:
-    # One that is scaled to zero is judged as one replica.
-    return max(0, max(1, workload.replicas) - sum(each.is_current for each in replicas or ()))

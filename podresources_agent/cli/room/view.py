@@ -52,7 +52,7 @@ class ClusterView:
         """`resources` are those that the pod requests. The node has none of one that its status leaves out."""
         if node not in self._totals:
             pods = self.pods_on(node)
-            self._totals[node] = pb.NodeTotals(pods=map(_bound_pod, pods or ()), has_pods=pods is not None)
+            self._totals[node] = pb.NodeTotals(pods=map(bound_pod, pods or ()), has_pods=pods is not None)
         totals = pb.NodeTotals()
         totals.CopyFrom(self._totals[node])
         if allocatable := scheduler.allocatable_of(self._nodes.get(node, {})):
@@ -97,7 +97,7 @@ class ClusterView:
             raise
 
 
-def _bound_pod(pod: Json) -> pb.BoundPod:
+def bound_pod(pod: Json) -> pb.BoundPod:
     metadata = pod["metadata"]
     is_static = "kubernetes.io/config.mirror" in find(metadata, dict, "annotations")
     return pb.BoundPod(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
@@ -75,6 +76,13 @@ class Nodes(Target):
 
     def narrow_to(self, node: str) -> None:
         self.node, self.names, self.is_many = node, [node], False
+
+    def only(self, node: str) -> Self:
+        """Return a target for one of the nodes, which shares this one's connection."""
+        narrow = copy(self)
+        narrow.cluster, narrow._fixed = self.cluster, []
+        narrow.narrow_to(node)
+        return narrow
 
     def namespace(self, given: str) -> str:
         return given or (self.cluster.namespace if self._uses_context_namespace else "")

@@ -4,11 +4,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypedDict
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.cli.commands.why_records import Json, Record
 from podresources_agent.cli.manifests.workload import workload_of
 from podresources_agent.cli.render.gaps import full_time
 from podresources_agent.cli.render.text import Line
 from podresources_agent.cli.targets.answers import Answers
+from podresources_agent.cli.why.records import Json, Record
 from podresources_agent.client import Client, NotFoundError
 from podresources_agent.client.calls import spec_message
 from podresources_agent.model.json_fields import find

@@ -10,9 +10,6 @@ from click.core import ParameterSource
 
 from podresources_agent.cli import terminal
 from podresources_agent.cli.commands.lookup import ambiguity
-from podresources_agent.cli.commands.why_asking import Assumptions, Explained, Reply, Report, explain_record
-from podresources_agent.cli.commands.why_records import Json, Record
-from podresources_agent.cli.commands.why_search import Search, search
 from podresources_agent.cli.program import AGENT, PLUGIN, is_plugin
 from podresources_agent.cli.render import nodes as node_words
 from podresources_agent.cli.render.gaps import clock
@@ -20,6 +17,9 @@ from podresources_agent.cli.render.why_list import Group, rejection_table
 from podresources_agent.cli.render.words import count
 from podresources_agent.cli.targets.answers import NO_ANSWER, NoAnswerError
 from podresources_agent.cli.targets.target import Target
+from podresources_agent.cli.why.asking import Assumptions, Explained, Reply, Report, explain_record
+from podresources_agent.cli.why.records import Json, Record
+from podresources_agent.cli.why.search import Search, search
 from podresources_agent.client import AgentError
 
 # The command that the list suggests needs these options to reach the same agents.

@@ -8,12 +8,12 @@ import click
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.commands.fit import read_manifest
 from podresources_agent.cli.commands.lookup import node_uid, not_found, split_name
-from podresources_agent.cli.commands.why_asking import Assumptions, Explained, Report
-from podresources_agent.cli.commands.why_records import pod_record
 from podresources_agent.cli.manifests.placement import other_node
 from podresources_agent.cli.manifests.workload import Workload
 from podresources_agent.cli.targets.answers import Answer
 from podresources_agent.cli.targets.target import Target, node_of
+from podresources_agent.cli.why.asking import Assumptions, Explained, Report
+from podresources_agent.cli.why.records import pod_record
 from podresources_agent.client import Client, NotFoundError
 from podresources_agent.client.calls import spec_message
 from podresources_agent.model.json_fields import find

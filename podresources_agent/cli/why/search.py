@@ -5,9 +5,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.cli.commands.why_records import Record, events, failed_pods, merged, with_controllers
 from podresources_agent.cli.targets.answers import Answer, Answers
 from podresources_agent.cli.targets.target import Target, node_of
+from podresources_agent.cli.why.records import Record, events, failed_pods, merged, with_controllers
 from podresources_agent.client import Client, UnimplementedError
 
 _FIX = "Set pod-metadata to true (podMetadata.enabled in the chart)"

@@ -16,8 +16,10 @@ from podresources_agent.cli.commands.lookup import (
     not_found,
     unscheduled,
 )
-from podresources_agent.cli.commands.why_asking import Assumptions, Explained, Report, explain_record
-from podresources_agent.cli.commands.why_records import (
+from podresources_agent.cli.targets.answers import NO_ANSWER, Answer, Answers
+from podresources_agent.cli.targets.target import Target, node_of
+from podresources_agent.cli.why.asking import Assumptions, Explained, Report, explain_record
+from podresources_agent.cli.why.records import (
     Json,
     Record,
     events,
@@ -26,8 +28,6 @@ from podresources_agent.cli.commands.why_records import (
     pod_record,
     with_controllers,
 )
-from podresources_agent.cli.targets.answers import NO_ANSWER, Answer, Answers
-from podresources_agent.cli.targets.target import Target, node_of
 from podresources_agent.client import Client, NotFoundError
 from podresources_agent.model.json_fields import find
 

@@ -1,0 +1,34 @@
+"""Asks a rejected pod's node what would let such a pod in now."""
+
+from google.protobuf.json_format import MessageToDict
+
+from podresources_agent.cli.manifests.workload import workload_of
+from podresources_agent.cli.room import asking
+from podresources_agent.cli.room.outcome import Outcome
+from podresources_agent.cli.room.survey import Survey, cluster_view
+from podresources_agent.cli.targets.answers import NoAnswerError
+from podresources_agent.cli.targets.target import Target
+from podresources_agent.cli.why.asking import Assumptions, Explained, Reply
+from podresources_agent.client import AgentError
+from podresources_agent.model.json_fields import find
+
+
+def remedy_now(target: Target, explained: Explained, assumptions: Assumptions) -> Outcome | str | None:
+    """Returns None where moving pods is beside the point, and a text if the node cannot say."""
+    reply, rejection = explained.reply, explained.reply.rejection
+    is_plugins_fault = reply.finding == Reply.EXPLAINED and not reply.HasField("fit")
+    if is_plugins_fault or reply.finding == Reply.MODEL_DISAGREES or not rejection.HasField("spec"):
+        return None
+    # Moving one of a workload's replicas to admit another would gain nothing, so the search needs to know them.
+    kind, _, name = next((each for each in rejection.workloads[::-1] if "CronJob/" not in each), "").partition("/")
+    spec = {**find(explained.api_pod, dict, "spec"), **MessageToDict(rejection.spec), "nodeName": ""}
+    try:
+        workload = workload_of("", spec, "spec")._replace(
+            kind=kind, name=name, namespace=rejection.namespace or "default"
+        )
+        target = nodes.only(explained.node) if (nodes := target.as_nodes()) else target
+        assumed = asking.Assumptions(**assumptions, view=cluster_view(target))
+        survey = Survey(target, [workload], assumed, make_room=True, is_one_more=True)
+        return survey.findings(target.ask_again([""], survey.replies)).outcomes[0]
+    except (AgentError, NoAnswerError, ValueError) as error:
+        return str(error)
