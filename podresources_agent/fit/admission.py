@@ -74,6 +74,7 @@ class Admissions:
             first if len(errors) == 1 else f"{first}; and so it fails in every other way that kubelet might go",
             reasons.pop() if len(reasons) == 1 else "",
             tuple(sorted({resource for error in errors for resource in error.resources})),
+            is_inherent=all(error.is_inherent for error in errors),
         )
 
     def _admit(self, topology: TopologyManager, start: Managers) -> Iterator[None]:

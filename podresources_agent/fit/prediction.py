@@ -56,6 +56,8 @@ class Prediction:
     notes: tuple[str, ...] = ()
     # The pod as a whole gets these, and its containers' CPUs and memory are part of them.
     pod_resources: tuple[ResourceFit, ...] = ()
+    # The pod is rejected whatever is free.
+    is_inherent: bool = False
     # Only the total requests, or the limit on pods, are in the way.
     lacks_room: bool = False
     # If the verdict depends on the policy or the scope, this has each pair of those with its own prediction.

@@ -4,7 +4,8 @@ The search tries sets of one pod, then of two, and so on. It does not list them 
 adds only pods that have some of that. Of pods that hold alike, it tries one. The model of admission judges each set.
 """
 
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from math import inf
@@ -13,18 +14,25 @@ from typing import NamedTuple
 from podresources_agent.fit.errors import CannotTellError, SearchTooLargeError
 from podresources_agent.fit.room import MAX_WORK, Filling, Room
 from podresources_agent.fit.shares import NOTHING
-from podresources_agent.fit.shortfalls import Account, Shortfall, Stock, in_requests, on_machine, on_numa_nodes
+from podresources_agent.fit.shortfalls import (
+    ANYTHING,
+    Account,
+    Holders,
+    Shortfall,
+    Stock,
+    in_requests,
+    on_machine,
+    on_numa_nodes,
+)
 from podresources_agent.fit.totals import Controller
 from podresources_agent.fit.work import Allowance, Steps
 from podresources_agent.model.pods import PodName
 
 # The exact search gets the first allowance. If that runs out, a quick one looks for any set with the second.
-MAX_EXACT_WORK, MAX_QUICK_WORK = 3000, 1000
+MAX_EXACT_WORK, MAX_QUICK_WORK = 6000, 1500
 
 # The pods are numbered.
 _Pods = frozenset[int]
-# This stands for whatever the managers hold. The search adds any holder if it cannot tell what is missing.
-_ANYTHING = Stock(Account.FREE)
 
 
 class Remedy(NamedTuple):
@@ -40,13 +48,15 @@ def find_remedy(
     filling: Filling, room: Room, wanted: int, gone: Collection[PodName], staying: Collection[PodName] = ()
 ) -> Steps[Remedy]:
     """`room` is what the node has for the `wanted` copies once the pods `gone` have left, and is too small."""
+    if room.is_inherent:
+        return Remedy(explanation=room.limit)
     try:
         search = _Search(filling, room.least + 1, gone, staying)
     except CannotTellError as error:
         return Remedy(explanation=str(error))
     found, gave_up = yield from search.run()
-    leaving = [search.names[pod] for pod in sorted(found or range(len(search.names)))]
-    best = yield from filling.count(wanted if found else room.least + 1, [*gone, *leaving], Allowance(MAX_WORK // 4))
+    leaving = [search.names[pod] for pod in sorted(found or set(range(len(search.names))) - search.fixed)]
+    best = yield from filling.count(wanted if found else room.least + 1, [*gone, *leaving], Allowance(MAX_WORK // 5))
     if found:
         return Remedy(sorted(leaving), max(1, best.least - room.least), gave_up)
     if best.least > room.least:
@@ -60,29 +70,23 @@ class _Search:
         self._filling, self._copies, self._gone = filling, copies, gone
         self._courses = filling.courses
         pods = filling.totals.pods
-        self.names = sorted(
-            name for name in pods.keys() - {*gone, *staying} if pods[name].controller != Controller.THIS_NODE
+        self.names = sorted(pods.keys() - set(gone))
+        controllers = [Controller.THIS_NODE if name in staying else pods[name].controller for name in self.names]
+        self.fixed, self._bare = (
+            frozenset(pod for pod, each in enumerate(controllers) if each is kind)
+            for kind in (Controller.THIS_NODE, Controller.NO_CONTROLLER)
         )
-        self._bare = frozenset(
-            n for n, name in enumerate(self.names) if pods[name].controller is Controller.NO_CONTROLLER
+        self._holders = Holders(
+            [pods[name].requests for name in self.names],
+            [filling.shares.get(name, NOTHING) for name in self.names],
+            {name for course in self._courses for name in course.kubelet.managers.free()},
         )
-        self._managed = {name for course in self._courses for name in course.kubelet.managers.free()}
+        scarce = in_requests(filling.requests, filling.left(gone), copies)
+        self._twins = self._holders.twins([stock.resource for stock in scarce])
         self._allowance = Allowance(MAX_EXACT_WORK)
-        self._gains: dict[Stock, dict[int, int]] = {}
-        self._ways: dict[tuple[int, ...], list[Shortfall]] = {}
-        self._seen: set[tuple[int, ...]] = set()
+        self._ways: dict[Hashable, list[Shortfall]] = {}
         # This is the size of the smallest set that was passed over for being too large.
         self._next_size: float = 0
-
-        scarce = [stock.resource for stock in in_requests(filling.requests, filling.left(gone), copies)]
-        kinds: dict[object, set[int]] = {}
-        for pod, name in enumerate(self.names):
-            held = frozenset(
-                each for each in filling.shares.get(name, NOTHING).amounts.items() if each[0][0] in self._managed
-            )
-            kinds.setdefault((held, *(pods[name].requests.get(each, 0) for each in scarce)), set()).add(pod)
-        self._twins = {pod: frozenset(twins) for twins in kinds.values() for pod in twins}
-        self._kind = {pod: min(twins) for twins in kinds.values() for pod in twins}
 
     def run(self) -> Steps[tuple[_Pods | None, bool]]:
         """Returns the pods, and whether the search gave up on finding the fewest."""
@@ -104,7 +108,7 @@ class _Search:
         return found, True
 
     def _at_most(self, size: float, barred: _Pods = frozenset()) -> Steps[_Pods | None]:
-        self._seen, self._next_size = set(), inf
+        seen, barred, self._next_size = set[Hashable](), barred | self.fixed, inf
         # Each entry has the pods chosen, what they still leave missing, and the pods that may not be added for that.
         stack: list[tuple[_Pods, Shortfall, _Pods]] = [(frozenset(), {}, barred)]
         while stack:
@@ -113,8 +117,8 @@ class _Search:
             self._allowance.spend(1)
             if missing:
                 stack += reversed(self._additions(chosen, missing, banned | chosen, size))
-            elif (key := self._key(chosen)) not in self._seen:
-                self._seen.add(key)
+            elif (key := self._key(chosen)) not in seen:
+                seen.add(key)
                 if (ways := (yield from self._ways_on(chosen))) is None:
                     return chosen
                 stack += [(chosen, way, barred) for way in reversed(ways)]
@@ -124,11 +128,12 @@ class _Search:
         self, chosen: _Pods, missing: Shortfall, banned: _Pods, size: float
     ) -> list[tuple[_Pods, Shortfall, _Pods]]:
         """Every set that makes up for what is missing has one of these additions, and none has two."""
-        offers = {stock: [pod for pod in self._gains_of(stock) if pod not in banned] for stock in missing}
+        offers = {stock: [pod for pod in self._holders.gains(stock) if pod not in banned] for stock in missing}
+        self._allowance.spend(sum(map(len, offers.values())) // 150)
         if not self._is_within(size, len(chosen) + max(self._fewest(s, missing[s], offers[s]) for s in missing)):
             return []
         stock = min(offers, key=lambda each: len(offers[each]))
-        gains, additions = self._gains_of(stock), []
+        gains, additions = self._holders.gains(stock), []
         # Of the pods that would do alone, the smallest is the easiest to place elsewhere.
         pods = sorted(offers[stock], key=lambda pod: (-min(gains[pod], missing[stock]), pod in self._bare, gains[pod]))
         for index, pod in enumerate(pods):
@@ -136,13 +141,13 @@ class _Search:
                 continue
             if not self._is_within(size, len(chosen) + self._fewest(stock, missing[stock], pods[index:])):
                 break
-            rest = {each: amount - self._gains_of(each).get(pod, 0) for each, amount in missing.items()}
+            rest = {each: amount - self._holders.gains(each).get(pod, 0) for each, amount in missing.items()}
             additions.append((chosen | {pod}, {each: amount for each, amount in rest.items() if amount > 0}, banned))
             banned |= self._twins[pod]
         return additions
 
     def _fewest(self, stock: Stock, amount: int, largest_first: Sequence[int]) -> float:
-        sums = accumulate(map(self._gains_of(stock).__getitem__, largest_first))
+        sums = accumulate(map(self._holders.gains(stock).__getitem__, largest_first))
         return next((count for count, total in enumerate(sums, 1) if total >= amount), inf)
 
     def _is_within(self, size: float, needed: float) -> bool:
@@ -154,15 +159,16 @@ class _Search:
         """Returns None if these pods are enough. Otherwise a larger set must make up for one of the shortfalls."""
         if (key := self._key(chosen)) not in self._ways:
             gone = [*self._gone, *(self.names[pod] for pod in chosen)]
-            if (ways := (yield from self._shortfalls(gone))) is None:
+            if (ways := (yield from self._shortfalls(chosen, gone))) is None:
                 room = yield from self._filling.count(self._copies, gone, self._allowance)
                 if room.least == self._copies:
                     return None
                 self._allowance.spend(0)  # A count that ran out of work proves nothing.
-            self._ways[key] = [{_ANYTHING: 1}] if ways is None else ways
+            # If the model rejects the pod although nothing seems to be missing, any holder may be in the way.
+            self._ways[key] = [{ANYTHING: 1}] if ways is None else ways
         return self._ways[key]
 
-    def _shortfalls(self, gone: Collection[PodName]) -> Steps[list[Shortfall] | None]:
+    def _shortfalls(self, chosen: _Pods, gone: Collection[PodName]) -> Steps[list[Shortfall] | None]:
         filling = self._filling
         everywhere = in_requests(filling.requests, filling.left(gone), self._copies)
         share, counts = filling.share(gone), [*(count for _, count in filling.before), self._copies]
@@ -172,30 +178,15 @@ class _Search:
             self._allowance.spend(3)
             state, batch = kubelet.managers.released(share), list(zip(plans, counts, strict=True))
             everywhere |= on_machine(state, batch)
-            if (ways := on_numa_nodes(state, batch, regime, kubelet.topology.nodes)) is not None:
-                return [everywhere | self._in_full(way, gone) for way in ways]
+            if (ways := on_numa_nodes(state, batch, regime, kubelet.topology.nodes, self._allowance)) is not None:
+                return [everywhere | self._in_full(way, chosen) for way in ways]
         return [everywhere] if everywhere else None
 
-    def _in_full(self, way: Shortfall, gone: Collection[PodName]) -> Shortfall:
-        def members(group: Stock) -> int:
-            return sum(group.gain({}, share) for name, share in self._filling.shares.items() if name not in gone)
+    def _in_full(self, way: Shortfall, chosen: _Pods) -> Shortfall:
+        groups = [stock for stock in way if stock.account is Account.GROUP]
+        members = {stock: max(1, len(self._holders.gains(stock).keys() - chosen)) for stock in groups}
+        return {stock: amount for stock, amount in (way | members).items() if amount > 0}
 
-        amounts = {stock: max(1, members(stock)) if stock.account is Account.GROUP else n for stock, n in way.items()}
-        return {stock: amount for stock, amount in amounts.items() if amount > 0}
-
-    def _gains_of(self, stock: Stock) -> dict[int, int]:
-        """What each pod adds to a stock by leaving, the most first."""
-        if stock not in self._gains:
-            self._allowance.spend(len(self.names) // 50)
-            gains = {}
-            for pod, name in enumerate(self.names):
-                share = self._filling.shares.get(name, NOTHING)
-                if stock == _ANYTHING:
-                    gains[pod] = int(any(resource in self._managed for resource, _ in share.amounts))
-                else:
-                    gains[pod] = stock.gain(self._filling.totals.pods[name].requests, share)
-            self._gains[stock] = {pod: gains[pod] for pod in sorted(gains, key=lambda pod: -gains[pod]) if gains[pod]}
-        return self._gains[stock]
-
-    def _key(self, chosen: _Pods) -> tuple[int, ...]:
-        return tuple(sorted(map(self._kind.__getitem__, chosen)))
+    def _key(self, chosen: _Pods) -> Hashable:
+        """Sets that differ only by twins have the same key."""
+        return frozenset(Counter(map(self._twins.__getitem__, chosen)).items())

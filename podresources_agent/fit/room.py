@@ -18,7 +18,7 @@ from podresources_agent.fit.totals import Totals, after, copies, describe_shorta
 from podresources_agent.fit.work import Allowance, Steps
 from podresources_agent.model.pods import PodName
 
-MAX_WORK = 4000
+MAX_WORK = 5000
 
 
 class Room(NamedTuple):
@@ -29,6 +29,8 @@ class Room(NamedTuple):
     doubt: str = ""
     limit: str = ""
     stranded: Sequence[Stranded] = ()
+    # The limit holds whatever is free.
+    is_inherent: bool = False
 
 
 class Course(NamedTuple):
@@ -116,8 +118,10 @@ class Filling:
         if most == wanted:
             return Room(least, most, doubt)
         left = after(left, self.requests, most)
-        if last and not _reached(last) and last[0].rejection:
-            limit = last[0].rejection.explanation
+        if last and not _reached(last) and (rejection := last[0].rejection):
+            limit = rejection.explanation
+            if all(each.rejection and each.rejection.is_inherent for each in last):
+                return Room(least, most, doubt, limit, is_inherent=True)
         else:
             limit = describe_shortage(self.requests, left, self.totals.allocatable)
         choices = (self._stranded(each, short(self.requests, left)) for each in last)
@@ -138,6 +142,7 @@ class Filling:
         attempts = []
         for index, state in paths:
             regime, kubelet, plans = self.courses[index]
+            allowance.spend(1)
             admissions = Admissions(plans[pod], regime.scope, allowance, is_followed=True)
             yield from admissions.explore(kubelet._replace(managers=state))
             ends = [settled for end in admissions.ends for settled in end.settled()]

@@ -4,7 +4,7 @@ These conditions are necessary, and not sufficient. They only steer the search, 
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from podresources_agent.fit.plans import Plan, Regime
 from podresources_agent.fit.shares import Share
 from podresources_agent.fit.spec import Role, is_extended
 from podresources_agent.fit.totals import Requests
+from podresources_agent.fit.work import Allowance
 
 # On more NUMA nodes than this, a request that spans them has too many places to list.
 _MOST_NODES = 8
@@ -36,14 +37,49 @@ class Stock(NamedTuple):
     resource: str = ""
     nodes: Mask = 0
 
-    def gain(self, requests: Requests, share: Share) -> int:
-        """The most that one pod adds to this by leaving."""
-        if self.account is Account.REQUESTS:
-            return requests.get(self.resource, 0)
-        near = [(name, size) for (name, where), size in share.amounts.items() if where & self.nodes or not self.nodes]
-        if self.account is Account.FREE:
-            return sum(size for name, size in near if name == self.resource)
-        return any(name != "cpu" and not is_extended(name) for name, _ in near)
+
+# This stands for whatever the managers hold.
+ANYTHING = Stock(Account.FREE)
+
+
+class Holders:
+    """The pods of a node, by their numbers in these lists. The managers are asked for the `managed` resources."""
+
+    def __init__(self, requests: Sequence[Requests], shares: Sequence[Share], managed: Collection[str]) -> None:
+        self._requests = requests
+        self._held = [
+            (pod, name, where, size)
+            for pod, share in enumerate(shares)
+            for (name, where), size in sorted(share.amounts.items())
+            if name in managed
+        ]
+        self._gains: dict[Stock, dict[int, int]] = {}
+
+    def gains(self, stock: Stock) -> dict[int, int]:
+        """The most that each pod adds to a stock by leaving. The largest come first."""
+        if stock not in self._gains:
+            account, resource, nodes = stock
+            near = [each for each in self._held if each[2] & nodes] if nodes else self._held
+            if account is Account.REQUESTS:
+                gains = Counter({pod: each.get(resource, 0) for pod, each in enumerate(self._requests)})
+            elif account is Account.GROUP:
+                gains = Counter({pod for pod, name, _, _ in near if name != "cpu" and not is_extended(name)})
+            else:
+                gains = Counter()
+                for pod, name, _, size in near:
+                    gains[pod] += size if name == resource else not resource
+            self._gains[stock] = dict((+gains).most_common())
+        return self._gains[stock]
+
+    def twins(self, scarce: Sequence[str]) -> dict[int, frozenset[int]]:
+        """Maps each pod to those that hold alike, and request as much of the `scarce` resources."""
+        kinds: list[tuple[object, ...]] = [tuple(each.get(name, 0) for name in scarce) for each in self._requests]
+        for pod, *held in self._held:
+            kinds[pod] += tuple(held)
+        members: dict[object, frozenset[int]] = {}
+        for pod, kind in enumerate(kinds):
+            members[kind] = members.get(kind, frozenset()) | {pod}
+        return {pod: members[kind] for pod, kind in enumerate(kinds)}
 
 
 # This says how much is missing of each stock. For a GROUP, any amount stands for all of its pods.
@@ -65,7 +101,9 @@ def on_machine(state: Managers, batch: Batch) -> Shortfall:
     return {Stock(Account.FREE, name): amount for name, amount in missing.items() if amount > 0}
 
 
-def on_numa_nodes(state: Managers, batch: Batch, regime: Regime, nodes: Mask) -> list[Shortfall] | None:
+def on_numa_nodes(
+    state: Managers, batch: Batch, regime: Regime, nodes: Mask, allowance: Allowance
+) -> list[Shortfall] | None:
     """If what is aligned as one has too few places, returns each way to gain a place. Otherwise returns None."""
     units = [(unit, count) for plan, count in batch for unit in ([_whole(plan)] if regime.is_by_pod else plan.needs)]
     for unit, copies in units:
@@ -74,13 +112,17 @@ def on_numa_nodes(state: Managers, batch: Batch, regime: Regime, nodes: Mask) ->
         memory = [state.memory.hints_for(unit.memory)] if state.memory and unit.memory else []
         if not (hints := hints + memory) or any(each.also_prefers for each in hints):
             continue
-        widths = [max(each.width for each in hints)] if regime.is_strict else range(1, nodes.bit_count() + 1)
+        widths = {each.width for each in hints} if regime.is_strict else set(range(1, nodes.bit_count() + 1))
+        # Each resource must use as few NUMA nodes as it could on an empty machine, and all must use the same ones.
+        if regime.is_strict and len(widths | ({1} if regime.policy == "single-numa-node" else set())) > 1:
+            return []
         if max(widths) > 1 and nodes.bit_count() > _MOST_NODES:
             continue
         # Whatever is at least as large takes a place too, unless it is an init container's and can be reused.
         larger = sum(n for each, n in units if each.role is not Role.INIT and _covers(each, unit))
         groups = state.memory.groups if state.memory and memory else {}
-        masks = [mask for width in widths for mask in subsets(nodes, width)]
+        masks = [mask for width in sorted(widths) for mask in subsets(nodes, width)]
+        allowance.spend(len(masks) // 4)
         places = [_places(hints, mask, groups if regime.is_strict or mask.bit_count() > 1 else {}) for mask in masks]
         if sum(count for count, _ in places) < max(copies, larger):
             return [shortfall for _, shortfall in places]

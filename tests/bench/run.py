@@ -9,7 +9,7 @@ from tests.bench.changes import latency, polling, scale, unhealthy
 from tests.bench.clients import cached_list, fan_out, relay
 from tests.bench.devices import many_devices, most_devices
 from tests.bench.dra import dra, dra_history
-from tests.bench.fit import fit
+from tests.bench.fit import fit, room
 from tests.bench.fleet import fleet
 from tests.bench.footprint import idle, memory, pods_api, start_up
 from tests.bench.history import million_holdings, state_dir
@@ -22,7 +22,7 @@ ROWS = {
         *(cached_list, fan_out, relay),
         *(state_dir, million_holdings),
         *(memory, idle, pods_api, start_up),
-        *(fit, many_devices, most_devices, dra, dra_history, fleet),
+        *(fit, room, many_devices, most_devices, dra, dra_history, fleet),
     )
 }
 

@@ -11,3 +11,7 @@ def machine(**domain):
 
 def workflow(*templates, **spec):
     return thing("Workflow", "argoproj.io/v1alpha1", spec={"templates": templates, **spec})
+
+
+def deployment(name, pod, replicas, kind="Deployment"):
+    return thing(kind, "apps/v1", spec={"replicas": replicas, "template": {"spec": pod}}) | {"metadata": {"name": name}}

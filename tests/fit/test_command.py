@@ -83,17 +83,19 @@ Pod/fits: admitted
   a           0      2 CPUs, 1Mi memory, 1 example.com/gpu
   b           1      4 CPUs, 1Mi memory
   This pod exists already. It is judged as a second one, so whatever it holds here counts as taken.
+  Left out: the limit on pods and what the agent cannot see of the total requests (cpu, memory).
 
 Pod/clashes\\x1b[2J: rejected with TopologyAffinityError
   Container a wants 4 CPUs and 1 example.com/gpu on one NUMA node: NUMA 0 has the example.com/gpu but 2 of the 4 \
 CPUs; NUMA 1 has the CPUs but no example.com/gpu.
+  2 free GPUs on NUMA 0 are stranded for this pod: they have too few CPUs beside them.
 
 Pod/unknown: cannot tell
   Kubelet lists no device of example.com/tpu: the node has none, or DRA serves it and the scheduler picks the devices. \
 All else would be admitted.
+  Left out: the limit on pods and what the agent cannot see of the total requests (cpu, example.com/tpu, memory).
 
-Policy single-numa-node, scope container. Kubelet's other admission checks (total requests, pod count, affinity and \
-the like) are not evaluated.
+Policy single-numa-node, scope container.
 """,
     )
     assert fit(agent, fits + unknown)[0] == 3

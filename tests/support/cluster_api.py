@@ -139,6 +139,8 @@ class ClusterApi:
         self.others = {}
         # These are Events, as JSON.
         self.events = []
+        # These namespaces have a ResourceQuota.
+        self.quotas = set()
         self.tokens = {"secret-token"}
         self.rules = set(EVERYTHING)
         # Each of these is a status, a text and perhaps headers, and answers one request other than for discovery.
@@ -205,6 +207,7 @@ class ClusterApi:
         application.router.add_route("*", "/api/v1/namespaces/{namespace}/pods/{name}/portforward", self._forward)
         application.router.add_get("/api/v1/events", self._list_events)
         application.router.add_get("/api/v1/namespaces/{namespace}/events", self._list_events)
+        application.router.add_get("/api/v1/namespaces/{namespace}/resourcequotas", self._list_quotas)
         application.router.add_get("/apis/{group}/{version}/{resource}", self._list_others)
         application.router.add_get("/apis/{group}/{version}/namespaces/{namespace}/{resource}", self._list_others)
         self._runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
@@ -290,6 +293,10 @@ class ClusterApi:
         self._authorize(request, "list", "events")
         items = [e for e in self.events if request.match_info.get("namespace") in (None, e["metadata"]["namespace"])]
         return web.json_response({"metadata": {}, "items": [e for e in items if _matches(request, {}, fields(e))]})
+
+    async def _list_quotas(self, request):
+        self._authorize(request, "list", "resourcequotas")
+        return web.json_response({"metadata": {}, "items": [{}] * (request.match_info["namespace"] in self.quotas)})
 
     async def _list_others(self, request):
         parts = request.match_info

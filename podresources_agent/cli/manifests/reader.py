@@ -44,7 +44,7 @@ def find_workloads(data: bytes, *, trust_templates: bool = False) -> Contents:
                 contents.skipped.append(title)
             else:
                 found = _workloads(title, group, kind, value, trust_templates)
-                _add(contents, title, (_identified(each, kind, value) for each in found))
+                _add(contents, title, (_identified(each, kind * (group in BUILT_IN_GROUPS), value) for each in found))
             if len(contents.workloads) + len(contents.skipped) > MAX_OBJECTS:
                 raise ValueError(f"more than {MAX_OBJECTS} objects and pod templates")
     return contents

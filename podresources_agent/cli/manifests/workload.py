@@ -30,7 +30,7 @@ class Workload(NamedTuple):
     pod: Spec | None = None
     # This many copies run at one time.
     replicas: int = 1
-    # These four are the object's own. The namespace is empty if the manifest leaves it out.
+    # These are the object's own. The kind is empty for a custom resource, and the namespace if the manifest has none.
     kind: str = ""
     name: str = ""
     namespace: str = ""

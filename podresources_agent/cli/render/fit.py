@@ -53,7 +53,7 @@ def _workload(outcome: Outcome, width: int) -> Iterator[Line]:
     if outcome.is_counted and not exclusion and reply.verdict != Reply.REJECTED:
         doubt, limit = reply.room.doubt, reply.room.limit
         sentences += [f"The number is open: {doubt}."] if doubt and not reply.explanation.startswith(doubt) else []
-        sentences += [f"No more fit, since {limit}."] if limit else []
+        sentences += [f"The next would not fit: {limit}."] if limit else []
     sentences += [*room.stranded(outcome, is_many=False), *room.remedies(outcome, wide=False), *room.left_out(outcome)]
     yield from room.indented(sentences, width)
 
