@@ -16,10 +16,10 @@ from podresources_agent.fit.room import MAX_WORK, Filling, Room
 from podresources_agent.fit.shares import NOTHING
 from podresources_agent.fit.shortfalls import (
     ANYTHING,
-    Account,
-    Holders,
+    Residents,
     Shortfall,
-    Stock,
+    Supply,
+    Tally,
     in_requests,
     on_machine,
     on_numa_nodes,
@@ -76,13 +76,13 @@ class _Search:
             frozenset(pod for pod, each in enumerate(controllers) if each is kind)
             for kind in (Controller.THIS_NODE, Controller.NO_CONTROLLER)
         )
-        self._holders = Holders(
+        self._residents = Residents(
             [pods[name].requests for name in self.names],
             [filling.shares.get(name, NOTHING) for name in self.names],
             {name for course in self._courses for name in course.kubelet.managers.free()},
         )
         scarce = in_requests(filling.requests, filling.left(gone), copies)
-        self._twins = self._holders.twins([stock.resource for stock in scarce])
+        self._twins = self._residents.twins([supply.resource for supply in scarce])
         self._allowance = Allowance(MAX_EXACT_WORK)
         self._ways: dict[Hashable, list[Shortfall]] = {}
         # This is the size of the smallest set that was passed over for being too large.
@@ -128,26 +128,28 @@ class _Search:
         self, chosen: _Pods, missing: Shortfall, banned: _Pods, size: float
     ) -> list[tuple[_Pods, Shortfall, _Pods]]:
         """Every set that makes up for what is missing has one of these additions, and none has two."""
-        offers = {stock: [pod for pod in self._holders.gains(stock) if pod not in banned] for stock in missing}
+        offers = {supply: [pod for pod in self._residents.gains(supply) if pod not in banned] for supply in missing}
         self._allowance.spend(sum(map(len, offers.values())) // 150)
         if not self._is_within(size, len(chosen) + max(self._fewest(s, missing[s], offers[s]) for s in missing)):
             return []
-        stock = min(offers, key=lambda each: len(offers[each]))
-        gains, additions = self._holders.gains(stock), []
+        supply = min(offers, key=lambda each: len(offers[each]))
+        gains, additions = self._residents.gains(supply), []
         # Of the pods that would do alone, the smallest is the easiest to place elsewhere.
-        pods = sorted(offers[stock], key=lambda pod: (-min(gains[pod], missing[stock]), pod in self._bare, gains[pod]))
+        pods = sorted(
+            offers[supply], key=lambda pod: (-min(gains[pod], missing[supply]), pod in self._bare, gains[pod])
+        )
         for index, pod in enumerate(pods):
             if pod in banned:
                 continue
-            if not self._is_within(size, len(chosen) + self._fewest(stock, missing[stock], pods[index:])):
+            if not self._is_within(size, len(chosen) + self._fewest(supply, missing[supply], pods[index:])):
                 break
-            rest = {each: amount - self._holders.gains(each).get(pod, 0) for each, amount in missing.items()}
+            rest = {each: amount - self._residents.gains(each).get(pod, 0) for each, amount in missing.items()}
             additions.append((chosen | {pod}, {each: amount for each, amount in rest.items() if amount > 0}, banned))
             banned |= self._twins[pod]
         return additions
 
-    def _fewest(self, stock: Stock, amount: int, largest_first: Sequence[int]) -> float:
-        sums = accumulate(map(self._holders.gains(stock).__getitem__, largest_first))
+    def _fewest(self, supply: Supply, amount: int, largest_first: Sequence[int]) -> float:
+        sums = accumulate(map(self._residents.gains(supply).__getitem__, largest_first))
         return next((count for count, total in enumerate(sums, 1) if total >= amount), inf)
 
     def _is_within(self, size: float, needed: float) -> bool:
@@ -183,9 +185,9 @@ class _Search:
         return [everywhere] if everywhere else None
 
     def _in_full(self, way: Shortfall, chosen: _Pods) -> Shortfall:
-        groups = [stock for stock in way if stock.account is Account.GROUP]
-        members = {stock: max(1, len(self._holders.gains(stock).keys() - chosen)) for stock in groups}
-        return {stock: amount for stock, amount in (way | members).items() if amount > 0}
+        groups = [supply for supply in way if supply.tally is Tally.GROUP]
+        members = {supply: max(1, len(self._residents.gains(supply).keys() - chosen)) for supply in groups}
+        return {supply: amount for supply, amount in (way | members).items() if amount > 0}
 
     def _key(self, chosen: _Pods) -> Hashable:
         """Sets that differ only by twins have the same key."""

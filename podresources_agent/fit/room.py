@@ -14,7 +14,7 @@ from podresources_agent.fit.prediction import Prediction
 from podresources_agent.fit.shares import NOTHING, Share, combined
 from podresources_agent.fit.spec import PodSpec, Role
 from podresources_agent.fit.stranded import Stranded, stranded_devices
-from podresources_agent.fit.totals import Totals, after, copies, describe_shortage, requests_of, short
+from podresources_agent.fit.totals import NodeTotals, after, copies, describe_shortage, requests_of, short
 from podresources_agent.fit.work import Allowance, Steps
 from podresources_agent.model.pods import PodName
 
@@ -62,7 +62,7 @@ class Filling:
         pod: PodSpec,
         before: Sequence[tuple[PodSpec, int]],
         host: Host,
-        totals: Totals,
+        totals: NodeTotals,
         shares: Mapping[PodName, Share],
     ) -> None:
         self._pod, self._host = pod, host

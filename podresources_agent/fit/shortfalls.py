@@ -23,7 +23,7 @@ from podresources_agent.fit.work import Allowance
 _MOST_NODES = 8
 
 
-class Account(Enum):
+class Tally(Enum):
     # These are the total requests for a resource.
     REQUESTS = auto()
     # This is what a manager has free of a resource, on some NUMA nodes or, without any, on the whole machine.
@@ -32,17 +32,17 @@ class Account(Enum):
     GROUP = auto()
 
 
-class Stock(NamedTuple):
-    account: Account
+class Supply(NamedTuple):
+    tally: Tally
     resource: str = ""
     nodes: Mask = 0
 
 
 # This stands for whatever the managers hold.
-ANYTHING = Stock(Account.FREE)
+ANYTHING = Supply(Tally.FREE)
 
 
-class Holders:
+class Residents:
     """The pods of a node, by their numbers in these lists. The managers are asked for the `managed` resources."""
 
     def __init__(self, requests: Sequence[Requests], shares: Sequence[Share], managed: Collection[str]) -> None:
@@ -53,23 +53,23 @@ class Holders:
             for (name, where), size in sorted(share.amounts.items())
             if name in managed
         ]
-        self._gains: dict[Stock, dict[int, int]] = {}
+        self._gains: dict[Supply, dict[int, int]] = {}
 
-    def gains(self, stock: Stock) -> dict[int, int]:
-        """The most that each pod adds to a stock by leaving. The largest come first."""
-        if stock not in self._gains:
-            account, resource, nodes = stock
+    def gains(self, supply: Supply) -> dict[int, int]:
+        """The most that each pod adds to a supply by leaving. The largest come first."""
+        if supply not in self._gains:
+            tally, resource, nodes = supply
             near = [each for each in self._held if each[2] & nodes] if nodes else self._held
-            if account is Account.REQUESTS:
+            if tally is Tally.REQUESTS:
                 gains = Counter({pod: each.get(resource, 0) for pod, each in enumerate(self._requests)})
-            elif account is Account.GROUP:
+            elif tally is Tally.GROUP:
                 gains = Counter({pod for pod, name, _, _ in near if name != "cpu" and not is_extended(name)})
             else:
                 gains = Counter()
                 for pod, name, _, size in near:
                     gains[pod] += size if name == resource else not resource
-            self._gains[stock] = dict((+gains).most_common())
-        return self._gains[stock]
+            self._gains[supply] = dict((+gains).most_common())
+        return self._gains[supply]
 
     def twins(self, scarce: Sequence[str]) -> dict[int, frozenset[int]]:
         """Maps each pod to those that hold alike, and request as much of the `scarce` resources."""
@@ -82,15 +82,15 @@ class Holders:
         return {pod: members[kind] for pod, kind in enumerate(kinds)}
 
 
-# This says how much is missing of each stock. For a GROUP, any amount stands for all of its pods.
-Shortfall = dict[Stock, int]
+# This says how much is missing of each supply. For a GROUP, any amount stands for all of its pods.
+Shortfall = dict[Supply, int]
 # These are the pods to admit, each with its number of copies.
 Batch = Sequence[tuple[Plan, int]]
 
 
 def in_requests(requests: Requests, left: Requests, copies: int) -> Shortfall:
     missing = {name: copies * amount - left[name] for name, amount in requests.items() if name in left}
-    return {Stock(Account.REQUESTS, name): amount for name, amount in missing.items() if amount > 0}
+    return {Supply(Tally.REQUESTS, name): amount for name, amount in missing.items() if amount > 0}
 
 
 def on_machine(state: Managers, batch: Batch) -> Shortfall:
@@ -98,7 +98,7 @@ def on_machine(state: Managers, batch: Batch) -> Shortfall:
     for plan, count in batch:
         missing.update({name: count * amount for name, amount in _amounts(_whole(plan)).items()})
     missing.subtract(state.free())
-    return {Stock(Account.FREE, name): amount for name, amount in missing.items() if amount > 0}
+    return {Supply(Tally.FREE, name): amount for name, amount in missing.items() if amount > 0}
 
 
 def on_numa_nodes(
@@ -135,9 +135,9 @@ def _places(hints: Sequence[Hints], mask: Mask, groups: Mapping[Mask, Mask]) -> 
     taken = union(node for node in singly(mask) if groups.get(node, mask) != mask)
     count = 0 if taken else min((each.free_in(mask) // each.wanted for each in demands), default=1 << 30)
     missing = {
-        Stock(Account.FREE, each.resource, mask): (count + 1) * each.wanted - each.free_in(mask) for each in demands
+        Supply(Tally.FREE, each.resource, mask): (count + 1) * each.wanted - each.free_in(mask) for each in demands
     }
-    return count, missing | ({Stock(Account.GROUP, nodes=taken): 1} if taken else {})
+    return count, missing | ({Supply(Tally.GROUP, nodes=taken): 1} if taken else {})
 
 
 def _whole(plan: Plan) -> Need:

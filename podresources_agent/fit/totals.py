@@ -40,7 +40,7 @@ class BoundPod(NamedTuple):
     controller: Controller
 
 
-class Totals(NamedTuple):
+class NodeTotals(NamedTuple):
     # A resource that is missing here is not checked.
     allocatable: Requests
     pods: Mapping[PodName, BoundPod]
@@ -65,7 +65,9 @@ def after(left: Requests, requests: Requests, count: int) -> dict[str, int]:
     return {name: amount - count * requests.get(name, 0) for name, amount in left.items()}
 
 
-def with_totals(prediction: Prediction, requests: Requests, totals: Totals, gone: Collection[PodName]) -> Prediction:
+def with_totals(
+    prediction: Prediction, requests: Requests, totals: NodeTotals, gone: Collection[PodName]
+) -> Prediction:
     """Kubelet adds up the requests after its managers have agreed."""
     left = totals.left(gone)
     if prediction.decision is Decision.REJECTED or not (names := short(requests, left)):
@@ -128,15 +130,15 @@ def controller_kind(owner: Owner | None, *, is_static: bool) -> Controller:
 
 def node_totals(
     host: Host, pods: Collection[Pod], allocatable: Requests, bound: Mapping[PodName, BoundPod] | None
-) -> Totals:
+) -> NodeTotals:
     """`allocatable` and `bound` are from the API server, if the caller could read them. The node supplies the rest."""
     if host.stale or not (available := host.node.availability):
-        return Totals(allocatable, bound or {}, () if bound is None else allocatable.keys())
+        return NodeTotals(allocatable, bound or {}, () if bound is None else allocatable.keys())
     limits = dict(_own_allocatable(host, available)) | dict(allocatable)
     # The managers account for devices in full, and kubelet lists every pod. Only the API server has all their requests.
     exact = {each.resource_name for each in available.total.devices} | (limits.keys() & {PODS})
     own = {pod.key: BoundPod(_own_requests(pod, host), _controller(pod)) for pod in pods}
-    return Totals(limits, own | dict(bound or {}), exact if bound is None else {*exact, *allocatable})
+    return NodeTotals(limits, own | dict(bound or {}), exact if bound is None else {*exact, *allocatable})
 
 
 def _own_allocatable(host: Host, available: Availability) -> Iterator[tuple[str, int]]:

@@ -16,7 +16,7 @@ from podresources_agent.fit.remedy import Remedy, find_remedy
 from podresources_agent.fit.room import MAX_WORK, Filling, Room
 from podresources_agent.fit.shares import shares_of
 from podresources_agent.fit.spec import PodSpec, parse_spec
-from podresources_agent.fit.totals import BoundPod, Controller, Totals, node_totals, with_totals
+from podresources_agent.fit.totals import BoundPod, Controller, NodeTotals, node_totals, with_totals
 from podresources_agent.fit.work import Allowance, Steps
 from podresources_agent.model.cpulist import ids_in_mask
 from podresources_agent.model.evidence import Checkpoints
@@ -68,7 +68,7 @@ async def answer(pod: PodSpec, request: pb.FitRequest, snapshot: Snapshot, check
         before = [(parse_spec(MessageToDict(each.spec)), each.count) for each in request.before]
     # The history does not keep the pods' requests.
     totals = (
-        Totals({}, {}, ())
+        NodeTotals({}, {}, ())
         if request.HasField("at")
         else node_totals(host, pods, request.totals.allocatable, _bound(request))
     )
@@ -150,7 +150,7 @@ def _room(room: Room, unchecked: Collection[str]) -> pb.Room:
     )
 
 
-def _remedy(remedy: Remedy, totals: Totals) -> pb.Remedy:
+def _remedy(remedy: Remedy, totals: NodeTotals) -> pb.Remedy:
     pods = (
         pb.BoundPod(
             namespace=name.namespace,

@@ -76,6 +76,7 @@ def test_the_list_a_deployment_and_a_deleted_pod_under_the_charts_defaults(clust
         assert "Deployment/web" in [each["workload"] for each in admin.json("why")["groups"]]
         latest = admin.json("why", "deploy/web")["latest"]
         assert holders(latest, GPU) == {"gpus": 2}
+        assert [len(move["pods"]) for move in latest["now"]["moves"]] == [1]
 
         cluster.kubectl("delete", "pods", "-l", "app=web", "--grace-period=1")
         gone = admin.json("why", name)

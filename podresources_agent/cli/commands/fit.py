@@ -20,9 +20,9 @@ from podresources_agent.cli.render import words
 from podresources_agent.cli.render.fit import fit_report, skipped_objects
 from podresources_agent.cli.render.fit_documents import outcome_document, together_document
 from podresources_agent.cli.render.fit_nodes import fit_nodes_report
-from podresources_agent.cli.room.asking import Assumptions
+from podresources_agent.cli.room.asking import Premises
 from podresources_agent.cli.room.outcome import Outcome, Together
-from podresources_agent.cli.room.survey import Survey, cluster_view
+from podresources_agent.cli.room.survey import RoomSurvey, cluster_view
 from podresources_agent.cli.targets.answers import NO_ANSWER, Answer, Answers, Document
 from podresources_agent.cli.targets.target import Target, node_of
 from podresources_agent.client import Client, NotFoundError
@@ -117,7 +117,7 @@ def fit(
         each._replace(namespace=each.namespace or home, replicas=replicas or each.replicas) for each in workloads
     ]
     gone = [_full_name(target, each, namespace or (view.namespace if view else "")) for each in without]
-    survey = Survey(target, workloads, Assumptions(policy or "", scope or "", at, gone, view), make_room=make_room)
+    survey = RoomSurvey(target, workloads, Premises(policy or "", scope or "", at, gone, view), make_room=make_room)
 
     def fetch(client: Client) -> Answer[_NodeAnswer]:
         replies, node = survey.replies(client), node_of(client)

@@ -93,7 +93,7 @@ def moves(found: Sequence[Move]) -> Iterator[str]:
         parts += ["The search gave up, so fewer pods may do."] if remedy.gave_up else []
         parts += (_destination(each) for each in departures if each.destination is not None)
         if unknown := [_name(each.pod) for each in departures if each.destination is None]:
-            hint = "" if node else ": to find out, ask all nodes with the kubectl plugin"
+            hint = "" if node else ": to find out, run fit --make-room across the cluster"
             parts.append(f"It is unknown whether {listed(unknown)} would fit elsewhere{hint}.")
         yield " ".join(parts)
     controllers = {each.pod.controller for move in found for each in move.departures}

@@ -19,7 +19,7 @@ Reply = pb.FitResponse
 _NOT_PINNED = "it wants dedicated CPUs, and kubelet does not pin CPUs on this node"
 
 
-class Assumptions(NamedTuple):
+class Premises(NamedTuple):
     """These hold for every question of one command."""
 
     policy: str = ""
@@ -30,7 +30,7 @@ class Assumptions(NamedTuple):
     view: "ClusterView | None" = None
 
 
-class Question(NamedTuple):
+class RoomQuestion(NamedTuple):
     workload: Workload
     wanted: int
     make_room: bool = False
@@ -46,19 +46,19 @@ class Question(NamedTuple):
         return specs, self.wanted, self.make_room, tuple(self.staying) if self.make_room else ()
 
 
-def ask(client: Client, question: Question, assumed: Assumptions) -> list[Reply]:
+def ask(client: Client, question: RoomQuestion, premises: Premises) -> list[Reply]:
     """Returns a reply for each variant of the pods' specs."""
-    workload, view, replies = question.workload, assumed.view, []
+    workload, view, replies = question.workload, premises.view, []
     variants = max(len(each.specs) for each in (workload, *(each for each, _ in question.before)))
     for variant in range(variants if workload.specs else 0):
         spec = workload.spec(variant)
         reply = client.fit(
             spec,
-            policy=assumed.policy,
-            scope=assumed.scope,
-            at=assumed.at,
+            policy=premises.policy,
+            scope=premises.scope,
+            at=premises.at,
             replicas=question.wanted if question.wanted > 1 else 0,
-            without=[*assumed.without, *question.moved],
+            without=[*premises.without, *question.moved],
             make_room=question.make_room,
             staying=question.staying if question.make_room else (),
             totals=view.totals(client.node, requests_of(parse_spec(spec))) if view else None,
@@ -68,7 +68,7 @@ def ask(client: Client, question: Question, assumed: Assumptions) -> list[Reply]
     return replies
 
 
-def conclude(question: Question, replies: Sequence[Reply]) -> Reply:
+def conclude(question: RoomQuestion, replies: Sequence[Reply]) -> Reply:
     """An answer stands only if every spec that the pod may have gets it."""
     workload, reply = question.workload, Reply()
     if not replies:

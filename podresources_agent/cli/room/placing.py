@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.manifests.workload import Workload, workload_of
-from podresources_agent.cli.room.asking import Assumptions, Question, ask, conclude
+from podresources_agent.cli.room.asking import Premises, RoomQuestion, ask, conclude
 from podresources_agent.cli.room.outcome import Count, Departure, Move, Outcome, Together
 from podresources_agent.cli.room.scheduler import Json, left_out
 from podresources_agent.cli.targets.target import Target
@@ -20,12 +20,12 @@ _MOST_TOGETHER, _MOST_MOVES, _NODES_AT_A_TIME = 100, 10, 24
 
 
 class Placing:
-    def __init__(self, target: Target, assumed: Assumptions, nodes: Sequence[str]) -> None:
-        self._target, self._assumed, self._nodes = target, assumed, nodes
+    def __init__(self, target: Target, premises: Premises, nodes: Sequence[str]) -> None:
+        self._target, self._premises, self._nodes = target, premises, nodes
         self._placed = defaultdict[str, list[tuple[Workload, int]]](list)
         self._moved = defaultdict[str, list[str]](list)
 
-    def together(self, wants: Sequence[tuple[Question, Outcome]]) -> Together:
+    def together(self, wants: Sequence[tuple[RoomQuestion, Outcome]]) -> Together:
         """Each of these has enough room alone. They are placed in order, as `kubectl apply` creates them."""
         if len(wants) > _MOST_TOGETHER:
             return Together((), doubt=f"there are more than {_MOST_TOGETHER} workloads")
@@ -71,14 +71,14 @@ class Placing:
                 hosts.update(each.destination for each in moves[-1].departures)
         return moves
 
-    def _replies_now(self, question: Question, outcome: Outcome) -> dict[str, pb.FitResponse]:
+    def _replies_now(self, question: RoomQuestion, outcome: Outcome) -> dict[str, pb.FitResponse]:
         """A node on which nothing has been placed still has the room that it had for this workload alone."""
         usable = [node for node in self._nodes if node not in outcome.exclusions]
         touched = [node for node in usable if self._placed.get(node)]
         return {node: outcome.replies[node] for node in usable} | self._ask(question, touched)
 
     def _departures(self, node: str, pods: Sequence[pb.BoundPod]) -> Iterator[Departure]:
-        view = self._assumed.view
+        view = self._premises.view
         on_node = (view.pods_on(node) if view and self._target.is_many else None) or ()
         objects = {(each["metadata"]["namespace"], each["metadata"]["name"]): each for each in on_node}
         for pod in pods:
@@ -91,24 +91,24 @@ class Placing:
             yield departure
 
     def _destination(self, origin: str, pod: Json) -> str | None:
-        assert self._assumed.view
+        assert self._premises.view
         # The API server has filled the spec in, so it has only one reading.
         workload = workload_of("", pod["spec"], "spec")._replace(pod=dict(pod))
-        others = [node for node in self._nodes if node != origin and not self._assumed.view.exclusion(workload, node)]
+        others = [node for node in self._nodes if node != origin and not self._premises.view.exclusion(workload, node)]
         is_sure = True
         for start in range(0, len(others), _NODES_AT_A_TIME):
-            replies = self._ask(Question(workload, 1), others[start : start + _NODES_AT_A_TIME])
+            replies = self._ask(RoomQuestion(workload, 1), others[start : start + _NODES_AT_A_TIME])
             if node := next((node for node, reply in replies.items() if reply.room.least), None):
                 self._placed[node].append((workload, 1))
                 return node
             is_sure &= not any(reply.room.most for reply in replies.values())
         return "" if is_sure else None
 
-    def _ask(self, question: Question, nodes: Sequence[str]) -> dict[str, pb.FitResponse]:
+    def _ask(self, question: RoomQuestion, nodes: Sequence[str]) -> dict[str, pb.FitResponse]:
         def call(client: Client) -> pb.FitResponse:
             node = client.node if self._target.is_many else ""
             now = question._replace(before=self._placed.get(node, ()), moved=self._moved.get(node, ()))
-            return conclude(now, ask(client, now, self._assumed))
+            return conclude(now, ask(client, now, self._premises))
 
         replies = self._target.ask_again(nodes, call) if nodes else {}
         unknown = pb.FitResponse(room=pb.Room(most=question.wanted))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.manifests.workload import Workload
 from podresources_agent.cli.progress import progress
-from podresources_agent.cli.room.asking import Assumptions, Question, ask, conclude
+from podresources_agent.cli.room.asking import Premises, RoomQuestion, ask, conclude
 from podresources_agent.cli.room.outcome import Count, Outcome, Together
 from podresources_agent.cli.room.placing import Placing
 from podresources_agent.cli.room.running import OWNER_KINDS, Replica, replicas_among, replicas_listed
@@ -38,29 +38,29 @@ def cluster_view(target: Target) -> "ClusterView | None":
     return ClusterView(nodes)
 
 
-class Survey:
+class RoomSurvey:
     """Call `replies` with a client of each node, and then `findings` with what it returned for them."""
 
     def __init__(
         self,
         target: Target,
         workloads: Sequence[Workload],
-        assumed: Assumptions,
+        premises: Premises,
         *,
         make_room: bool,
         is_one_more: bool = False,
     ) -> None:
         """`is_one_more` asks for one pod of each workload, however many replicas it has."""
-        self._target, self._workloads, self._assumed = target, workloads, assumed
+        self._target, self._workloads, self._premises = target, workloads, premises
         # The replicas of a workload are None if they cannot be listed.
         self._replicas = list(self._find_replicas())
-        self._needed, self._questions = list[int](), list[Question]()
+        self._needed, self._questions = list[int](), list[RoomQuestion]()
         for workload, found in zip(workloads, self._replicas, strict=True):
             # A workload that is scaled to zero is judged as one replica.
             needed = max(0, max(1, workload.replicas) - sum(each.is_current for each in found or ()))
             self._needed.append(1 if is_one_more else needed)
             wanted = 1 if workload.is_per_node else max(1, self._needed[-1])
-            self._questions.append(Question(workload, wanted, make_room, [each.name for each in found or ()]))
+            self._questions.append(RoomQuestion(workload, wanted, make_room, [each.name for each in found or ()]))
         self._keys = [each.key() for each in self._questions]
 
     def replies(self, client: Client) -> list[pb.FitResponse]:
@@ -68,13 +68,13 @@ class Survey:
         has_bar = not self._target.is_many and len(distinct) >= _CALLS_WORTH_A_BAR
         with progress("Judging pods", len(distinct), is_wanted=has_bar) as advance:
             for key, question in distinct.items():
-                replies[key] = ask(client, question, self._assumed)
+                replies[key] = ask(client, question, self._premises)
                 advance()
         return [conclude(each, replies[key]) for key, each in zip(self._keys, self._questions, strict=True)]
 
     def findings(self, replies: Mapping[str, Sequence[pb.FitResponse]]) -> Findings:
         def placing() -> Placing:
-            return Placing(self._target, self._assumed, list(replies))
+            return Placing(self._target, self._premises, list(replies))
 
         outcomes = [
             self._outcome(index, {node: each[index] for node, each in replies.items()}, placing)
@@ -86,7 +86,7 @@ class Survey:
         return Findings(outcomes, placing().together(wants) if is_open else None)
 
     def _outcome(self, index: int, replies: Mapping[str, pb.FitResponse], placing: Callable[[], Placing]) -> Outcome:
-        workload, replicas, view = self._workloads[index], self._replicas[index], self._assumed.view
+        workload, replicas, view = self._workloads[index], self._replicas[index], self._premises.view
         running = [each for each in replicas or () if each.is_current]
         exclusions = {
             node: why for node in replies if view and (why := view.exclusion(workload, node or self._target.node))
@@ -113,7 +113,7 @@ class Survey:
     ) -> Iterator[str]:
         if not workload.specs:
             return
-        view = self._assumed.view
+        view = self._premises.view
         yield from left_out(workload.spec(), knows_nodes=view is not None)
         if view:
             yield from (f"the taint {key}" for key in view.assumed_tolerations(workload.spec()))
@@ -125,9 +125,9 @@ class Survey:
             yield f"what the agent cannot see of the total requests ({', '.join(resources)})"
 
     def _find_replicas(self) -> Iterator[list[Replica] | None]:
-        view, gone, listed = self._assumed.view, self._assumed.without, None
+        view, gone, listed = self._premises.view, self._premises.without, None
         for each in self._workloads:
-            if self._assumed.at or each.kind not in OWNER_KINDS or not each.name:
+            if self._premises.at or each.kind not in OWNER_KINDS or not each.name:
                 yield []
             elif view:
                 pods = view.pods_like(each, each.namespace)

@@ -8,7 +8,7 @@ from podresources_agent.cli.manifests.workload import workload_of
 from podresources_agent.cli.render.gaps import full_time
 from podresources_agent.cli.render.text import Line
 from podresources_agent.cli.targets.answers import Answers
-from podresources_agent.cli.why.records import Json, Record
+from podresources_agent.cli.why.records import Json, RejectionRecord
 from podresources_agent.client import Client, NotFoundError
 from podresources_agent.client.calls import spec_message
 from podresources_agent.model.json_fields import find
@@ -42,7 +42,7 @@ class Report(NamedTuple):
     summary: Json | None = None
 
 
-def explain_record(client: Client, record: Record, assumptions: Assumptions) -> Reply:
+def explain_record(client: Client, record: RejectionRecord, assumptions: Assumptions) -> Reply:
     """Ask the agent on the record's node. It need not have seen the rejection."""
     given = pb.Rejection()
     given.CopyFrom(record.rejection)
@@ -62,7 +62,7 @@ def explain_record(client: Client, record: Record, assumptions: Assumptions) -> 
     return reply
 
 
-def _qualify(reply: Reply, record: Record) -> None:
+def _qualify(reply: Reply, record: RejectionRecord) -> None:
     """Say what an answer lacks that rests on an Event."""
     rejection, lead = reply.rejection, "Only kubelet's Event tells of this rejection"
     if rejection.was_admitted:

@@ -18,7 +18,7 @@ from podresources_agent.cli.render.words import count
 from podresources_agent.cli.targets.answers import NO_ANSWER, NoAnswerError
 from podresources_agent.cli.targets.target import Target
 from podresources_agent.cli.why.asking import Assumptions, Explained, Reply, Report, explain_record
-from podresources_agent.cli.why.records import Json, Record
+from podresources_agent.cli.why.records import Json, RejectionRecord
 from podresources_agent.cli.why.search import Search, search
 from podresources_agent.client import AgentError
 
@@ -85,7 +85,7 @@ def _warn_of_unclaimed(workload: str, found: Search) -> None:
         )
 
 
-def _groups(records: Iterable[Record], workload: str = "") -> list[Group]:
+def _groups(records: Iterable[RejectionRecord], workload: str = "") -> list[Group]:
     """The group with the latest rejection comes last. A pod counts under `workload`, or else under its outermost."""
     groups: dict[tuple[str, str, str], Group] = {}
     for node, rejection, *_ in records:

@@ -21,7 +21,7 @@ from podresources_agent.cli.targets.target import Target, node_of
 from podresources_agent.cli.why.asking import Assumptions, Explained, Report, explain_record
 from podresources_agent.cli.why.records import (
     Json,
-    Record,
+    RejectionRecord,
     events,
     failed_pods,
     merged,
@@ -40,7 +40,7 @@ _USE_FILE = "Pass the output of 'kubectl get pod -o yaml' with -f, or the pod's 
 class _Lookup(NamedTuple):
     """What the API server knows of the pod."""
 
-    record: Record | None = None
+    record: RejectionRecord | None = None
     # This is the pod that has the name now, if kubelet has not rejected it.
     successor: Json | None = None
     # False if the pod was named by its UID, or the user may not read it.
@@ -91,7 +91,7 @@ def explain_pod(target: Target, namespace: str, name: str, assumptions: Assumpti
 
 
 def _fetch(
-    target: Target, wanted: WantedPod, record: Record | None, assumptions: Assumptions, client: Client
+    target: Target, wanted: WantedPod, record: RejectionRecord | None, assumptions: Assumptions, client: Client
 ) -> Answer[_Outcome]:
     try:
         # Only the pod's own node is told of its rejection. The others may have seen earlier pods of that name.
@@ -122,7 +122,7 @@ def was_rejected(target: Target, namespace: str, name: str) -> bool:
 
 
 def _look_up(nodes: "Nodes", wanted: WantedPod) -> _Lookup:
-    pod, was_read, records = None, False, list[Record]()
+    pod, was_read, records = None, False, list[RejectionRecord]()
     if is_uid(wanted.name):
         records = [each for each in failed_pods(nodes, wanted.namespace) or () if each.rejection.uid == wanted.name]
     else:

@@ -32,7 +32,7 @@ _LONGEST_PREFIX = 58
 _LATE_SECONDS = 10
 
 
-class Record(NamedTuple):
+class RejectionRecord(NamedTuple):
     """What one source knows of a rejection."""
 
     node: str
@@ -50,7 +50,7 @@ class Record(NamedTuple):
         return each.time.seconds if each.HasField("time") and not each.was_admitted else each.seen.seconds
 
 
-def pod_record(pod: object) -> Record | None:
+def pod_record(pod: object) -> RejectionRecord | None:
     if not (status := rejection_of(pod)):
         return None
     metadata = find(pod, dict, "metadata")
@@ -60,16 +60,16 @@ def pod_record(pod: object) -> Record | None:
         if owner := controller_of(metadata):
             names = workloads_of(owner.kind, owner.name, owner.deployment, status.time)
             rejection.workloads.extend(map(encodable, names))
-    return Record(find(pod, str, "spec", "nodeName"), rejection, find(pod, dict))
+    return RejectionRecord(find(pod, str, "spec", "nodeName"), rejection, find(pod, dict))
 
 
-def failed_pods(nodes: "Nodes", namespace: str) -> list[Record] | None:
+def failed_pods(nodes: "Nodes", namespace: str) -> list[RejectionRecord] | None:
     """Return None if the user may not list pods."""
     pods = _objects(nodes, "pods", namespace, "status.phase=Failed")
     return None if pods is None else list(filter(None, map(pod_record, pods)))
 
 
-def events(nodes: "Nodes", namespace: str, name: str = "") -> list[Record] | None:
+def events(nodes: "Nodes", namespace: str, name: str = "") -> list[RejectionRecord] | None:
     """Return None if the user may not list Events. `name` is a pod's name or UID, and has been checked."""
     selector = "involvedObject.kind=Pod,type=Warning,source=kubelet"
     selector += f",involvedObject.{'uid' if is_uid(name) else 'name'}={name}" if name else ""
@@ -77,13 +77,13 @@ def events(nodes: "Nodes", namespace: str, name: str = "") -> list[Record] | Non
     return None if found is None else list(filter(None, map(_event_record, found)))
 
 
-def merged(statuses: Iterable[Record], of_events: Iterable[Record]) -> list[Record]:
+def merged(statuses: Iterable[RejectionRecord], of_events: Iterable[RejectionRecord]) -> list[RejectionRecord]:
     """Return one record for each pod. Its status says more than an Event, and the API server's has the whole pod."""
 
-    def key(record: Record) -> tuple[str, str, str]:
+    def key(record: RejectionRecord) -> tuple[str, str, str]:
         return record.node, record.rejection.name, record.rejection.uid
 
-    found: dict[tuple[str, str, str], Record] = {}
+    found: dict[tuple[str, str, str], RejectionRecord] = {}
     # A static pod keeps its UID, so it can have been rejected several times.
     for record in sorted(statuses, key=lambda each: each.rejection.time.seconds):
         if (other := found.get(key(record))) and other.rejection.time == record.rejection.time:
@@ -98,20 +98,20 @@ def merged(statuses: Iterable[Record], of_events: Iterable[Record]) -> list[Reco
     return list(found.values())
 
 
-def with_controllers(nodes: "Nodes", records: list[Record]) -> list[Record]:
+def with_controllers(nodes: "Nodes", records: list[RejectionRecord]) -> list[RejectionRecord]:
     """An Event names no owner. Give each the controller that names its pods that way, if there is exactly one."""
     namespaces = {each.rejection.namespace for each in records if each.is_event}
     controllers = {namespace: _controllers(nodes, namespace) for namespace in namespaces}
     return [_adopted(each, controllers[each.rejection.namespace]) if each.is_event else each for each in records]
 
 
-def _event_record(event: Json) -> Record | None:
+def _event_record(event: Json) -> RejectionRecord | None:
     pod, node = find(event, dict, "involvedObject"), find(event, str, "source", "host")
     if not (node and (status := rejection_in(event))):
         return None
     rejection = _message(pod, find(pod, str, "uid"), status)
     rejection.seen.CopyFrom(rejection.time)
-    return Record(node, rejection, is_event=True)
+    return RejectionRecord(node, rejection, is_event=True)
 
 
 def _message(names: Json, uid: str, status: Rejection) -> pb.Rejection:
@@ -155,7 +155,7 @@ def _makers(name: str, controllers: dict[str, list[tuple[str, Json]]]) -> Iterat
             yield from (each for each in jobs if find(each[1], str, "spec", "completionMode") == "Indexed")
 
 
-def _adopted(record: Record, controllers: dict[str, list[tuple[str, Json]]]) -> Record:
+def _adopted(record: RejectionRecord, controllers: dict[str, list[tuple[str, Json]]]) -> RejectionRecord:
     makers = list(_makers(record.rejection.name, controllers))
     if len(makers) != 1:
         return record

@@ -3,9 +3,9 @@
 from google.protobuf.json_format import MessageToDict
 
 from podresources_agent.cli.manifests.workload import workload_of
-from podresources_agent.cli.room import asking
+from podresources_agent.cli.room.asking import Premises
 from podresources_agent.cli.room.outcome import Outcome
-from podresources_agent.cli.room.survey import Survey, cluster_view
+from podresources_agent.cli.room.survey import RoomSurvey, cluster_view
 from podresources_agent.cli.targets.answers import NoAnswerError
 from podresources_agent.cli.targets.target import Target
 from podresources_agent.cli.why.asking import Assumptions, Explained, Reply
@@ -27,8 +27,8 @@ def remedy_now(target: Target, explained: Explained, assumptions: Assumptions) -
             kind=kind, name=name, namespace=rejection.namespace or "default"
         )
         target = nodes.only(explained.node) if (nodes := target.as_nodes()) else target
-        assumed = asking.Assumptions(**assumptions, view=cluster_view(target))
-        survey = Survey(target, [workload], assumed, make_room=True, is_one_more=True)
+        premises = Premises(**assumptions, view=cluster_view(target))
+        survey = RoomSurvey(target, [workload], premises, make_room=True, is_one_more=True)
         return survey.findings(target.ask_again([""], survey.replies)).outcomes[0]
     except (AgentError, NoAnswerError, ValueError) as error:
         return str(error)

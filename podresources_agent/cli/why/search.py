@@ -7,21 +7,21 @@ from typing import NamedTuple
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.targets.answers import Answer, Answers
 from podresources_agent.cli.targets.target import Target, node_of
-from podresources_agent.cli.why.records import Record, events, failed_pods, merged, with_controllers
+from podresources_agent.cli.why.records import RejectionRecord, events, failed_pods, merged, with_controllers
 from podresources_agent.client import Client, UnimplementedError
 
 _FIX = "Set pod-metadata to true (podMetadata.enabled in the chart)"
 
 
 class _Seen(NamedTuple):
-    records: list[Record]
+    records: list[RejectionRecord]
     # The agent would know of a rejected pod that still exists.
     can_see: bool
 
 
 class Search(NamedTuple):
     # Each pod has one record. The latest comes last.
-    records: list[Record]
+    records: list[RejectionRecord]
     # Their warnings say what the records may lack.
     answers: Answers[_Seen]
     # On some node, even a rejected pod that still exists could be missing.
@@ -43,7 +43,9 @@ def search(target: Target, namespace: str, workload: str, since: datetime | None
         except UnimplementedError:
             text = f"the agent is of an older release, which cannot list rejections{lack}. Upgrade it"
             return Answer(_Seen([], can_see=False), warnings=[text])
-        seen = _Seen([Record(node, each) for each in reply.rejections], reply.has_source and not reply.truncated)
+        seen = _Seen(
+            [RejectionRecord(node, each) for each in reply.rejections], reply.has_source and not reply.truncated
+        )
         return Answer(seen, warnings=list(_caveats(reply, lack)))
 
     # The API server's records are an answer even if no agent gives one.
