@@ -47,7 +47,7 @@ def policies_in_force(
     for name, told in overrides.findings().items():
         if told.value is not None:
             found[name] = Finding(told.value, Basis.AGENT_SETTING)
-    return Policies.of(found, is_stale=configured.is_stale, seems_default=configured.seems_default)
+    return Policies.of(found, is_stale=configured.is_stale)
 
 
 def _within_pods_per_core(most: Finding, per_core: Finding, topology: Topology) -> Finding:

@@ -73,15 +73,13 @@ class Policies:
     origins: tuple[tuple[Basis, str], ...] = ((Basis.UNKNOWN, ""),) * len(SETTING_NAMES)
     # Kubelet may have restarted with other policies, and has not yet said which.
     is_stale: bool = False
-    # Kubelet's files were read and set no Topology Manager policy, as on most nodes. That does not prove the default.
-    seems_default: bool = False
 
     @classmethod
-    def of(cls, findings: Mapping[str, Finding], *, is_stale: bool = False, seems_default: bool = False) -> Self:
+    def of(cls, findings: Mapping[str, Finding], *, is_stale: bool = False) -> Self:
         found = {name: findings.get(name, unknown("")) for name in SETTING_NAMES}
         origins = tuple((each.basis, each.detail) for each in found.values())
         values = {name: each.value for name, each in found.items()}
-        return cls(**values, origins=origins, is_stale=is_stale, seems_default=seems_default)
+        return cls(**values, origins=origins, is_stale=is_stale)
 
     @classmethod
     def unknown(cls, why: str, *, is_stale: bool = False) -> Self:

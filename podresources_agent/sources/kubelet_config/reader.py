@@ -40,8 +40,6 @@ class _Reading(NamedTuple):
     faults: Mapping[str, str]
     # Kubelet's flags name the file.
     is_named: bool = False
-    # The files set no Topology Manager policy.
-    seems_default: bool = False
 
 
 class PolicyReader:
@@ -79,7 +77,7 @@ class PolicyReader:
         # People know the files by their paths on the node.
         prefix = os.path.join(self._settings.host_root, "")
         findings = {name: each._replace(detail=each.detail.replace(prefix, "/")) for name, each in findings.items()}
-        return Policies.of(findings, seems_default=any(each.seems_default for each in readings.values()))
+        return Policies.of(findings)
 
     def _findings(self, readings: Mapping[str, _Reading]) -> dict[str, Finding]:
         if readings:
@@ -198,9 +196,7 @@ class PolicyReader:
 
 def _without_defaults(reading: _Reading, names: tuple[str, ...], why: str) -> _Reading:
     doubted = {name: unknown(why) for name in names if reading.findings[name].basis is Basis.DEFAULT}
-    return reading._replace(
-        findings={**reading.findings, **doubted}, seems_default="topology_manager_policy" in doubted
-    )
+    return reading._replace(findings={**reading.findings, **doubted})
 
 
 def _agreed(name: str, readings: Mapping[str, _Reading]) -> Finding:
