@@ -12,7 +12,7 @@ from math import inf
 from typing import NamedTuple
 
 from podresources_agent.fit.errors import CannotTellError, SearchTooLargeError
-from podresources_agent.fit.room import MAX_WORK, Filling, Room
+from podresources_agent.fit.room import MAX_WORK, Course, Filling, Room
 from podresources_agent.fit.shares import NOTHING
 from podresources_agent.fit.shortfalls import (
     ANYTHING,
@@ -51,24 +51,32 @@ def find_remedy(
     if room.is_inherent:
         return Remedy(explanation=room.limit)
     try:
-        search = _Search(filling, room.least + 1, gone, staying)
+        search = _Search(filling, (yield from filling.find_courses()), room.least + 1, gone, staying)
     except CannotTellError as error:
         return Remedy(explanation=str(error))
     found, gave_up = yield from search.run()
     leaving = [search.names[pod] for pod in sorted(found or set(range(len(search.names))) - search.fixed)]
-    best = yield from filling.count(wanted if found else room.least + 1, [*gone, *leaving], Allowance(MAX_WORK // 5))
+    allowance = Allowance(MAX_WORK // 5)
+    best = yield from filling.count(wanted if found else room.least + 1, [*gone, *leaving], allowance)
     if found:
         return Remedy(sorted(leaving), max(1, best.least - room.least), gave_up)
-    if best.least > room.least:
+    if best.least > room.least or allowance.left < 0:
         return Remedy(gave_up=True, explanation="the search gave up before it found which pods would have to leave")
     obstacle = best.doubt or best.limit
     return Remedy(gave_up=gave_up, explanation=f"even if every pod left that can be moved, {obstacle}")
 
 
 class _Search:
-    def __init__(self, filling: Filling, copies: int, gone: Collection[PodName], staying: Collection[PodName]) -> None:
+    def __init__(
+        self,
+        filling: Filling,
+        courses: Sequence[Course],
+        copies: int,
+        gone: Collection[PodName],
+        staying: Collection[PodName],
+    ) -> None:
         self._filling, self._copies, self._gone = filling, copies, gone
-        self._courses = filling.courses
+        self._courses = courses
         pods = filling.totals.pods
         self.names = sorted(pods.keys() - set(gone))
         controllers = [Controller.THIS_NODE if name in staying else pods[name].controller for name in self.names]

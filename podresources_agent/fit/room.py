@@ -1,7 +1,6 @@
 """Counts the copies of a pod that would be admitted one after another, along every path that kubelet could take."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 from podresources_agent.fit.admission import Admissions
@@ -31,6 +30,9 @@ class Room(NamedTuple):
     stranded: Sequence[Stranded] = ()
     # The limit holds whatever is free.
     is_inherent: bool = False
+
+
+_NONE_AFTER = Room(0, 0, limit="the pods that come before it have no room")
 
 
 class Course(NamedTuple):
@@ -65,18 +67,21 @@ class Filling:
         totals: NodeTotals,
         shares: Mapping[PodName, Share],
     ) -> None:
-        self._pod, self._host = pod, host
+        self._pods, self._host = [*(earlier for earlier, _ in before), pod], host
         self.before, self.totals, self.shares = before, totals, shares
+        self._courses: list[Course] = []
         self.requests, self._left = requests_of(pod), totals.left()
-        for earlier, count in before:
-            self._left = after(self._left, requests_of(earlier), count)
+        self._taken_before: set[str] = set()
+        for requests, count in ((requests_of(earlier), count) for earlier, count in before if count):
+            self._left = after(self._left, requests, count)
+            self._taken_before.update(requests)
 
-    @cached_property
-    def courses(self) -> list[Course]:
+    def find_courses(self) -> Steps[list[Course]]:
         """There are none if the managers have no say. This raises CannotTellError."""
-        courses, pods = [], [*(pod for pod, _ in self.before), self._pod]
-        for regime in self._host.regimes:
-            plans = [plan_of(pod, self._host, regime) for pod in pods]
+        courses = [*self._courses]
+        for regime in () if courses else self._host.regimes:
+            yield
+            plans = [plan_of(pod, self._host, regime) for pod in self._pods]
             if all(plan.is_empty for plan in plans):
                 continue
             # Only the memory manager can fail because of where best-effort has put a container.
@@ -84,6 +89,7 @@ class Filling:
             policy = "none" if regime.policy == "best-effort" and not pins_memory else regime.policy
             kubelets = possible_kubelets(self._host, plans, policy)
             courses += [Course(regime._replace(policy=policy), each, plans) for each in kubelets]
+        self._courses = courses
         return courses
 
     def share(self, gone: Collection[PodName]) -> Share:
@@ -99,10 +105,15 @@ class Filling:
     def count(self, wanted: int, gone: Collection[PodName], allowance: Allowance) -> Steps[Room]:
         left = self.left(gone)
         least, most, doubt, last = 0, copies(self.requests, left, wanted), "", list[_Attempt]()
+        if any(left.get(name, 0) < 0 for name in self._taken_before):
+            return _NONE_AFTER
         try:
-            plan = plan_of(self._pod, self._host, self._host.regimes[0])
-            paths, doubt = yield from self._start(self.share(gone), allowance)
-            doubt = doubt or unknown_resource(self._pod, plan, self.totals.allocatable)
+            if not (start := (yield from self._start(self.share(gone), allowance))):
+                return _NONE_AFTER
+            paths, doubt = start
+            for pod in self._pods:
+                plan = plan_of(pod, self._host, self._host.regimes[0])
+                doubt = doubt or unknown_resource(pod, plan, self.totals.allocatable)
             # One copy more than the totals allow is tried, because kubelet asks its managers first.
             for placed in range(min(most + 1, wanted) if paths else 0):
                 attempts = yield from self._attempt(paths, -1, allowance)
@@ -111,7 +122,7 @@ class Filling:
                     break
                 doubt = doubt or self._doubt(attempts)
                 least += not doubt
-            least = least if self.courses or doubt else most
+            least = least if self._courses or doubt else most
         except CannotTellError as error:
             doubt = doubt or str(error)
         doubt = doubt if least < most else ""
@@ -127,21 +138,23 @@ class Filling:
         choices = (self._stranded(each, short(self.requests, left)) for each in last)
         return Room(least, most, doubt, limit, min(choices, key=lambda found: sum(e.size for e in found), default=()))
 
-    def _start(self, gone: Share, allowance: Allowance) -> Steps[tuple[_Paths, str]]:
-        """Returns the states after the pods that come before, and the doubt if one of those may be rejected."""
-        paths, doubt = [(index, each.kubelet.managers.released(gone)) for index, each in enumerate(self.courses)], ""
+    def _start(self, gone: Share, allowance: Allowance) -> Steps[tuple[_Paths, str] | None]:
+        """Returns the states after the earlier pods, with a doubt if one may be rejected, or None if one is."""
+        courses = yield from self.find_courses()
+        paths, doubt = [(index, each.kubelet.managers.released(gone)) for index, each in enumerate(courses)], ""
         for index, (_, count) in enumerate(self.before):
             for _ in range(count if paths else 0):
                 attempts = yield from self._attempt(paths, index, allowance)
                 if any(each.rejection for each in attempts):
                     doubt = "the pods that come before it may not all be admitted"
-                paths = _reached(attempts) + [(each.course, each.state) for each in attempts if not each.ends]
+                if not (paths := _reached(attempts)):
+                    return None
         return paths, doubt
 
     def _attempt(self, paths: _Paths, pod: int, allowance: Allowance) -> Steps[list[_Attempt]]:
         attempts = []
         for index, state in paths:
-            regime, kubelet, plans = self.courses[index]
+            regime, kubelet, plans = self._courses[index]
             allowance.spend(1)
             admissions = Admissions(plans[pod], regime.scope, allowance, is_followed=True)
             yield from admissions.explore(kubelet._replace(managers=state))
@@ -156,15 +169,15 @@ class Filling:
         if not rejecting:
             return ""
         if both := rejecting & admitting:
-            causes = list(_chances(self.courses[min(both)].plans))
-        elif {self.courses[each].regime for each in rejecting} != {self.courses[each].regime for each in admitting}:
+            causes = list(_chances(self._courses[min(both)].plans))
+        elif {self._courses[each].regime for each in rejecting} != {self._courses[each].regime for each in admitting}:
             causes = [f"the Topology Manager's {self._host.unknown_setting}, which is unknown"]
         else:
-            causes = [*self.courses[min(rejecting)].kubelet.unknowns, *self.courses[min(admitting)].kubelet.unknowns]
+            causes = [*self._courses[min(rejecting)].kubelet.unknowns, *self._courses[min(admitting)].kubelet.unknowns]
         return f"it depends on {' and '.join(dict.fromkeys(causes))}"
 
     def _stranded(self, attempt: _Attempt, short_in_total: Sequence[str]) -> list[Stranded]:
-        regime, _, plans = self.courses[attempt.course]
+        regime, _, plans = self._courses[attempt.course]
         conflicting = attempt.rejection.conflicting_resources if attempt.rejection else ()
         return stranded_devices(attempt.state, plans[-1], regime, conflicting, short_in_total)
 

@@ -48,8 +48,10 @@ class NodeTotals(NamedTuple):
     exact: Collection[str]
 
     def left(self, gone: Collection[PodName] = ()) -> dict[str, int]:
-        staying = [pod.requests for name, pod in self.pods.items() if name not in gone]
-        return {name: total - sum([each.get(name, 0) for each in staying]) for name, total in self.allocatable.items()}
+        used = Counter[str]()
+        for name in self.pods.keys() - set(gone):
+            used.update(self.pods[name].requests)
+        return {name: total - used[name] for name, total in self.allocatable.items()}
 
 
 def copies(requests: Requests, left: Requests, wanted: int) -> int:

@@ -28,7 +28,7 @@ from podresources_agent.store.store import Snapshot
 T = TypeVar("T")
 
 # These limits are far above real use, and bound the work of one request.
-_MOST_BEFORE, _MOST_PODS = 200, 5000
+_MOST_BEFORE, _MOST_PODS, _MOST_RESOURCES = 200, 2000, 200
 
 
 def pod_of(request: pb.FitRequest) -> PodSpec:
@@ -43,6 +43,8 @@ def pod_of(request: pb.FitRequest) -> PodSpec:
             raise ValueError(f"without and staying: expected namespace/name, got {bad[0][:253]!r}")
         if len(request.before) > _MOST_BEFORE or len(request.totals.pods) > _MOST_PODS:
             raise ValueError(f"more than {_MOST_BEFORE} entries in before, or {_MOST_PODS} in totals.pods")
+        if len(request.totals.allocatable) > _MOST_RESOURCES:
+            raise ValueError(f"totals.allocatable: more than {_MOST_RESOURCES} resources")
         if any(amount < 0 for pod in request.totals.pods for amount in pod.requests.values()):
             raise ValueError("totals.pods: a request is negative")
         return parse_spec(MessageToDict(request.spec))
@@ -64,8 +66,11 @@ async def judge(pod: PodSpec, request: pb.FitRequest, snapshot: Snapshot, checkp
 
 async def answer(pod: PodSpec, request: pb.FitRequest, snapshot: Snapshot, checkpoints: Checkpoints) -> pb.FitResponse:
     host, pods = Host(snapshot.node, snapshot.stale, checkpoints, request.policy, request.scope), snapshot.pods.values()
-    with _as_invalid_argument("before: "):
-        before = [(parse_spec(MessageToDict(each.spec)), each.count) for each in request.before]
+    before = []
+    for each in request.before:
+        with _as_invalid_argument("before: "):
+            before.append((parse_spec(MessageToDict(each.spec)), each.count))
+        await asyncio.sleep(0)
     # The history does not keep the pods' requests.
     totals = (
         NodeTotals({}, {}, ())

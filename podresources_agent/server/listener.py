@@ -26,7 +26,8 @@ _RELAYED = [
     for module in (kubelet_v1_pb2, kubelet_v1alpha1_pb2)
 ]
 _OPTIONS = (
-    ("grpc.max_receive_message_length", 64 << 10),
+    # The largest request is a Fit that names every pod of the node.
+    ("grpc.max_receive_message_length", 256 << 10),
     # Let clients keep an idle Watch alive with pings, instead of hanging up on them.
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_ping_strikes", 0),

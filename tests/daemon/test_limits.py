@@ -44,8 +44,8 @@ def test_kubelets_reply_may_have_64_mib_but_not_more_than_the_limit(node, start)
 
 
 def test_a_request_that_is_too_large(agent):
-    error = error_of(agent.list, namespace="x" * 100_000)
-    assert (error.code(), "65536" in error.details()) == (StatusCode.RESOURCE_EXHAUSTED, True)
+    error = error_of(agent.list, namespace="x" * 300_000)
+    assert (error.code(), "262144" in error.details()) == (StatusCode.RESOURCE_EXHAUSTED, True)
 
 
 def test_one_watcher_too_many_is_refused_until_another_leaves(node, start):

@@ -28,7 +28,7 @@ class Filler:
         until(lambda: self._node()["status"]["allocatable"].get("example.com/gpu") == "4")
         while remedies < self._setup.remedies:
             self._change_residents(random)
-            pod = random_pods.replica(random, "replica")
+            pod = getattr(random_pods, self._setup.maker)(random, "replica")
             pod["spec"]["nodeName"] = None
             if self._setup.has_filters:
                 pod["spec"] |= random_pods.placement(random)

@@ -84,6 +84,16 @@ def replica(random, name):
     return made if first and random.random() < 0.3 else _waiting(made)
 
 
+def hungry_init(random, name):
+    """Its init container has more memory than it passes on, and frees the rest if it runs."""
+
+    def one(name, memory, **fields):
+        return {**container(name, **fields), "resources": {"limits": {"cpu": "100m", "memory": memory}}}
+
+    made = pod(name, one("app0", "64Mi"), initContainers=[one("init", random.choice(["900Mi", "1500Mi"]), run="true")])
+    return made if random.random() < 0.5 else _waiting(made)
+
+
 def resident(random, name):
     """It tolerates every taint, so that it stays."""
     limits = {"cpu": random.choice(["100m", "600m", "1", "1", "1", "2"])}

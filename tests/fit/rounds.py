@@ -40,6 +40,10 @@ def _cpu_round(policy, *options, machine="four-nodes", **fields):
     return Round(policy, "container", 12, machine, cpu_options=options, gates=ALPHA, maker="cpu_pod", **fields)
 
 
+def _room_round(policy, scope, maker="replica", **fields):
+    return Round(policy, scope, 0, maker=maker, **fields)
+
+
 ROUNDS = {
     **ALIGNING,
     "none": Round("none", "container", 30),
@@ -63,14 +67,15 @@ ROUNDS = {
 # Each question asks for this many.
 REPLICAS = 8
 ROOM_ROUNDS = {
-    "room-single-numa-node-container": Round("single-numa-node", "container", 0, remedies=14),
-    "room-single-numa-node-pod": Round("single-numa-node", "pod", 0, remedies=8),
-    "room-restricted": Round("restricted", "container", 0, remedies=8),
-    "room-full-pcpus-only": Round("restricted", "pod", 0, cpu_options=("full-pcpus-only",), remedies=6),
-    "room-best-effort": Round("best-effort", "container", 0, remedies=8),
-    "room-none-six-pods": Round("none", "container", 0, remedies=8, max_pods=6),
-    "room-taints-and-labels": Round("single-numa-node", "container", 0, remedies=6, has_filters=True),
-    "room-four-nodes": Round("restricted", "container", 0, "four-nodes", remedies=8),
+    "room-single-numa-node-container": _room_round("single-numa-node", "container", remedies=14),
+    "room-single-numa-node-pod": _room_round("single-numa-node", "pod", remedies=8),
+    "room-restricted": _room_round("restricted", "container", remedies=8),
+    "room-full-pcpus-only": _room_round("restricted", "pod", cpu_options=("full-pcpus-only",), remedies=6),
+    "room-best-effort": _room_round("best-effort", "container", remedies=8),
+    "room-none-six-pods": _room_round("none", "container", remedies=8, max_pods=6),
+    "room-taints-and-labels": _room_round("single-numa-node", "container", remedies=6, has_filters=True),
+    "room-init-memory": _room_round("single-numa-node", "container", remedies=3, maker="hungry_init"),
+    "room-four-nodes": _room_round("restricted", "container", machine="four-nodes", remedies=8),
 }
 
 

@@ -82,7 +82,9 @@ def test_a_count_that_runs_out_of_work_keeps_what_it_has():
 
 def test_earlier_pods_take_their_room_first():
     assert span(Crowded().room(TRAINER, before=[(spec(wants(4)), 1)])) == (1, 1)
-    assert span(Crowded().room(spec(wants(2)), before=[(spec(wants(gpu=2)), 3)])) == (0, 3)
+    assert span(Crowded().room(spec(wants(2)), before=[(spec(wants(gpu=2)), 3)])) == (0, 0)
+    disk = spec(wants(limits={"ephemeral-storage": "2"}))
+    assert span(Crowded(allocatable={"ephemeral-storage": 3}).room(TRAINER, before=[(disk, 2)])) == (0, 0)
 
 
 def test_an_unhealthy_device_does_not_come_back():
@@ -129,4 +131,14 @@ def test_a_search_that_gives_up_says_so_and_still_names_pods_that_would_do(monke
         0,
         True,
         "the search gave up before it found which pods would have to leave",
+    )
+
+
+def test_a_count_that_gave_up_is_no_proof_that_nothing_can_be_moved():
+    node, pod = Crowded(Resident("a", (1,)), layout=topology(2, 32)), spec(wants(1, "64Mi"), init=[wants(1, "128Mi")])
+    remedy = node.remedy(pod, wanted=60)
+    assert ("too large" in node.room(pod, 60).doubt, remedy.gave_up, "even if" in remedy.explanation) == (
+        True,
+        True,
+        False,
     )

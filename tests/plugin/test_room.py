@@ -5,8 +5,9 @@ import json
 import pytest
 
 from tests.fit.machines import GPU, spec, wants
-from tests.fit.objects import deployment, thing
+from tests.fit.objects import deployment, machine, thing, workflow
 from tests.support.cluster_api import NARROW_ROLE, Pod
+from tests.support.past import next_second, settled
 from tests.support.plugin import document, expect, plugin
 from tests.support.pods import pod
 
@@ -20,7 +21,7 @@ def owned(kind, name):
 
 
 def requesting(**requests):
-    return {"containers": [{"name": "a", "resources": {"requests": requests, "limits": requests}}]}
+    return {"containers": [{"name": "a", "resources": {"requests": requests, "limits": dict(requests)}}]}
 
 
 def fit(*objects, options=""):
@@ -111,9 +112,25 @@ def test_running_replicas_and_daemon_sets(cluster):
         fit(deployment("web", TRAINER, 5), options="-n ml"), 0, "room for 3 of 3", "has 2 already", "1 pod with other"
     )
     expect(fit(deployment("web", TRAINER, 5)), 1, "room for 3 of 5")
+    # One node is asked only about itself, and these run elsewhere.
+    expect(fit(deployment("web", TRAINER, 2), options="-n ml --node node-c"), 1, "room for 0 of 2")
+    moved = deployment("web", TRAINER | {"nodeSelector": {"kubernetes.io/hostname": "node-b"}}, 2)
+    expect(fit(moved, options="-n ml"), 0, "room for 2 of 2", "3 pods with other")
+    del cluster.api.pods["ml", "a"].spec["containers"][0]["resources"]["limits"]["cpu"]
+    expect(fit(deployment("web", TRAINER, 2), options="-n ml"), 0, "has 1 already")
+    nowhere = deployment("new", TRAINER | {"nodeSelector": {"pool": "typo"}}, None, "DaemonSet")
+    expect(fit(nowhere), 1, "ruled out on 3 nodes")
     daemon = deployment("one", spec(wants(1)), None, "DaemonSet")
     expect(fit(daemon, options="-n video"), 0, "room for 2 of 2 replicas", "one of its pods runs here already")
     expect(fit(deployment("new", TRAINER, None, "DaemonSet")), 1, "room for 2 of 3 replicas")
+
+
+def test_a_large_workload_on_a_full_node_still_fits_in_a_request(cluster):
+    for number in range(2000):
+        node, spec = "node-a" if number < 700 else "elsewhere", requesting(cpu="1m", memory="1Mi")
+        name, labels = f"web-5d8f7-{number:040}", {"pod-template-hash": "5d8f7"}
+        cluster.api.add(Pod("n" * 63, name, node, labels, spec=spec, metadata=owned("ReplicaSet", "web-5d8f7")))
+    expect(fit(deployment("web", TRAINER, 3), options=f"--make-room -n {'n' * 63}"), 1, "Moving video/encoder")
 
 
 def test_the_objects_of_a_file_together(cluster):
@@ -122,8 +139,42 @@ def test_the_objects_of_a_file_together(cluster):
     expect(fit(deployment("trainer", TRAINER, 1), wide), 0, "Together: room for all")
     done = fit(deployment("trainer", TRAINER, 2), wide)
     expect(done, 1, "each fits alone, but not all at once", "Deployment/wide has room for 0 of 1")
+    expect(fit(deployment("trainer", TRAINER, 3), deployment("off", TRAINER, 0)), 0, "asks for no replicas")
     together = document(fit(wide, deployment("trainer", TRAINER, 2), options="-o json"))["together"]
     assert [(each["least"], each["needed"]) for each in together["pods"]] == [(1, 1), (1, 2)]
+
+
+def test_together_is_a_certain_no_only_if_no_spread_would_do(fleet):
+    for node in fleet.api.nodes.values():
+        node.allocatable = dict(ALLOCATABLE)
+    small = deployment("small", spec(wants("100m")), None, "DaemonSet")
+    expect(fit(deployment("trainer", TRAINER, 3), small), 0, "room for all")
+    # One trainer on each node would leave room for these, but all three are tried on the first.
+    wide = deployment("wide", spec(wants(4)), 3)
+    expect(fit(deployment("trainer", TRAINER, 3), wide), 3, "perhaps not all", "spread over the nodes in only one way")
+    expect(fit(deployment("trainer", TRAINER, 4), wide), 1, "but not all at once")
+    for node in fleet.api.nodes.values():
+        node.allocatable["cpu"] = "60"
+    expect(fit(deployment("one", spec(wants(4)), 2), deployment("other", spec(wants(4)), 2)), 1, "but not all at once")
+
+
+def test_a_moved_pod_must_not_take_the_room_of_a_new_replica(cluster):
+    """On node-a the encoder would get one of the two CPUs of NUMA node 0, although one is free on NUMA node 1."""
+    cluster.delete("node-a", next(each for node, each in cluster._running if node == "node-a"))
+    cluster.run("node-a", pod("three", cpus=[4, 5, 6]), spec=requesting(cpu="3"))
+    cluster.api.pods["default", "three"].metadata |= owned("DaemonSet", "three")
+    cluster.api.nodes["node-c"].spec = {"unschedulable": True}
+    expect(fit(deployment("trainer", TRAINER, 4), options="--make-room"), 1, "video/encoder would fit on no other node")
+
+
+def test_operators_pass_on_the_choice_of_nodes(cluster):
+    for node in cluster.api.nodes.values():
+        node.spec = {"taints": [{"key": "team", "effect": "NoSchedule"}]}
+    tolerant, step = {"tolerations": [{"operator": "Exists"}]}, {"name": "a", "container": wants(gpu=1)}
+    expect(fit(workflow(step, **tolerant)), 0, "admitted on 3 nodes")
+    expect(fit(workflow(step | {"nodeSelector": {"pool": "none"}}, **tolerant)), 1, "lacks the label pool=none")
+    (guest := machine())["spec"] |= tolerant
+    assert ("taint" in fit(machine()).output, "taint" in fit(guest).output) == (True, False)
 
 
 def test_what_is_left_out_is_named_in_one_line(cluster):
@@ -135,3 +186,19 @@ def test_what_is_left_out_is_named_in_one_line(cluster):
     done = fit(deployment("trainer", TRAINER, 4), options="--make-room")
     expect(done, 1, "room for 3 of 4", "Left out: replicas that already run and what the agent cannot see of the total")
     expect(done, 1, "It is unknown whether video/", "controllers are unknown")
+
+
+def test_why_ends_with_the_remedy_if_room_was_the_cause(cluster):
+    def why(reason):
+        status = {"phase": "Failed", "reason": reason, "message": "Pod was rejected: no", "startTime": at.isoformat()}
+        cluster.api.add(Pod("ml", "late", "node-c", spec=TRAINER, status_fields=status))
+        return plugin("why ml/late")
+
+    settled(cluster.daemons["node-c"])
+    at = next_second()
+    cluster.api.nodes["node-c"].spec = {"taints": [{"key": "team", "effect": "NoSchedule"}]}
+    expect(why("TopologyAffinityError"), 0, "Now: Moving video/bare (no controller) makes room for 1 more.")
+    assert document(plugin("why ml/late -o json"))["now"]["moves"][0]["gain"] == 1
+    assert "Now:" not in why("SysctlForbidden").output
+    cluster.delete("node-c", next(each for _, each in cluster._running if each.name == "bare"))
+    expect(why("TopologyAffinityError"), 0, "Now: The node has room for a pod like it.")

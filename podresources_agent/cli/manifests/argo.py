@@ -8,6 +8,7 @@ from podresources_agent.cli.manifests.workload import (
     at,
     map_at,
     maps_at,
+    placement_of,
     support_container,
     workload_of,
 )
@@ -59,10 +60,11 @@ def _template(title: str, template: Spec, workflow: Spec, path: str) -> Iterator
     elif any("{{" in str(each.get("resources")) for each in (*init, *others)):
         yield Workload(title, doubt="its resources have parameters. Pass its pod instead")
     else:
-        bare = workload_of(title, _pod({"name": "init"}, init, {"name": "wait"}, others), path)
+        placement = placement_of(template, defaults, workflow)
+        bare = workload_of(title, _pod({"name": "init"}, init, {"name": "wait"}, others) | placement, path)
         workload = bare._replace(notes=(*bare.notes, _NO_DEFAULTS))
         first, wait = (support_container(name, _EXECUTOR_MEMORY) for name in ("init", "wait"))
-        limited = _pod(first, init, wait, others)
+        limited = _pod(first, init, wait, others) | placement
         yield workload.or_else([limited], _EXECUTOR, _UNPINNED) if parse_spec(limited).is_guaranteed else workload
 
 

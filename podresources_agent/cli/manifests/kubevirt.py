@@ -15,6 +15,7 @@ from podresources_agent.cli.manifests.workload import (
     at,
     map_at,
     maps_at,
+    placement_of,
     support_container,
     workload_of,
 )
@@ -62,7 +63,12 @@ def launcher_pod(title: str, value: Spec, path: str) -> Workload:
     def pod(cpus: Fraction, overhead: int, support: list[Value]) -> Spec:
         amounts = _pinned(domain, guest, cpus, overhead) if guest.is_guaranteed else {}
         compute: Spec = {"name": "compute", "resources": {"limits": {**amounts, **limits}}}
-        return {"initContainers": support, "containers": [compute], "resourceClaims": spec.get("resourceClaims")}
+        return {
+            "initContainers": support,
+            "containers": [compute],
+            "resourceClaims": spec.get("resourceClaims"),
+            **placement_of(spec),
+        }
 
     # Page tables take a 512th, each CPU 8Mi, and a passed-through device 1Gi. The rest grows from release to release.
     known = guest.memory // 512 + 8 * _MI * math.ceil(guest.cpus) + (1024 * _MI if devices else 0)

@@ -13,6 +13,15 @@ Spec: TypeAlias = dict[str, Value]
 # Kubernetes reads such a number as octal unless it is quoted, and the parser does not keep quotes.
 _OCTAL = re.compile(r"\+?0+[1-7][0-7]+")
 
+_PLACEMENT = (
+    "affinity",
+    "nodeSelector",
+    "priorityClassName",
+    "schedulerName",
+    "tolerations",
+    "topologySpreadConstraints",
+)
+
 
 class Workload(NamedTuple):
     # An example is "Deployment/web".
@@ -74,6 +83,11 @@ def workload_of(title: str, spec: Value, path: str) -> Workload:
     except ValueError as error:
         raise ValueError(f"in {path}: {error}") from None
     return workload
+
+
+def placement_of(*owners: Spec) -> Spec:
+    """Operators copy these fields to their pods. The first owner that has one decides."""
+    return {key: each[key] for each in reversed(owners) for key in _PLACEMENT if each.get(key)}
 
 
 def _without_empty(spec: Spec) -> Spec:

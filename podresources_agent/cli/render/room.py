@@ -39,8 +39,8 @@ def replicas(outcome: Outcome) -> Iterator[str]:
         yield "It asks for no replicas, so one is judged."
     if outcome.outdated:
         yield (
-            f"It has {words.count(outcome.outdated, 'pod')} with other resources, which a rollout would replace. "
-            "What they hold counts as taken."
+            f"It has {words.count(outcome.outdated, 'pod')} with other resources or another choice of nodes, which "
+            "a rollout would replace. What they hold counts as taken."
         )
 
 
@@ -120,15 +120,13 @@ def left_out(outcome: Outcome) -> list[str]:
 
 def together_report(together: Together, width: int) -> Iterator[Line]:
     title, short = Span("Together", "bold"), [(name, each) for name, each in together.counts if not each.is_enough]
-    if together.doubt:
-        yield title, ": ", Span("cannot tell", "yellow"), f", since {together.doubt}"
-    elif not short:
+    if not (short or together.doubt):
         yield title, ": ", Span("room for all", "green")
     else:
         is_certain = any(each.is_too_few for _, each in short)
         verdict = Span("not all", "red") if is_certain else Span("perhaps not all", "yellow")
         yield title, ": each fits alone, but ", verdict, " at once"
         rooms = [f"After those before it, {name} has {room_for(each).text}." for name, each in short]
-        spread = ["If those went to other nodes, more might fit."] if together.had_choice else []
-        yield from indented([*rooms, *spread, *moves(together.moves)], width)
+        doubt = [f"It cannot be told, since {together.doubt}."] if together.doubt else []
+        yield from indented([*rooms, *doubt, *moves(together.moves)], width)
     yield []

@@ -46,12 +46,11 @@ def remedy_report(now: Outcome | str, width: int) -> Iterator[Line]:
     """A text stands for an outcome that could not be had."""
     if isinstance(now, str):
         sentences = [f"It is unknown whether the node has room for it: {now}."]
-    elif now.exclusions:
-        sentences = [f"A pod like it would not be scheduled here, since {now.exclusions['']}."]
     elif now.count.is_enough:
         sentences = [
             "The node has room for a pod like it. Kubelet never retries a rejected pod, so it takes a new one."
         ]
+        sentences += room.left_out(now)
     else:
         sentences = list(room.remedies(now, wide=False))
     yield from paragraph([Span("Now:", "bold"), " "], " ".join(sentences), width)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.manifests.workload import Workload
+from podresources_agent.cli.room.running import Replica
 from podresources_agent.client import Client
 from podresources_agent.client.calls import spec_message
 from podresources_agent.fit.spec import parse_spec
@@ -35,7 +36,7 @@ class RoomQuestion(NamedTuple):
     wanted: int
     make_room: bool = False
     # A remedy must not name these pods.
-    staying: Sequence[str] = ()
+    staying: Sequence[Replica] = ()
     # These have been placed on the node already, and these have been moved off it.
     before: Sequence[tuple[Workload, int]] = ()
     moved: Sequence[str] = ()
@@ -51,7 +52,8 @@ def ask(client: Client, question: RoomQuestion, premises: Premises) -> list[Repl
     workload, view, replies = question.workload, premises.view, []
     variants = max(len(each.specs) for each in (workload, *(each for each, _ in question.before)))
     for variant in range(variants if workload.specs else 0):
-        spec = workload.spec(variant)
+        spec, before = workload.spec(variant), [(each.spec(variant), count) for each, count in question.before]
+        resources = {name for each in (spec, *(each for each, _ in before)) for name in requests_of(parse_spec(each))}
         reply = client.fit(
             spec,
             policy=premises.policy,
@@ -60,9 +62,9 @@ def ask(client: Client, question: RoomQuestion, premises: Premises) -> list[Repl
             replicas=question.wanted if question.wanted > 1 else 0,
             without=[*premises.without, *question.moved],
             make_room=question.make_room,
-            staying=question.staying if question.make_room else (),
-            totals=view.totals(client.node, requests_of(parse_spec(spec))) if view else None,
-            before=[pb.Replicas(spec=spec_message(each.spec(variant)), count=n) for each, n in question.before],
+            staying=[each.name for each in question.staying if question.make_room and each.node == client.node],
+            totals=view.totals(client.node, resources) if view else None,
+            before=[pb.Replicas(spec=spec_message(each), count=count) for each, count in before],
         )
         replies.append(reply)
     return replies

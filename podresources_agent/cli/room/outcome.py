@@ -70,10 +70,9 @@ class Outcome:
 class Together(NamedTuple):
     """The workloads of the files, placed one after another."""
 
+    # These end with the first workload that is found to have too little room.
     counts: Sequence[tuple[str, Count]]
-    # Some pods could have gone to other nodes than they were put on.
-    had_choice: bool = False
+    # This says why it is unknown whether all would fit.
+    doubt: str = ""
     # These make room for the first workload that lacks it.
     moves: Sequence[Move] = ()
-    # This says why they were not placed.
-    doubt: str = ""

@@ -3,9 +3,10 @@
 Nothing is reserved. Each question to an agent repeats what has been placed on its node so far.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.manifests.workload import Workload, workload_of
@@ -14,9 +15,12 @@ from podresources_agent.cli.room.outcome import Count, Departure, Move, Outcome,
 from podresources_agent.cli.room.scheduler import Json, left_out
 from podresources_agent.cli.targets.target import Target
 from podresources_agent.client import Client
+from podresources_agent.fit.spec import parse_spec
+from podresources_agent.fit.totals import requests_of
 
 # These bound the number of calls.
 _MOST_TOGETHER, _MOST_MOVES, _NODES_AT_A_TIME = 100, 10, 24
+_SPREAD = "they were spread over the nodes in only one way, and another may hold them all"
 
 
 class Placing:
@@ -29,6 +33,9 @@ class Placing:
         """Each of these has enough room alone. They are placed in order, as `kubectl apply` creates them."""
         if len(wants) > _MOST_TOGETHER:
             return Together((), doubt=f"there are more than {_MOST_TOGETHER} workloads")
+        if self._target.is_many:
+            # A DaemonSet's pods have no choice of node, so the others are placed around them.
+            wants = sorted(wants, key=lambda want: not want[0].workload.is_per_node)
         counts, had_choice, moves = list[tuple[str, Count]](), False, list[Move]()
         for index, (question, outcome) in enumerate(wants):
             needed, is_first_lack = outcome.count.needed, all(count.is_enough for _, count in counts)
@@ -38,13 +45,27 @@ class Placing:
             later = [each for _, each in wants[index + 1 :]]
             order = sorted(rooms, key=lambda node: sum(each.room_on(node).least for each in later))
             placed = self.put(question.workload, needed, {node: rooms[node].least for node in order})
-            count = Count(placed, min(needed, sum(room.most for room in rooms.values())), needed)
-            counts.append((outcome.title, count))
-            if is_first_lack and not count.is_enough:
+            possible = sum(room.most for room in rooms.values())
+            if possible < needed and had_choice and not self._fails_however_spread(wants[: index + 1]):
+                return Together([*counts, (outcome.title, Count(placed, needed, needed))], _SPREAD)
+            counts.append((outcome.title, Count(placed, min(needed, possible), needed)))
+            if is_first_lack and placed < needed:
                 moves = self.moves(question.workload, needed - placed, replies)
-            had_choice |= bool(later) and len(rooms) > 1 and sum(room.least for room in rooms.values()) > needed
-        is_alike = len({question._replace(wanted=1, make_room=False).key() for question, _ in wants}) == 1
-        return Together(counts, had_choice and not is_alike, moves)
+            if possible < needed:
+                break
+            had_choice |= possible > needed and sum(room.most > 0 for room in rooms.values()) > 1
+        return Together(counts, moves=moves)
+
+    def _fails_however_spread(self, wants: Sequence[tuple[RoomQuestion, Outcome]]) -> bool:
+        """It does not matter which of several equal pods goes where, nor if the nodes lack a resource in total."""
+        kinds = {(each._replace(wanted=1, make_room=False).key(), *outcome.exclusions) for each, outcome in wants}
+        view, requests = self._premises.view, Counter[str]()
+        for question, outcome in wants:
+            # The first spec is the smallest.
+            one = requests_of(parse_spec(question.workload.spec()))
+            requests.update({name: outcome.count.needed * amount for name, amount in one.items()})
+        usable = [node for node in self._nodes if any(outcome.room_on(node).most for _, outcome in wants)]
+        return len(kinds) == 1 or bool(view and not self._premises.without and view.lacks_in_total(usable, requests))
 
     def put(self, workload: Workload, needed: int, rooms: Mapping[str, int]) -> int:
         """Fills the nodes in order, and returns how many copies they took."""
@@ -95,14 +116,25 @@ class Placing:
         # The API server has filled the spec in, so it has only one reading.
         workload = workload_of("", pod["spec"], "spec")._replace(pod=dict(pod))
         others = [node for node in self._nodes if node != origin and not self._premises.view.exclusion(workload, node)]
+        # A node that takes none of the new replicas is the safest place.
+        others.sort(key=lambda node: bool(self._placed.get(node)))
         is_sure = True
         for start in range(0, len(others), _NODES_AT_A_TIME):
-            replies = self._ask(RoomQuestion(workload, 1), others[start : start + _NODES_AT_A_TIME])
-            if node := next((node for node, reply in replies.items() if reply.room.least), None):
-                self._placed[node].append((workload, 1))
+            answers = self._target.ask_again(
+                batch := others[start : start + _NODES_AT_A_TIME], partial(self._takes, workload)
+            )
+            if node := next((node for node in batch if answers.get(node)), None):
+                self._placed[node].insert(0, (workload, 1))
                 return node
-            is_sure &= not any(reply.room.most for reply in replies.values())
+            is_sure &= all(answers.get(node) is False for node in batch)
         return "" if is_sure else None
+
+    def _takes(self, moved: Workload, client: Client) -> bool | None:
+        """An evicted pod's successor arrives before the new replicas, which must then still have their room."""
+        *before, (last, count) = [(moved, 1), *self._placed.get(client.node, [])]
+        question = RoomQuestion(last, count, before=before, moved=self._moved.get(client.node, ()))
+        room = conclude(question, ask(client, question, self._premises)).room
+        return True if room.least == count else None if room.most == count else False
 
     def _ask(self, question: RoomQuestion, nodes: Sequence[str]) -> dict[str, pb.FitResponse]:
         def call(client: Client) -> pb.FitResponse:

@@ -18,6 +18,10 @@ _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 _PRESSURES = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 # The DaemonSet controller gives these to its pods.
 _OF_DAEMONS = [{"key": f"node.kubernetes.io/{name}", "operator": "Exists"} for name in _PRESSURES]
+_OF_DAEMONS += [
+    {"key": f"node.kubernetes.io/{name}", "operator": "Exists", "effect": "NoExecute"}
+    for name in ("not-ready", "unreachable")
+]
 
 # Nearly all pods use the same few quantities.
 _quantity = lru_cache(maxsize=1024)(parse_exact)
@@ -31,16 +35,20 @@ def exclusion(spec: Json, node: Json, *, is_daemon: bool = False) -> str:
     for key, value in find(spec, dict, "nodeSelector").items():
         if labels.get(key) != (value or ""):
             return f"the node lacks the label {key}={value or ''} of the pod's nodeSelector"
-    terms = find(spec, list, "affinity", "nodeAffinity", _REQUIRED, "nodeSelectorTerms")
-    if terms and not any(_matches(term, labels, name) for term in terms):
+    if (terms := node_terms(spec)) and not any(_matches(term, labels, name) for term in terms):
         return "the node does not match the pod's node affinity"
     # A pod that names its node bypasses the scheduler, and kubelet minds only NoExecute.
+    # The DaemonSet controller checks the taints before any toleration is added for a device.
     for taint in _untolerated(spec, node, is_daemon=is_daemon):
-        if (taint["effect"] == "NoExecute" or not named) and not _is_for_device(taint, spec):
+        if (taint["effect"] == "NoExecute" or not named) and (is_daemon or not _is_for_device(taint, spec)):
             return (
                 "the node is cordoned" if taint is _CORDON else f"the pod does not tolerate the taint {_spell(taint)}"
             )
     return ""
+
+
+def node_terms(spec: Json) -> list[Any]:
+    return find(spec, list, "affinity", "nodeAffinity", _REQUIRED, "nodeSelectorTerms")
 
 
 def assumed_tolerations(spec: Json, node: Json) -> list[str]:
@@ -104,7 +112,7 @@ def left_out(spec: Json, *, knows_nodes: bool) -> list[str]:
     pod, is_on_host = parse_spec(spec), str(spec.get("hostNetwork")).lower() == "true"
     has = {
         "its node selector": not knows_nodes and spec.get("nodeSelector"),
-        "node affinity": not knows_nodes and find(spec, dict, "affinity", "nodeAffinity", _REQUIRED),
+        "node affinity": not knows_nodes and node_terms(spec),
         "pod affinity": find(spec, list, "affinity", "podAffinity", _REQUIRED),
         "pod anti-affinity": find(spec, list, "affinity", "podAntiAffinity", _REQUIRED),
         "topology spread": any(find(each, str, "whenUnsatisfiable") != "ScheduleAnyway" for each in spreads),

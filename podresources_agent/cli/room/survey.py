@@ -1,6 +1,6 @@
 """Asks every node about every workload, and adds the answers up."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from podresources_agent.api import agent_pb2 as pb
@@ -60,7 +60,7 @@ class RoomSurvey:
             needed = max(0, max(1, workload.replicas) - sum(each.is_current for each in found or ()))
             self._needed.append(1 if is_one_more else needed)
             wanted = 1 if workload.is_per_node else max(1, self._needed[-1])
-            self._questions.append(RoomQuestion(workload, wanted, make_room, [each.name for each in found or ()]))
+            self._questions.append(RoomQuestion(workload, wanted, make_room, found or ()))
         self._keys = [each.key() for each in self._questions]
 
     def replies(self, client: Client) -> list[pb.FitResponse]:
@@ -81,7 +81,7 @@ class RoomSurvey:
             for index in range(len(self._workloads))
         ]
         pairs = zip(self._questions, outcomes, strict=True)
-        wants = [(question, each) for question, each in pairs if each.count.needed and not question.workload.is_alone]
+        wants = [(q, each) for q, each in pairs if each.count.needed and each.asked and not q.workload.is_alone]
         is_open = len(wants) > 1 and all(each.count.is_enough for _, each in wants)
         return Findings(outcomes, placing().together(wants) if is_open else None)
 
@@ -93,15 +93,16 @@ class RoomSurvey:
         }
         needed, asked = self._needed[index], workload.replicas
         if workload.is_per_node:
-            homes = {each.node for each in running}
-            served = [node for node in replies if (node or self._target.node) in homes]
+            running = [each for each in running if not self._target.is_many or each.node in replies]
+            served = {each.node if self._target.is_many else "" for each in running}
             exclusions |= dict.fromkeys(served, "one of its pods runs here already")
-            needed = len(replies) - len(exclusions)
-            asked = needed + len(running)
+            # One that no node takes at all is reported as a pod without room.
+            needed = len(replies) - len(exclusions) or int(not served)
+            asked = needed + len(served)
         usable = {node: reply for node, reply in replies.items() if node not in exclusions}
         least, most = (min(needed, sum(getattr(r.room, end) for r in usable.values())) for end in ("least", "most"))
         outcome = Outcome(workload.title, replies, Count(least, most, needed), asked, len(running))
-        outcome.outdated, outcome.exclusions = len(replicas or ()) - len(running), exclusions
+        outcome.outdated, outcome.exclusions = sum(not each.is_current for each in replicas or ()), exclusions
         outcome.left_out = list(self._left_out(workload, usable, knows_replicas=replicas is not None))
         if self._questions[index].make_room and least < needed:
             (plan := placing()).put(workload, needed, {node: reply.room.least for node, reply in usable.items()})
@@ -125,15 +126,21 @@ class RoomSurvey:
             yield f"what the agent cannot see of the total requests ({', '.join(resources)})"
 
     def _find_replicas(self) -> Iterator[list[Replica] | None]:
-        view, gone, listed = self._premises.view, self._premises.without, None
+        """If one node is asked, only its own replicas count."""
+        view, listed = self._premises.view, None
+
+        def staying(replicas: Iterable[Replica]) -> list[Replica]:
+            near = (each for each in replicas if self._target.is_many or each.node == self._target.node)
+            return [each for each in near if each.name not in self._premises.without]
+
         for each in self._workloads:
             if self._premises.at or each.kind not in OWNER_KINDS or not each.name:
                 yield []
             elif view:
                 pods = view.pods_like(each, each.namespace)
-                yield None if pods is None else list(replicas_among(pods, each, gone))
+                yield None if pods is None else staying(replicas_among(pods, each))
             else:
                 if listed is None:
                     with self._target.connect() as client:
                         listed = client.list().pods
-                yield list(replicas_listed((pod for pod in listed if pod.namespace == each.namespace), each, gone))
+                yield staying(replicas_listed(listed, each))

@@ -1,6 +1,7 @@
 """What the API server knows that decides a pod's room: the Nodes, their pods, DeviceClasses and quotas."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from http import HTTPStatus
 from typing import TYPE_CHECKING
@@ -55,10 +56,22 @@ class ClusterView:
             self._totals[node] = pb.NodeTotals(pods=map(bound_pod, pods or ()), has_pods=pods is not None)
         totals = pb.NodeTotals()
         totals.CopyFrom(self._totals[node])
+        for pod in totals.pods:  # This keeps the request small.
+            for name in set(pod.requests).difference(resources):
+                del pod.requests[name]
         if allocatable := scheduler.allocatable_of(self._nodes.get(node, {})):
             counted = (name for name in resources if allocatable.get(name) or not self._may_be_dra(name))
             totals.allocatable.update({name: allocatable.get(name, 0) for name in counted})
         return totals
+
+    def lacks_in_total(self, nodes: Collection[str], requests: Mapping[str, int]) -> bool:
+        """Whether all these nodes together have less of some resource left than is requested."""
+        left = Counter[str]()
+        for totals in (self.totals(node, requests) for node in nodes):
+            for name, amount in requests.items():
+                used = sum(pod.requests.get(name, 0) for pod in totals.pods)
+                left[name] += max(0, totals.allocatable[name] - used) if name in totals.allocatable else amount
+        return any(left[name] < amount for name, amount in requests.items())
 
     def pods_on(self, node: str) -> list[Json] | None:
         # With a resourceVersion, the API server answers from its cache, where pods are indexed by node.
