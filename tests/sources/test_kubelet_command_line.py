@@ -39,6 +39,12 @@ class Node:
         put(self.socket, "")
         return process
 
+    def touch(self, path):
+        """File times are coarse, so this repeats until the file is newer than kubelet's socket."""
+        path = self.root / path.lstrip("/")
+        while path.stat().st_ctime_ns <= self.socket.stat().st_mtime_ns:
+            os.utime(path)
+
     def read(self):
         return self.reader.read(self.root / "var/lib/kubelet")
 
@@ -97,14 +103,29 @@ def test_after_a_restart_the_files_count_unless_they_were_overridden(kubeadm, fl
 
 
 @pytest.mark.parametrize("changed", [KUBEADM, DROP_IN, os.path.dirname(DROP_IN)])
-def test_a_file_that_is_newer_than_kubelet_proves_no_default(kubeadm, changed):
-    kubeadm.write(DROP_IN, BARE)
-    kubeadm.start_kubelet(f"--config-dir={os.path.dirname(DROP_IN)}")
-    assert kubeadm.read().topology_manager_policy == "none"
-    path = kubeadm.root / changed.lstrip("/")
-    while path.stat().st_ctime_ns <= kubeadm.socket.stat().st_mtime_ns:
-        os.utime(path)
-    assert policy(kubeadm.read()).value is None
+def test_a_file_that_is_newer_than_kubelet_proves_nothing(kubeadm, changed):
+    kubeadm.write(DROP_IN, f"{BARE}maxPods: 250")
+    kubeadm.start_kubelet(f"--config-dir={os.path.dirname(DROP_IN)}", "--topology-manager-scope=pod")
+    kubeadm.touch(changed)
+    found = kubeadm.read()
+    assert (found.topology_manager_policy, found.max_pods, found.topology_manager_scope) == (None, None, "pod")
+    assert "restart kubelet" in policy(found).detail
     assert policy(kubeadm.read()).detail.startswith(f"{changed} has changed since kubelet started")
     vouched = PolicyReader(Settings(host_root=kubeadm.root, kubelet_config=kubeadm.root / KUBEADM[1:]), Problems())
     assert vouched.read(kubeadm.root / "var/lib/kubelet").topology_manager_policy == "none"
+
+
+@pytest.mark.parametrize("is_in_sight", [True, False])
+@pytest.mark.parametrize("was_read", [True, False])
+def test_an_edit_counts_only_once_kubelet_has_restarted(kubeadm, was_read, is_in_sight):
+    process = kubeadm.start_kubelet()
+    if was_read:
+        kubeadm.read()
+    kubeadm.write(KUBEADM, STRICT)
+    kubeadm.touch(KUBEADM)
+    assert kubeadm.read().topology_manager_policy == ("none" if was_read else None)
+    process.communicate()
+    if is_in_sight:
+        (kubeadm.root / "kubelet-cmdline").unlink()
+        kubeadm.start_kubelet()
+    assert policy(kubeadm.read())[:2] == ("single-numa-node", Basis.FILE)

@@ -1,7 +1,7 @@
 """Works out kubelet's policies from the node's files, and says why wherever they do not prove one."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +27,7 @@ KUBELET_CONFIG = Source("kubelet-config", "the policies that depend on it are un
 # The chart mounts kubelet's /proc/PID/cmdline under this name in the host root. It dies with that process.
 _COMMAND_LINE = "kubelet-cmdline"
 _RESTARTED = "kubelet has restarted, so restart the agent's pod to let it see the new command line"
+_RESTART_BOTH = "restart kubelet and then the agent's pod, or let the agent read kubelet's /configz"
 
 # Nothing that kubelet does shows these, whereas its checkpoints would expose a wrong CPU or memory policy.
 _UNOBSERVABLE = ("topology_manager_policy", "topology_manager_scope", "topology_manager_options", "feature_gates")
@@ -51,6 +52,8 @@ class PolicyReader:
         self.may_improve = True
         # For these, the usual files gave another value than kubelet's command line did when it was last in sight.
         self._misleading: list[str] = []
+        # This is the last reading of files that were older than kubelet, with the time when that kubelet started.
+        self._in_force: tuple[int, _Reading] | None = None
 
     def read(self, kubelet_root: Path) -> Policies:
         self._root = kubelet_root
@@ -58,9 +61,10 @@ class PolicyReader:
         findings = self._findings(readings)
         flags, has_ended = self._command_line()
         if flags:
-            readings = {"": self._read_as_started(flags)}
-            usual, findings = findings, self._findings(readings)
-            self._misleading = [name for name in usual if usual[name].value not in (None, findings[name].value)]
+            named, paths = self._read_named(flags)
+            self._misleading = [n for n, each in findings.items() if each.value not in (None, named.findings[n].value)]
+            readings = {"": self._as_started(named, paths, flags)}
+            findings = self._findings(readings)
         elif has_ended:
             findings |= dict.fromkeys(self._misleading, unknown("kubelet's last command line overrode its files"))
             doubted = {name: each for name, each in findings.items() if each.basis is Basis.UNKNOWN}
@@ -93,27 +97,36 @@ class PolicyReader:
         except (OSError, ValueError) as error:
             return None, isinstance(error, ProcessLookupError)
 
-    def _read_as_started(self, flags: Flags) -> _Reading:
-        """The command line is complete, so nothing that it does not name counts."""
+    def _read_named(self, flags: Flags) -> tuple[_Reading, list[Path | str]]:
+        """The command line is complete, so nothing that it does not name counts. Also returns the paths read."""
         file, directory = self._named(flags, "--config"), self._named(flags, "--config-dir")
         file, directory = file and (self._settings.kubelet_config or file), directory and (self._drop_ins or directory)
         reading = self._resolve(file, directory, flags, is_named=True)
+        drop_ins = [layer.path for layer in read_drop_ins(directory)] if directory else []
+        # A directory changes when a drop-in is deleted from it.
+        directories = (each for path in drop_ins for each in Path(path).parents if directory in each.parents)
+        return reading, [each for each in (file, *drop_ins, *directories, directory) if each]
+
+    def _as_started(self, reading: _Reading, paths: list[Path | str], flags: Flags) -> _Reading:
+        """Files that are newer than kubelet say nothing of it, but what they said before the change still holds."""
         if self._settings.kubelet_config:  # The setting vouches for the file, which may be a later copy.
             return reading
-        drop_ins = [layer.path for layer in read_drop_ins(directory)] if directory else []
-        if edited := self._edited_since_start(filter(None, (file, *drop_ins, directory))):
-            why = f"{edited} has changed since kubelet started, and may have set it then"
-            return _without_defaults(reading, (*_UNOBSERVABLE, *LIMIT_NAMES), why)
-        return reading
-
-    def _edited_since_start(self, paths: Iterable[Path | str]) -> Path | str | None:
-        """Kubelet makes its socket anew each time that it starts, just after it has read its configuration."""
-        socket = self._settings.kubelet_socket or self._root / "pod-resources/kubelet.sock"
-        for path in paths:
-            with suppress(OSError):
-                if os.stat(path).st_ctime_ns > os.stat(socket).st_mtime_ns:
-                    return path
-        return None
+        try:
+            # Kubelet makes its socket anew each time that it starts, just after it has read its configuration.
+            started = os.stat(self._settings.kubelet_socket or self._root / "pod-resources/kubelet.sock").st_mtime_ns
+        except OSError:
+            return reading
+        edited = next((path for path in paths if _has_changed(path, started)), None)
+        if not (edited or reading.faults):
+            self._in_force = started, reading
+        if self._in_force and self._in_force[0] == started:
+            return self._in_force[1]
+        if not edited:
+            return reading
+        doubt = unknown(f"{edited} has changed since kubelet started, so {_RESTART_BOTH}")
+        of_flags, _ = resolve(Layer(str(edited), None), flags.layers)
+        findings = {name: each if each.basis is Basis.FLAG else doubt for name, each in of_flags.items()}
+        return reading._replace(findings=findings)
 
     def _read_layouts(self) -> dict[str, _Reading]:
         """Returns a reading for each distribution that the node may be."""
@@ -192,6 +205,13 @@ class PolicyReader:
 
     def _path(self, path: str) -> Path:
         return self._settings.host_root / path.lstrip("/") if path.startswith("/") else self._root / path
+
+
+def _has_changed(path: Path | str, since_ns: int) -> bool:
+    """A link can be pointed at an older file, so its own time counts too."""
+    with suppress(OSError):
+        return max(os.lstat(path).st_ctime_ns, os.stat(path).st_ctime_ns) > since_ns
+    return False
 
 
 def _without_defaults(reading: _Reading, names: tuple[str, ...], why: str) -> _Reading:
