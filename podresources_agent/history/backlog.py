@@ -16,7 +16,6 @@ _FEWEST_FRAMES, _MOST_REJECTIONS = 4, 1000
 class SeenRejection(NamedTuple):
     time: float
     pod: ApiPod
-    was_admitted: bool
 
 
 @dataclass

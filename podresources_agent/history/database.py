@@ -13,12 +13,10 @@ from typing import Any, NamedTuple
 from podresources_agent.history import rows
 from podresources_agent.history.backlog import Backlog
 from podresources_agent.history.records import Holding, Mark, PodRecord, Segment
-from podresources_agent.history.states import Frame, changed_parts, rejection_message
+from podresources_agent.history.states import Frame, changed_parts, rejection_note
 from podresources_agent.logs import log
 from podresources_agent.model.evidence import changed_keys
 from podresources_agent.model.pods import PodName
-from podresources_agent.model.rejections import workloads_of
-from podresources_agent.sources.apiserver.rejections import encodable
 
 PAGE_BYTES = 4096
 _MOST_ROWS_PER_DROP = 2000
@@ -209,11 +207,8 @@ class Database:
                 )
                 if data is not None:
                     self.execute("INSERT INTO states VALUES (?, ?, ?, NULL, ?)", (kind, key, time, zlib.compress(data)))
-        for seen_at, pod, was_admitted in backlog.rejections:
-            each = rejection_message(pod, was_admitted)
-            if owner := pod.owner:
-                names = workloads_of(owner.kind, owner.name, owner.deployment, each.time.seconds)
-                each.workloads.extend(map(encodable, names))
+        for seen_at, pod in backlog.rejections:
+            each = rejection_note(pod)
             data = zlib.compress(each.SerializeToString())
             self._insert("rejections", [(each.namespace, each.name, each.uid, self.stored(seen_at), data)])
         self.execute("UPDATE progress SET states_until = NULL")

@@ -198,14 +198,19 @@ class Past:
         found = self._db.execute(f"{query.format('name')} UNION ALL {query.format('uid')}", values)
         return [(zlib.decompress(data), self._db.uptime(seen)) for data, seen in found]
 
-    def rejections_since(self, since: float, namespace: str) -> Iterator[tuple[bytes, float]]:
-        """The rejections that were seen from then on, each with that time. The latest comes first."""
+    def rejections_since(self, since: float, namespace: str) -> Iterator[bytes]:
+        """The notes that were made from then on. The latest comes first."""
         query = (
-            "SELECT data, seen FROM rejections INDEXED BY rejections_by_time "
+            "SELECT data FROM rejections INDEXED BY rejections_by_time "
             "WHERE seen >= :since AND :namespace IN ('', namespace) ORDER BY seen DESC"
         )
-        for data, seen in self._run(query, since, inf, {"namespace": namespace}):
-            yield zlib.decompress(data), self._db.uptime(seen)
+        for (data,) in self._run(query, since, inf, {"namespace": namespace}):
+            yield zlib.decompress(data)
+
+    def rejections_of(self, uid: str) -> list[tuple[bytes, float]]:
+        """All the notes of one pod, each with the time when it was made. The earliest comes first."""
+        found = self._db.execute("SELECT data, seen FROM rejections WHERE uid = ? ORDER BY seen", [uid])
+        return [(zlib.decompress(data), self._db.uptime(seen)) for data, seen in found]
 
     def has_lost_rejections(self) -> bool:
         query = "SELECT 1 FROM gaps WHERE cause LIKE '%not-saved' LIMIT 1"

@@ -16,7 +16,8 @@ from google.protobuf.message import Message
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.messages.node import amounts_message, offer_message, physical_device_messages, topology_message
-from podresources_agent.messages.pods import memory_message, pod_message, timestamp
+from podresources_agent.messages.pods import memory_message, pod_message
+from podresources_agent.messages.rejections import rejection_message
 from podresources_agent.model.api_pod import ApiPod
 from podresources_agent.model.capacity import Allocatable, Availability, Held
 from podresources_agent.model.classes import ClassResource
@@ -29,7 +30,6 @@ from podresources_agent.model.node_state import HardwareUse, NodeState
 from podresources_agent.model.pods import Container, Pod, PodName
 from podresources_agent.model.policies import Policies
 from podresources_agent.model.topology import Topology
-from podresources_agent.sources.apiserver.rejections import encodable
 from podresources_agent.store.events import Action, Event, Tenure
 from podresources_agent.store.store import Snapshot
 
@@ -236,22 +236,13 @@ def _lasting(pod: Pod) -> Pod:
     return replace(pod, containers=listed, unlisted_containers=unlisted, desired=None, allocated=None, resize=None)
 
 
-def rejection_message(pod: ApiPod, was_admitted: bool) -> pb.Rejection:
+def rejection_note(pod: ApiPod) -> pb.Rejection:
     from google.protobuf import json_format  # A daemon that sees no rejection does not carry it.
 
     assert pod.rejection
-    reason, text, time, spec = pod.rejection
-    message = pb.Rejection(
-        namespace=encodable(pod.namespace),
-        name=encodable(pod.name),
-        uid=encodable(pod.uid),
-        reason=reason,
-        message=text,
-        time=timestamp(time),
-        was_admitted=was_admitted,
-    )
+    message = rejection_message(pod.namespace, pod.name, pod.uid, pod.rejection, pod.owner)
     try:
-        json_format.Parse(spec, message.spec)
+        json_format.Parse(pod.rejection.spec, message.spec)
     except json_format.ParseError:
         message.ClearField("spec")
     return message

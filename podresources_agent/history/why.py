@@ -70,7 +70,8 @@ def find_rejection(past: Past, request: pb.ExplainRejectionRequest) -> tuple[pb.
     rejection, seen = max(first_notes.values(), key=lambda pair: (round(pair[1]), pair[0].time.seconds))
     if not rejection.HasField("spec") and given.HasField("spec"):
         rejection.spec.CopyFrom(given.spec)
-    rejection.was_admitted |= given.was_admitted
+    notes_of_it = (each for each, _ in found if (each.uid, each.time) == (rejection.uid, rejection.time))
+    rejection.was_admitted = any(each.was_admitted for each in (given, *notes_of_it))
     return rejection, seen
 
 

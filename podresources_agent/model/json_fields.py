@@ -29,6 +29,11 @@ def require(parent: object, key: str) -> str:
     return text
 
 
+def encodable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which protobuf refuses."""
+    return text.encode(errors="replace").decode()
+
+
 def find(value: object, kind: type[T], *keys: str) -> T:
     """Follows the keys, and never raises: whatever is missing or malformed gives the empty value of `kind`."""
     for key in keys:

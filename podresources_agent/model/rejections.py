@@ -1,6 +1,5 @@
 """What a pod's status says when kubelet has refused to admit it."""
 
-import re
 from typing import NamedTuple
 
 # Kubelet gives these reasons when it cannot allocate CPUs, memory or devices.
@@ -10,8 +9,6 @@ EMPTY_POOL_ERROR = "EmptyPodSharedPoolError"
 ALLOCATION_ERROR = "UnexpectedAdmissionError"
 ALLOCATION_REASONS = (TOPOLOGY_ERROR, SMT_ERROR, EMPTY_POOL_ERROR, ALLOCATION_ERROR)
 
-_DAY_SECONDS = 86_400
-
 
 class Rejection(NamedTuple):
     reason: str
@@ -20,15 +17,5 @@ class Rejection(NamedTuple):
     time: float | None
     # This is the JSON of a PodSpec that has only names and resources. It is empty if those are malformed.
     spec: str
-
-
-def workloads_of(kind: str, name: str, deployment: str, time: float | None) -> list[str]:
-    """Name a pod's controller, and then the Deployment or CronJob behind it. `time` is when the pod started."""
-    if kind in ("", "Node"):  # A Node owns its mirror pods.
-        return []
-    parents = [f"Deployment/{deployment}"] if deployment else []
-    # A CronJob names each Job after itself and the minute since the epoch for which the Job was scheduled.
-    scheduled = re.fullmatch(r"(.+)-([0-9]{8})", name) if kind == "Job" else None
-    if scheduled and time and -_DAY_SECONDS < time - int(scheduled[2]) * 60 < 366 * _DAY_SECONDS:
-        parents = [f"CronJob/{scheduled[1]}"]
-    return [f"{kind}/{name}", *parents]
+    # Kubelet had admitted the pod before: its status has a container's ID, or the agent saw it admitted.
+    has_run: bool = False

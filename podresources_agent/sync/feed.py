@@ -105,8 +105,8 @@ class Feed:
     def _unobserved_since(self, name: PodName) -> float | None:
         return None if (since := self.recorder.unobserved_since(name)) is None else self.clock.event_time(since)
 
-    def note_rejection(self, pod: ApiPod, was_admitted: bool) -> None:
-        seen = SeenRejection(self.tick(), pod, was_admitted)
+    def note_rejection(self, pod: ApiPod) -> None:
+        seen = SeenRejection(self.tick(), pod)
         with self.recorder.lock:
             self.recorder.backlog.rejections.append(seen)
 

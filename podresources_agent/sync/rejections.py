@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 from podresources_agent.logs import log
 from podresources_agent.model.api_pod import ApiPod
@@ -17,8 +18,7 @@ _Key = tuple[str, float | None]
 
 
 class Rejections:
-    def __init__(self, on_rejection: Callable[[ApiPod, bool], None]) -> None:
-        """`on_rejection` gets each rejected pod, and whether kubelet had admitted it before."""
+    def __init__(self, on_rejection: Callable[[ApiPod], None]) -> None:
         self._on_rejection = on_rejection
         # Kubelet's other reasons can name any resource, so they are counted together.
         self.counts = Counter(dict.fromkeys((*ALLOCATION_REASONS, _OTHER), 0))
@@ -37,9 +37,7 @@ class Rejections:
                 del self._recent[next(iter(self._recent))]
             # An earlier run of the agent may have counted it.
             self._announce(pod, is_old=source not in self._reported and (key[1] or 0) < self._started)
-            earlier = before.get(pod.uid)
-            was_seen_admitted = bool(earlier and earlier.acknowledged and not earlier.finished)
-            self._on_rejection(pod, was_seen_admitted or any(container.id for container in pod.containers))
+            self._on_rejection(_with_past(pod, before.get(pod.uid)))
         self._reported[source] = set(rejected)
 
     def _announce(self, pod: ApiPod, *, is_old: bool) -> None:
@@ -51,3 +49,10 @@ class Rejections:
         )
         if not is_old:
             self.counts[reason if reason in ALLOCATION_REASONS else _OTHER] += 1
+
+
+def _with_past(pod: ApiPod, earlier: ApiPod | None) -> ApiPod:
+    """A status need not keep a container's ID, but the agent may have seen the pod admitted."""
+    if pod.rejection and earlier and earlier.acknowledged and not earlier.finished:
+        return replace(pod, rejection=pod.rejection._replace(has_run=True))
+    return pod

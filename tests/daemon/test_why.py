@@ -331,10 +331,14 @@ def test_95_a_device_plugins_error_is_the_cause_and_no_pod_is_blamed(agent, why,
     assert ("Ask for 1" in done.stdout) == ("shared resources" in error)
 
 
-def test_96_a_pod_that_was_rejected_at_a_reboot_has_no_time(node, api, start, cli, why):
+RAN = {"containerID": "containerd://4f1c"}
+
+
+@pytest.mark.parametrize("ran", [RAN, {"state": {"terminated": RAN}}, {"lastState": {"terminated": RAN}}])
+def test_96_a_pod_that_was_rejected_at_a_reboot_has_no_time(node, api, start, cli, why, ran):
     began = datetime.now(UTC).replace(microsecond=0) - timedelta(days=1, hours=1)
     old = rejected(began, reason=UNEXPECTED, message="Allocate failed due to no healthy devices present")
-    old["status"]["containerStatuses"] = [{"name": "main", "containerID": "containerd://4f1c"}]
+    old["status"]["containerStatuses"] = [{"name": "main", **ran}]
     api.put(old)
     agent = start(pod_metadata=True, kubeconfig=api.kubeconfig)
     wait_for(lambda: "rejected default/late" in agent.log())
@@ -405,11 +409,22 @@ def test_the_list_has_recent_rejections_and_each_row_can_be_asked_about(node, po
     listed = document(cli("why", "-o", "json"))
     assert ([each["workload"] for each in listed["groups"]], listed["caveats"][0]["nodes"]) == (workloads, [NODE])
 
+    for kind in ("pytorchjob", "pytorchjobs", "pytorchjobs.kubeflow.org"):
+        assert "default PyTorchJob/bert 1" in said("why", f"{kind}/bert", "-n", "default", code=3)
+
     # A namespace can have the name of a kind.
     assert "jobs/train was rejected" in said("why", "jobs/train", code=3)
     assert "No rejection of a pod of Job/train" in said("why", "jobs/train", "-n", "ml", code=1)
     for bad in (["deploy/"], ["deploy/a/b"], ["old", "--since", "1h"], ["--since", "2999-01-01"], ["--at", "5m"]):
         said("why", *bad, code=2)
+
+
+def test_a_record_without_an_owner_may_be_of_the_workload_that_its_name_suggests(pods_api, start, said):
+    agent = start()
+    pods_api.put(rejected(datetime.now(UTC), "web-5d8f7-bcdfg"))
+    wait_for(lambda: "kubelet rejected" in agent.log())
+    assert "may have belonged to Deployment/web, such as web-5d8f7-bcdfg" in said("why", "deploy/web", code=3)
+    assert "No rejection of a pod of Deployment/we is" in said("why", "deploy/we", code=1)
 
 
 def test_without_a_source_of_pods_an_empty_list_is_no_answer(agent, said):

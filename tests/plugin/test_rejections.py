@@ -75,7 +75,8 @@ def test_97_failed_pods_and_events_make_one_list_that_leads_to_the_cause(fleet, 
         expect(done, 0, "Deployment/web 42", "ml/web-5d8f7-bcdfg was rejected on node node-b", "default/blocker")
         assert done.stdout.count("Cause:") == 1
     expect(plugin("why"), 0, "No rejection is on record", "only the context's namespace")
-    expect(plugin("why deploy/web"), 1, "No rejection of a pod of Deployment/web in the namespace default")
+    expect(plugin("why deploy/web"), 3, "unknown whether kubelet has rejected a pod of Deployment/web in the namespace")
+    expect(plugin("why web-5d8f7-bcdfg"), 3, "No agent that answered has seen a rejection")
     expect(plugin("why -n ml --node node-a"), 0, "Deployment/web 40", "--node node-a")
     expect(plugin("why deploy/web -n ml --node-selector kubernetes.io/hostname=node-b"), 0, "Deployment/web 1 ")
 
@@ -107,7 +108,7 @@ def test_a_deleted_pod_is_found_by_its_event_and_judged_by_its_controllers_templ
     expect(plugin("why sts/db -n ml"), 0, "StatefulSet/db 1", "Likely cause:")
     for name in names[2:]:
         expect(plugin("why -n ml", name), 3, "resources are unknown", "why -f FILE --at", "--node node-b")
-    expect(plugin("why ds/twin -n ml"), 3, "1 deleted pod that may have belonged to DaemonSet/twin", "twin-bcdfg")
+    expect(plugin("why ds/twin -n ml"), 3, "1 pod that may have belonged to DaemonSet/twin", "twin-bcdfg")
     workloads = {"StatefulSet/db", "Job/shard", "Pod/twin-bcdfg", "DaemonSet/new", "Pod/db-backup"}
     assert {row[1] for row in rows(plugin("why -n ml"))[1:]} == workloads
 
@@ -142,6 +143,15 @@ def test_the_agents_records_serve_under_the_narrow_role_and_for_a_deleted_pod(fl
         fleet.api.events.append(event("web-5d8f7-bcdfg", "node-b", at - timedelta(seconds=1)))
         assert document(plugin("why web-5d8f7-bcdfg -n ml -o json"))["finding"] == "EXPLAINED"
         expect(plugin("why -n ml"), 0, "Deployment/web 1 ")
+
+        # Only the agent knows how old a readmission is.
+        fleet.api.events.clear()
+        readmitted = of_web("bcdfg", "node-b", at)
+        readmitted.status_fields["containerStatuses"] = [{"containerID": "containerd://4f1c"}]
+        readmitted.metadata["uid"] = late["metadata"]["uid"]
+        fleet.api.add(readmitted)
+        expect(plugin("why -n ml"), 0, "Deployment/web 1 ", "on readmission")
+        expect(plugin("why -n ml --since", str(int(next_second().timestamp()))), 0, "No rejection is on record")
     finally:
         pods_api.stop()
         fleet.replace_agent("node-b")
@@ -166,6 +176,11 @@ def test_a_namespace_with_the_name_of_a_kind(fleet):
     )
     for line in ("why ds/notebook", "why pod/notebook -n ds"):
         expect(plugin(line), 3, "ds/notebook was rejected on node node-a")
+    failed = {"spec": gpu_spec(1), "status_fields": status(datetime(2020, 1, 1, tzinfo=UTC))}
+    fleet.api.add(Pod("pods", "p", "node-a", **failed))
+    expect(plugin("why pods/p"), 3, "pods/p was rejected")
+    fleet.api.add(Pod("default", "p", "node-b", **failed))
+    expect(plugin("why pods/p"), 3, "default/p was rejected")
 
 
 def test_an_older_agent_cannot_list(root, said):

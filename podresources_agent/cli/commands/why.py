@@ -11,7 +11,6 @@ from podresources_agent.cli.commands.connection import client_command, utf8
 from podresources_agent.cli.commands.fit import assumption_options
 from podresources_agent.cli.commands.lookup import namespace_options, split_name
 from podresources_agent.cli.commands.times import moment, present
-from podresources_agent.cli.program import is_plugin
 from podresources_agent.cli.render.fit_documents import outcome_document
 from podresources_agent.cli.render.text import separated
 from podresources_agent.cli.render.why import remedy_report, why_report
@@ -103,7 +102,9 @@ def _explain(target: Target, argument: str, namespace: str, since: datetime | No
     prefix = argument.partition("/")[0]
     if named.kind == "Pod":
         _refuse_since(since)
-        is_namespace = named.may_be_namespace and not is_plugin() and was_rejected(target, prefix, named.name)
+        own = target.namespace(namespace)
+        may_be_namespace = named.may_be_namespace and not (own and was_rejected(target, own, named.name))
+        is_namespace = may_be_namespace and was_rejected(target, prefix, named.name)
         return explain_pod(target, prefix if is_namespace else namespace, named.name, assumptions)
     found = search(target, target.namespace(namespace), str(named), since)
     if not found.records:

@@ -8,6 +8,7 @@ from podresources_agent.cli.manifests.workload import workload_of
 from podresources_agent.cli.render.gaps import full_time
 from podresources_agent.cli.render.text import Line
 from podresources_agent.cli.targets.answers import Answers
+from podresources_agent.cli.targets.target import node_of
 from podresources_agent.cli.why.records import Json, RejectionRecord
 from podresources_agent.client import Client, NotFoundError
 from podresources_agent.client.calls import spec_message
@@ -42,7 +43,14 @@ class Report(NamedTuple):
     summary: Json | None = None
 
 
-def explain_record(client: Client, record: RejectionRecord, assumptions: Assumptions) -> Reply:
+def explain(
+    client: Client, namespace: str, name: str, assumptions: Assumptions, given: pb.Rejection | None = None
+) -> Explained:
+    """`given` fills in for what the agent has not seen. Raises NotFoundError if neither knows of a rejection."""
+    return Explained(client.explain_rejection(namespace, name, rejection=given, **assumptions), node_of(client))
+
+
+def explain_record(client: Client, record: RejectionRecord, assumptions: Assumptions) -> Explained:
     """Ask the agent on the record's node. It need not have seen the rejection."""
     given = pb.Rejection()
     given.CopyFrom(record.rejection)
@@ -51,15 +59,15 @@ def explain_record(client: Client, record: RejectionRecord, assumptions: Assumpt
     if record.is_event:
         # The agent's own record has the real spec, and a time that can differ from the Event's by a second.
         with suppress(NotFoundError):
-            return client.explain_rejection(*names, rejection=pb.Rejection(uid=given.uid), **assumptions)
+            return explain(client, *names, assumptions, pb.Rejection(uid=given.uid))
     with suppress(ValueError):
         specs = workload_of("", record.template or find(record.api_pod, dict, "spec"), "spec").specs
         if len(specs) == 1 and (record.template or record.api_pod):
             given.spec.CopyFrom(spec_message(specs[0]))
-    reply = client.explain_rejection(*names, rejection=given, **assumptions)
+    explained = explain(client, *names, assumptions, given)
     if record.is_event:
-        _qualify(reply, record)
-    return reply
+        _qualify(explained.reply, record)
+    return explained._replace(api_pod=record.api_pod)
 
 
 def _qualify(reply: Reply, record: RejectionRecord) -> None:

@@ -12,12 +12,12 @@ from podresources_agent.cli.manifests.placement import other_node
 from podresources_agent.cli.manifests.workload import Workload
 from podresources_agent.cli.targets.answers import Answer
 from podresources_agent.cli.targets.target import Target, node_of
-from podresources_agent.cli.why.asking import Assumptions, Explained, Report
+from podresources_agent.cli.why.asking import Assumptions, Explained, Report, explain
 from podresources_agent.cli.why.records import pod_record
 from podresources_agent.client import Client, NotFoundError
 from podresources_agent.client.calls import spec_message
-from podresources_agent.model.json_fields import find
-from podresources_agent.sources.apiserver.rejections import encodable, rejection_of
+from podresources_agent.model.json_fields import encodable, find
+from podresources_agent.sources.apiserver.rejections import rejection_of
 
 
 def explain_file(
@@ -33,14 +33,15 @@ def explain_file(
     given = _rejection(workload, namespace, name, at)
 
     def fetch(client: Client) -> Answer[Explained]:
-        if problem := other_node(workload, node := node_of(client)):
+        if problem := other_node(workload, node_of(client)):
             raise click.UsageError(f"{problem}: ask the agent on that node")
         try:
-            reply = client.explain_rejection(given.namespace, given.name, rejection=given, **assumptions)
+            return Answer(
+                explain(client, given.namespace, given.name, assumptions, given)._replace(api_pod=workload.pod)
+            )
         except NotFoundError as error:
             text = f"{error}. The file shows none either: give its time with --at"
             raise not_found(NotFoundError(text, error.stale)) from None
-        return Answer(Explained(reply, node, workload.pod))
 
     answers = target.ask(fetch)
     return Report(list(answers.values.values()), answers)

@@ -21,6 +21,7 @@ from podresources_agent.cli.why.asking import Assumptions, Explained, Reply, Rep
 from podresources_agent.cli.why.records import Json, RejectionRecord
 from podresources_agent.cli.why.search import Search, search
 from podresources_agent.client import AgentError
+from podresources_agent.messages.rejections import matching_workloads
 
 # The command that the list suggests needs these options to reach the same agents.
 _ROUTE_OPTIONS = ("socket", "nodes", "all_nodes", "node_selector", "kubeconfig", "context", "agent_namespace")
@@ -55,13 +56,13 @@ def explain_workload(target: Target, workload: str, found: Search, assumptions: 
         if failure := found.answers.failures.get(latest.node):
             raise NoAnswerError(f"no answer from node {latest.node}: {failure}")
         with target.connect() as client:
-            reply = explain_record(client, latest, assumptions)
+            explained = explain_record(client, latest, assumptions)
     except (AgentError, NoAnswerError) as error:
         # The node may have left the cluster. The list and kubelet's message are still worth showing.
         reply = Reply(rejection=latest.rejection, finding=Reply.CANNOT_TELL, explanation=str(error).rstrip("."))
+        explained = Explained(reply, latest.node)
     groups = _groups(found.records, workload)
     table = list(rejection_table(groups, wide=target.is_wide))
-    explained = Explained(reply, latest.node, latest.api_pod)
     return Report([explained], found.answers, table=table, summary=_summary(found, groups))
 
 
@@ -70,7 +71,7 @@ def none_found(target: Target, workload: str, namespace: str, found: Search) -> 
         terminal.show_document(_summary(found, []), target.output)
     pods = f"a pod of {workload}" + (f" in the namespace {namespace}" if namespace else "")
     _warn_of_unclaimed(workload, found)
-    if is_unknown := found.is_blind or bool(found.unclaimed):
+    if is_unknown := found.may_have_missed or bool(found.unclaimed):
         terminal.note(f"It is unknown whether kubelet has rejected {pods}.")
     else:
         terminal.note(f"No rejection of {pods} is on record. To list the recent ones, run why without a name.")
@@ -80,8 +81,8 @@ def none_found(target: Target, workload: str, namespace: str, found: Search) -> 
 def _warn_of_unclaimed(workload: str, found: Search) -> None:
     if found.unclaimed:
         terminal.warn(
-            f"kubelet rejected {count(len(found.unclaimed), 'deleted pod')} that may have belonged to {workload}, such "
-            f"as {found.unclaimed[0]}. An Event names no owner, and no single controller that you may read matches"
+            f"kubelet rejected {count(len(found.unclaimed), 'pod')} that may have belonged to {workload}, such as "
+            f"{found.unclaimed[-1]}. No record names the owner, so run why with the pod's name"
         )
 
 
@@ -89,7 +90,7 @@ def _groups(records: Iterable[RejectionRecord], workload: str = "") -> list[Grou
     """The group with the latest rejection comes last. A pod counts under `workload`, or else under its outermost."""
     groups: dict[tuple[str, str, str], Group] = {}
     for node, rejection, *_ in records:
-        names = [name for name in rejection.workloads if workload.lower() in ("", name.lower())]
+        names = matching_workloads(rejection, workload)
         key = rejection.namespace, names[-1] if names else f"Pod/{rejection.name}", rejection.reason
         groups[key] = groups.pop(key, Group(*key, []))
         groups[key].rejections.append((node, rejection))

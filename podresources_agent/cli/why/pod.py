@@ -17,8 +17,8 @@ from podresources_agent.cli.commands.lookup import (
     unscheduled,
 )
 from podresources_agent.cli.targets.answers import NO_ANSWER, Answer, Answers
-from podresources_agent.cli.targets.target import Target, node_of
-from podresources_agent.cli.why.asking import Assumptions, Explained, Report, explain_record
+from podresources_agent.cli.targets.target import Target
+from podresources_agent.cli.why.asking import Assumptions, Explained, Report, explain, explain_record
 from podresources_agent.cli.why.records import (
     Json,
     RejectionRecord,
@@ -96,13 +96,12 @@ def _fetch(
     try:
         # Only the pod's own node is told of its rejection. The others may have seen earlier pods of that name.
         if record and record.node == client.node:
-            return Answer(_Outcome(Explained(explain_record(client, record, assumptions), record.node, record.api_pod)))
-        reply = client.explain_rejection(wanted.namespace, wanted.name, **assumptions)
+            return Answer(_Outcome(explain_record(client, record, assumptions)))
+        return Answer(_Outcome(explain(client, wanted.namespace, wanted.name, assumptions)))
     except NotFoundError as error:
         if not target.is_many:
             raise not_found(NotFoundError(f"{error}. {_USE_FILE}", error.stale)) from None
         return Answer(_Outcome(None, may_have_missed=error.stale), warnings=[str(error)] if error.stale else [])
-    return Answer(_Outcome(Explained(reply, node_of(client))))
 
 
 def was_rejected(target: Target, namespace: str, name: str) -> bool:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.commands.lookup import is_uid, node_uid
 from podresources_agent.client import ClusterCause, ClusterError
+from podresources_agent.messages.rejections import latest_second, name_prefix, rejection_message, workloads_of
+from podresources_agent.model.api_pod import Owner
 from podresources_agent.model.json_fields import find
-from podresources_agent.model.rejections import Rejection, workloads_of
 from podresources_agent.sources.apiserver.pods import controller_of
-from podresources_agent.sources.apiserver.rejections import encodable, has_run, rejection_in, rejection_of, seconds_of
+from podresources_agent.sources.apiserver.rejections import rejection_in, rejection_of, seconds_of
 
 if TYPE_CHECKING:
     from podresources_agent.cli.targets.nodes import Nodes
@@ -27,7 +28,6 @@ _CONTROLLERS = {
 }
 # The API server makes a name of at most 58 characters of generateName and five random ones, which have no vowels.
 _GENERATED = re.compile(r"(.{1,58})[bcdfghjklmnpqrstvwxz2456789]{5}")
-_LONGEST_PREFIX = 58
 # Kubelet makes the Event and the status of a new pod's rejection in the same instant.
 _LATE_SECONDS = 10
 
@@ -45,21 +45,14 @@ class RejectionRecord(NamedTuple):
 
     @property
     def time(self) -> int:
-        """Return the best guess at the time of the rejection, which serves only to sort."""
-        each = self.rejection
-        return each.time.seconds if each.HasField("time") and not each.was_admitted else each.seen.seconds
+        return latest_second(self.rejection)
 
 
 def pod_record(pod: object) -> RejectionRecord | None:
     if not (status := rejection_of(pod)):
         return None
     metadata = find(pod, dict, "metadata")
-    rejection = _message(metadata, node_uid(pod), status)
-    rejection.was_admitted = has_run(pod)
-    with suppress(ValueError):
-        if owner := controller_of(metadata):
-            names = workloads_of(owner.kind, owner.name, owner.deployment, status.time)
-            rejection.workloads.extend(map(encodable, names))
+    rejection = rejection_message(*_names(metadata), node_uid(pod), status, _owner(metadata))
     return RejectionRecord(find(pod, str, "spec", "nodeName"), rejection, find(pod, dict))
 
 
@@ -109,19 +102,19 @@ def _event_record(event: Json) -> RejectionRecord | None:
     pod, node = find(event, dict, "involvedObject"), find(event, str, "source", "host")
     if not (node and (status := rejection_in(event))):
         return None
-    rejection = _message(pod, find(pod, str, "uid"), status)
+    rejection = rejection_message(*_names(pod), find(pod, str, "uid"), status, None)
     rejection.seen.CopyFrom(rejection.time)
     return RejectionRecord(node, rejection, is_event=True)
 
 
-def _message(names: Json, uid: str, status: Rejection) -> pb.Rejection:
-    namespace, name = (encodable(find(names, str, key)) for key in ("namespace", "name"))
-    rejection = pb.Rejection(
-        namespace=namespace, name=name, uid=encodable(uid), reason=status.reason, message=status.message
-    )
-    if status.time is not None:
-        rejection.time.seconds = int(status.time)
-    return rejection
+def _names(metadata: Json) -> tuple[str, str]:
+    return find(metadata, str, "namespace"), find(metadata, str, "name")
+
+
+def _owner(metadata: Json) -> Owner | None:
+    with suppress(ValueError):
+        return controller_of(metadata)
+    return None
 
 
 def _objects(nodes: "Nodes", resource: str, namespace: str, selector: str) -> list[Json] | None:
@@ -139,8 +132,7 @@ def _controllers(nodes: "Nodes", namespace: str) -> dict[str, list[tuple[str, Js
     for kind, resource in _CONTROLLERS.items():
         with suppress(ClusterError):
             for each in nodes.cluster.objects(resource, namespace):
-                prefix = f"{find(each, str, 'metadata', 'name')}-"[:_LONGEST_PREFIX]
-                found.setdefault(prefix, []).append((kind, each))
+                found.setdefault(name_prefix(find(each, str, "metadata", "name")), []).append((kind, each))
     return found
 
 
@@ -160,12 +152,10 @@ def _adopted(record: RejectionRecord, controllers: dict[str, list[tuple[str, Jso
     if len(makers) != 1:
         return record
     [(kind, controller)] = makers
-    metadata, deployment = find(controller, dict, "metadata"), ""
-    with suppress(ValueError):
-        if (parent := controller_of(metadata)) and parent.kind == "Deployment":
-            deployment = parent.name
-    names = workloads_of(kind, find(metadata, str, "name"), deployment, record.time)
-    record.rejection.workloads.extend(map(encodable, names))
+    metadata = find(controller, dict, "metadata")
+    deployment = parent.name if (parent := _owner(metadata)) and parent.kind == "Deployment" else ""
+    owner = Owner("", kind, find(metadata, str, "name"), "", deployment)
+    record.rejection.workloads.extend(workloads_of(owner, record.time))
     # A controller that was made again since then may ask for other resources.
     is_newer = (seconds_of(find(metadata, str, "creationTimestamp")) or 0) > record.time + 1
     return record if is_newer else record._replace(template=find(controller, dict, "spec", "template", "spec"))

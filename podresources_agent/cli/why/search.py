@@ -9,13 +9,14 @@ from podresources_agent.cli.targets.answers import Answer, Answers
 from podresources_agent.cli.targets.target import Target, node_of
 from podresources_agent.cli.why.records import RejectionRecord, events, failed_pods, merged, with_controllers
 from podresources_agent.client import Client, UnimplementedError
+from podresources_agent.messages.rejections import is_older, matching_workloads, may_belong
 
 _FIX = "Set pod-metadata to true (podMetadata.enabled in the chart)"
 
 
 class _Seen(NamedTuple):
     records: list[RejectionRecord]
-    # The agent would know of a rejected pod that still exists.
+    # The agent has a source of pods, and lists all that it has noted.
     can_see: bool
 
 
@@ -26,7 +27,9 @@ class Search(NamedTuple):
     answers: Answers[_Seen]
     # On some node, even a rejected pod that still exists could be missing.
     is_blind: bool
-    # These pods have names like those of the workload's pods, but their Events cannot be tied to a controller.
+    # On some node, a rejected pod that has been deleted could be missing.
+    may_have_missed: bool
+    # These pods have names like those of the workload's pods, but no source names their owner.
     unclaimed: list[str]
 
 
@@ -43,9 +46,13 @@ def search(target: Target, namespace: str, workload: str, since: datetime | None
         except UnimplementedError:
             text = f"the agent is of an older release, which cannot list rejections{lack}. Upgrade it"
             return Answer(_Seen([], can_see=False), warnings=[text])
-        seen = _Seen(
-            [RejectionRecord(node, each) for each in reply.rejections], reply.has_source and not reply.truncated
-        )
+        rejections = list(reply.rejections)
+        # A status does not date a readmission, but the agent may have noted it before `since`.
+        if since and (undated := {each.rejection.uid for each in pods or () if each.node == node and not each.time}):
+            older = client.list_rejections(namespace=namespace, workload=workload).rejections
+            rejections += [each for each in older if each.uid in undated]
+        has_lost = reply.truncated or any(gap.cause == pb.Gap.NOT_SAVED for gap in reply.gaps)
+        seen = _Seen([RejectionRecord(node, each) for each in rejections], reply.has_source and not has_lost)
         return Answer(seen, warnings=list(_caveats(reply, lack)))
 
     # The API server's records are an answer even if no agent gives one.
@@ -55,13 +62,17 @@ def search(target: Target, namespace: str, workload: str, since: datetime | None
     if nodes and nodes.is_chosen:
         asked = {*answers.values, *answers.failures, nodes.node}
         records = [each for each in records if each.node in asked]
-    records = [each for each in records if not (since and _is_older(each.rejection, since))]
+    records = [each for each in records if not (since and is_older(each.rejection, since.timestamp()))]
     records = with_controllers(nodes, records) if nodes else records
-    ownerless = (each.rejection.name for each in records if each.is_event and not each.rejection.workloads)
-    unclaimed = [name for name in ownerless if workload and name.startswith(f"{workload.partition('/')[2]}-")]
-    records = [each for each in records if workload.lower() in ("", *map(str.lower, each.rejection.workloads))]
+    unclaimed: list[str] = []
+    if workload:
+        # Only the pod itself proves that it has no owner.
+        ownerless = (each.rejection for each in records if not (each.api_pod or each.rejection.workloads))
+        unclaimed = [each.name for each in ownerless if may_belong(each, workload)]
+        records = [each for each in records if matching_workloads(each.rejection, workload)]
     records.sort(key=lambda each: (each.time, each.rejection.seen.ToMicroseconds(), each.rejection.name))
-    return Search(records, answers, pods is None and not all(each.can_see for each in seen), unclaimed)
+    may_have_missed = not all(each.can_see for each in seen)
+    return Search(records, answers, may_have_missed and pods is None, may_have_missed, unclaimed)
 
 
 def _lack(*, has_pods: bool, has_events: bool, is_cluster: bool) -> str:
@@ -82,9 +93,3 @@ def _caveats(reply: pb.ListRejectionsResponse, lack: str) -> Iterator[str]:
         yield "the agent lists only its latest rejections, so older ones may be missing"
     elif reply.gaps:
         yield "the agent was not recording for part of the time, so pods that were deleted meanwhile may be missing"
-
-
-def _is_older(rejection: pb.Rejection, since: datetime) -> bool:
-    """A rejection at an unknown time counts as recent, unless it had been seen before `since`."""
-    time = rejection.time if rejection.HasField("time") and not rejection.was_admitted else rejection.seen
-    return 0 < time.seconds < int(since.timestamp())

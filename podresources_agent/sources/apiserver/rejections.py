@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from datetime import datetime
 
-from podresources_agent.model.json_fields import find, get
+from podresources_agent.model.json_fields import encodable, find, get
 from podresources_agent.model.rejections import ALLOCATION_REASONS, Rejection
 
 _PREFIX = "Pod was rejected: "
@@ -21,7 +21,7 @@ def rejection_of(pod: object) -> Rejection | None:
     spec = ""
     with suppress(ValueError):
         spec = json.dumps(_resources_of(find(pod, dict, "spec")))
-    return _rejection(reason, message, seconds_of(started), spec)
+    return _rejection(reason, message, seconds_of(started), spec)._replace(has_run=_has_run(pod))
 
 
 def rejection_in(event: object) -> Rejection | None:
@@ -32,7 +32,7 @@ def rejection_in(event: object) -> Rejection | None:
     return _rejection(reason, _PREFIX + find(event, str, "message"), time, "")
 
 
-def has_run(pod: object) -> bool:
+def _has_run(pod: object) -> bool:
     """Only a pod that kubelet once admitted can have a container's ID in its status."""
     statuses = find(pod, list, "status", "initContainerStatuses") + find(pod, list, "status", "containerStatuses")
     places = (), ("state", "terminated"), ("lastState", "terminated")
@@ -48,11 +48,6 @@ def seconds_of(text: str) -> float | None:
 
 def _rejection(reason: str, message: str, time: float | None, spec: str) -> Rejection:
     return Rejection(encodable(reason[:_MAX_REASON_LENGTH]), encodable(message[:_MAX_MESSAGE_LENGTH]), time, spec)
-
-
-def encodable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which protobuf refuses."""
-    return text.encode(errors="replace").decode()
 
 
 def _resources_of(spec: object) -> dict[str, object]:
