@@ -25,8 +25,6 @@ class Assumptions(TypedDict):
 class Explained(NamedTuple):
     reply: Reply
     node: str
-    # This is the whole pod, if the API server or the user's file had it.
-    api_pod: Json | None = None
 
 
 class Report(NamedTuple):
@@ -67,7 +65,7 @@ def explain_record(client: Client, record: RejectionRecord, assumptions: Assumpt
     explained = explain(client, *names, assumptions, given)
     if record.is_event:
         _qualify(explained.reply, record)
-    return explained._replace(api_pod=record.api_pod)
+    return explained
 
 
 def _qualify(reply: Reply, record: RejectionRecord) -> None:

@@ -36,9 +36,7 @@ def explain_file(
         if problem := other_node(workload, node_of(client)):
             raise click.UsageError(f"{problem}: ask the agent on that node")
         try:
-            return Answer(
-                explain(client, given.namespace, given.name, assumptions, given)._replace(api_pod=workload.pod)
-            )
+            return Answer(explain(client, given.namespace, given.name, assumptions, given))
         except NotFoundError as error:
             text = f"{error}. The file shows none either: give its time with --at"
             raise not_found(NotFoundError(text, error.stale)) from None
