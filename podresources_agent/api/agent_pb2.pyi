@@ -2549,7 +2549,9 @@ class ListRejectionsRequest(google.protobuf.message.Message):
     namespace: builtins.str
     """Empty means all namespaces."""
     workload: builtins.str
-    """One of a Rejection's `workloads`, in upper or lower case. Empty means all pods."""
+    """One of a Rejection's `workloads`, in upper or lower case. The kind may be plural. Rejections without `workloads`
+    are listed too if the pod's name begins with the workload's. Empty means all pods.
+    """
     @property
     def since(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """Leaves out the rejections that are known to be older. Unset means the whole history."""

@@ -527,11 +527,17 @@ class ContainerStatus(google.protobuf.message.Message):
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
     NAME_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    LAST_STATE_FIELD_NUMBER: builtins.int
     CONTAINER_ID_FIELD_NUMBER: builtins.int
     ALLOCATED_RESOURCES_FIELD_NUMBER: builtins.int
     RESOURCES_FIELD_NUMBER: builtins.int
     name: builtins.str
     container_id: builtins.str
+    @property
+    def state(self) -> global___ContainerState: ...
+    @property
+    def last_state(self) -> global___ContainerState: ...
     @property
     def allocated_resources(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___Quantity]: ...
     @property
@@ -540,11 +546,46 @@ class ContainerStatus(google.protobuf.message.Message):
         self,
         *,
         name: builtins.str | None = ...,
+        state: global___ContainerState | None = ...,
+        last_state: global___ContainerState | None = ...,
         container_id: builtins.str | None = ...,
         allocated_resources: collections.abc.Mapping[builtins.str, global___Quantity] | None = ...,
         resources: global___ResourceRequirements | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["container_id", b"container_id", "name", b"name", "resources", b"resources"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allocated_resources", b"allocated_resources", "container_id", b"container_id", "name", b"name", "resources", b"resources"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["container_id", b"container_id", "last_state", b"last_state", "name", b"name", "resources", b"resources", "state", b"state"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["allocated_resources", b"allocated_resources", "container_id", b"container_id", "last_state", b"last_state", "name", b"name", "resources", b"resources", "state", b"state"]) -> None: ...
 
 global___ContainerStatus = ContainerStatus
+
+@typing.final
+class ContainerState(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TERMINATED_FIELD_NUMBER: builtins.int
+    @property
+    def terminated(self) -> global___ContainerStateTerminated: ...
+    def __init__(
+        self,
+        *,
+        terminated: global___ContainerStateTerminated | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["terminated", b"terminated"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["terminated", b"terminated"]) -> None: ...
+
+global___ContainerState = ContainerState
+
+@typing.final
+class ContainerStateTerminated(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CONTAINER_ID_FIELD_NUMBER: builtins.int
+    container_id: builtins.str
+    def __init__(
+        self,
+        *,
+        container_id: builtins.str | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["container_id", b"container_id"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["container_id", b"container_id"]) -> None: ...
+
+global___ContainerStateTerminated = ContainerStateTerminated

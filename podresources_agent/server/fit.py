@@ -11,7 +11,7 @@ from grpc import StatusCode
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.fit.inquiry import predict
 from podresources_agent.fit.plans import Host
-from podresources_agent.fit.prediction import ContainerFit, NumaRange, Prediction, ResourceFit
+from podresources_agent.fit.prediction import ContainerFit, Decision, NumaRange, Prediction, ResourceFit
 from podresources_agent.fit.remedy import Remedy, find_remedy
 from podresources_agent.fit.room import MAX_WORK, Filling, Room
 from podresources_agent.fit.shares import shares_of
@@ -83,9 +83,14 @@ async def answer(pod: PodSpec, request: pb.FitRequest, snapshot: Snapshot, check
     wanted = request.replicas or 1
 
     prediction = await _run(predict(pod, host, filling.share(gone), totals.allocatable))
-    reply = _reply(with_totals(prediction, filling.requests, totals, gone), host, snapshot)
+    prediction = with_totals(prediction, filling.requests, totals, gone)
+    reply = _reply(prediction, host, snapshot)
     reply.without.extend(map(str, gone))
-    room = await _run(filling.count(wanted, gone, Allowance(MAX_WORK)))
+    if wanted == 1 and not before and prediction.decision is not Decision.REJECTED:
+        # The verdict says it all, and a count would repeat its search.
+        room = Room(int(prediction.decision is Decision.ADMITTED), 1, prediction.explanation)
+    else:
+        room = await _run(filling.count(wanted, gone, Allowance(MAX_WORK)))
     reply.room.CopyFrom(_room(room, filling.requests.keys() - totals.exact))
     if request.make_room and room.least < wanted:
         reply.remedy.CopyFrom(

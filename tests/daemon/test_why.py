@@ -335,11 +335,12 @@ RAN = {"containerID": "containerd://4f1c"}
 
 
 @pytest.mark.parametrize("ran", [RAN, {"state": {"terminated": RAN}}, {"lastState": {"terminated": RAN}}])
-def test_96_a_pod_that_was_rejected_at_a_reboot_has_no_time(node, api, start, cli, why, ran):
+@pytest.mark.parametrize("source", ["api", "pods_api"])
+def test_96_a_pod_that_was_rejected_at_a_reboot_has_no_time(node, api, start, cli, why, ran, source, request):
     began = datetime.now(UTC).replace(microsecond=0) - timedelta(days=1, hours=1)
     old = rejected(began, reason=UNEXPECTED, message="Allocate failed due to no healthy devices present")
     old["status"]["containerStatuses"] = [{"name": "main", **ran}]
-    api.put(old)
+    request.getfixturevalue(source).put(old)
     agent = start(pod_metadata=True, kubeconfig=api.kubeconfig)
     wait_for(lambda: "rejected default/late" in agent.log())
     unseen = old | {"metadata": {"name": "unseen"}}

@@ -15,6 +15,7 @@ import yaml
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.manifests.reader import find_workloads
+from podresources_agent.cli.room.scheduler import exclusion, left_out
 from podresources_agent.client.calls import spec_message
 from podresources_agent.enrich.pod import PodSources, Surroundings, describe_pod
 from podresources_agent.hardware.names import ThingName
@@ -227,11 +228,17 @@ def pod_cgroup(path):
         encode(lambda uid=uid: pb.Pod(uid=uid))
 
 
+_TAINT = {"key": "example.com/gpu", "effect": "NoSchedule"}
+
+
 def manifest(data):
     for workload in find_workloads(data).workloads:
         for each in workload.specs:
             encode(lambda each=each: spec_message(each))
-            assert ask(_MACHINE, each).notes
+            prediction = ask(_MACHINE, each)
+            assert prediction.containers or prediction.explanation
+            node = {"metadata": {"name": "a", "labels": {"a": "1"}}, "spec": {"taints": [_TAINT]}}
+            ", ".join([exclusion(each, node), *left_out(each, knows_nodes=False)])
 
 
 def number(value):

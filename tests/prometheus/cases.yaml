@@ -246,6 +246,29 @@ tests:
         exp_samples:
           - {labels: '{node="a", numa_node="1"}', value: 4}
 
+  - name: Of three NUMA nodes with free memory, one is bound to itself alone, and two are bound together
+    interval: 1m
+    input_series:
+      - series: podresources_numa_free_bytes{node="a", numa_node="0", resource="memory"}
+        values: 100x10
+      - series: podresources_numa_free_bytes{node="a", numa_node="1", resource="memory"}
+        values: 200x10
+      - series: podresources_numa_free_bytes{node="a", numa_node="2", resource="memory"}
+        values: 300x10
+      - series: podresources_numa_memory_group_nodes{node="a", numa_node="0", numa_nodes="0"}
+        values: 1x10
+      - series: podresources_numa_memory_group_nodes{node="a", numa_node="1", numa_nodes="1-2"}
+        values: 2x10
+      - series: podresources_numa_memory_group_nodes{node="a", numa_node="2", numa_nodes="1-2"}
+        values: 2x10
+    promql_expr_test:
+      - expr: |
+          max by (node, numa_node, resource) (podresources_numa_free_bytes)
+          and on (node, numa_node) podresources_numa_memory_group_nodes == 1
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{node="a", numa_node="0", resource="memory"}', value: 100}
+
   - name: A tenth of the deliveries take over a second
     interval: 1m
     input_series:
