@@ -75,6 +75,12 @@ def test_the_room_of_a_cluster_and_what_to_move(cluster):
     assert summary["moves"] == [{"node": "node-b", "gain": 1, "gave_up": False, "pods": [moved]}]
 
 
+def test_a_pod_that_is_not_found_is_bad_input_only_if_every_node_answered(cluster):
+    expect(fit(thing("Pod", spec=TRAINER), options="--without video/other"), 2, "no node has the pod video/other")
+    cluster.add_down_node("node-d")
+    expect(fit(thing("Pod", spec=TRAINER), options="--without video/other"), 3, "no answer from node node-d")
+
+
 def test_cordons_taints_selectors_requests_and_the_pod_count_are_applied(cluster):
     nodes, trainer = cluster.api.nodes, deployment("trainer", TRAINER, 3)
     nodes["node-a"].spec = {"unschedulable": True}

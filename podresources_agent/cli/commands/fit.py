@@ -23,7 +23,7 @@ from podresources_agent.cli.render.fit_nodes import fit_nodes_report
 from podresources_agent.cli.room.asking import Premises
 from podresources_agent.cli.room.outcome import Outcome, Together
 from podresources_agent.cli.room.survey import RoomSurvey, cluster_view
-from podresources_agent.cli.targets.answers import NO_ANSWER, Answer, Answers, Document
+from podresources_agent.cli.targets.answers import NO_ANSWER, Answer, Answers, Document, NoAnswerError, warn_of_failures
 from podresources_agent.cli.targets.target import Target, node_of
 from podresources_agent.client import Client, NotFoundError
 from podresources_agent.model.policies import TOPOLOGY_POLICIES, TOPOLOGY_SCOPES
@@ -131,8 +131,13 @@ def fit(
     found = answers.values
     seen = {name for each in found.values() for reply in each.replies for name in reply.without}
     if (unseen := [name for name in gone if name not in seen]) and any(each.specs for each in workloads):
-        where = "no node that answered has" if target.is_many else "this node does not have"
-        raise click.UsageError(f"--without: {where} the pod {unseen[0]}")
+        verdicts = {reply.verdict for each in found.values() for reply in each.replies}
+        if answers.is_partial or verdicts == {Reply.CANNOT_TELL}:
+            warn_of_failures(answers.failures, wide=target.is_wide)
+            raise NoAnswerError(f"--without: the pod {unseen[0]} is on no node that could answer")
+        raise click.UsageError(
+            f"--without: {'no node has' if target.is_many else 'this node does not have'} the pod {unseen[0]}"
+        )
     outcomes, together = survey.findings({node: each.replies for node, each in found.items()})
     if target.wants_document:
         _show_documents(answers, outcomes, together, skipped, target)
