@@ -17,7 +17,7 @@ def test_a_deployment_gets_the_room_that_fit_promised(cluster, release):
         return made
 
     def running(name):
-        pods = cluster.get("pods", "-l", f"app={name}")["items"]
+        pods = cluster.get("pods", "-l", f"app={name}").get("items", [])
         return [each["metadata"]["name"] for each in pods if each["status"]["phase"] == "Running"]
 
     def fit(*options, code):
@@ -47,7 +47,7 @@ def test_a_deployment_gets_the_room_that_fit_promised(cluster, release):
         cluster.kubectl("delete", "deploy/encoder", "--cascade=foreground")
         cluster.kubectl("scale", "deploy/trainer", "--replicas=3")
         until(lambda: len(running("trainer")) == 3)
-        assert not cluster.get("pods", "--field-selector=status.phase=Failed")["items"]
+        assert not cluster.get("pods", "--field-selector=status.phase=Failed").get("items", [])
     finally:
         cluster.kubectl("delete", "deploy", "--all")
         cluster.kubectl("delete", "pods", "--all", "--grace-period=1")

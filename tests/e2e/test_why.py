@@ -65,13 +65,13 @@ def test_the_list_a_deployment_and_a_deleted_pod_under_the_charts_defaults(clust
     release.agree()
 
     def failed():
-        return cluster.get("pods", "--field-selector=status.phase=Failed")["items"]
+        return cluster.get("pods", "--field-selector=status.phase=Failed").get("items", [])
 
     cluster.create(deployment("web", container(cpu="2", gpu=1), labels={"app": "web"}))
     try:
         until(failed)
         cluster.kubectl("scale", "deploy/web", "--replicas=0")
-        until(lambda: len(cluster.get("pods", "-l", "app=web")["items"]) == len(failed()))
+        until(lambda: len(cluster.get("pods", "-l", "app=web").get("items", [])) == len(failed()))
         name = min(failed(), key=lambda each: each["status"]["startTime"])["metadata"]["name"]
         assert "Deployment/web" in [each["workload"] for each in admin.json("why")["groups"]]
         latest = admin.json("why", "deploy/web")["latest"]
