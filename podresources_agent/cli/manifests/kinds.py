@@ -1,11 +1,12 @@
 """Lists the kinds of object whose pods are known, or that are known to have none."""
 
-_CONTROLLERS = ("DaemonSet", "Deployment", "Job", "ReplicaSet", "ReplicationController", "StatefulSet")
+# The pods of these kinds can be told by their ownerReferences.
+CONTROLLERS = ("DaemonSet", "Deployment", "Job", "ReplicaSet", "ReplicationController", "StatefulSet")
 SPEC_PATHS = {
     "Pod": "spec",
     "PodTemplate": "template.spec",
     "CronJob": "spec.jobTemplate.spec.template.spec",
-    **dict.fromkeys(_CONTROLLERS, "spec.template.spec"),
+    **dict.fromkeys(CONTROLLERS, "spec.template.spec"),
 }
 BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
 

@@ -88,11 +88,11 @@ def remedies(outcome: Outcome, *, wide: bool) -> Iterator[str]:
 
 def moves(found: Sequence[Move]) -> Iterator[str]:
     for node, remedy, departures in found:
-        pods = listed([f"{_name(each.pod)}{_MARKS.get(each.pod.controller, '')}" for each in departures])
+        pods = listed([f"{words.name(each.pod)}{_MARKS.get(each.pod.controller, '')}" for each in departures])
         parts = [f"Moving {pods}{f' from {node}' if node else ''} makes room for {remedy.gain} more."]
         parts += ["The search gave up, so fewer pods may do."] if remedy.gave_up else []
         parts += (_destination(each) for each in departures if each.destination is not None)
-        if unknown := [_name(each.pod) for each in departures if each.destination is None]:
+        if unknown := [words.name(each.pod) for each in departures if each.destination is None]:
             hint = "" if node else ": to find out, run fit --make-room across the cluster"
             parts.append(f"It is unknown whether {listed(unknown)} would fit elsewhere{hint}.")
         yield " ".join(parts)
@@ -105,13 +105,9 @@ def moves(found: Sequence[Move]) -> Iterator[str]:
 
 def _destination(departure: Departure) -> str:
     if not departure.destination:
-        return f"{_name(departure.pod)} would fit on no other node that was asked."
+        return f"{words.name(departure.pod)} would fit on no other node that was asked."
     aside = f", leaving out {listed(departure.left_out)}" if departure.left_out else ""
-    return f"{_name(departure.pod)} would fit on {departure.destination}{aside}."
-
-
-def _name(pod: pb.BoundPod) -> str:
-    return f"{pod.namespace}/{pod.name}"
+    return f"{words.name(departure.pod)} would fit on {departure.destination}{aside}."
 
 
 def left_out(outcome: Outcome) -> list[str]:

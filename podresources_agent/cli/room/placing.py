@@ -10,6 +10,7 @@ from functools import partial
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.manifests.workload import Workload, workload_of
+from podresources_agent.cli.render import words
 from podresources_agent.cli.room.asking import Premises, RoomQuestion, ask, conclude
 from podresources_agent.cli.room.outcome import Count, Departure, Move, Outcome, Together
 from podresources_agent.cli.room.scheduler import Json, left_out
@@ -86,7 +87,7 @@ class Placing:
                 remedy = pb.Remedy()
                 remedy.CopyFrom(remedies[node])
                 remedy.gain = self.put(workload, missing, {node: remedy.gain})
-                self._moved[node] += [f"{pod.namespace}/{pod.name}" for pod in remedy.pods]
+                self._moved[node] += map(words.name, remedy.pods)
                 moves.append(Move(node, remedy, list(self._departures(node, remedy.pods))))
                 missing -= remedy.gain
                 hosts.update(each.destination for each in moves[-1].departures)

@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.manifests.workload import Workload
+from podresources_agent.cli.render import words
 from podresources_agent.cli.room.scheduler import Json, node_terms
 from podresources_agent.fit.spec import PodSpec, Role, is_extended, parse_spec
 from podresources_agent.fit.totals import in_units
 from podresources_agent.model.json_fields import find
 from podresources_agent.sources.apiserver.pods import controller_of
-
-# The pods of these kinds can be told by their ownerReferences.
-OWNER_KINDS = ("DaemonSet", "Deployment", "Job", "ReplicaSet", "ReplicationController", "StatefulSet")
 
 # The key is a container, which is empty for the pod as a whole, then "requests" or "limits", and a resource.
 _Amounts = dict[tuple[str, str, str], int]
@@ -56,7 +54,7 @@ def replicas_listed(pods: Iterable[pb.Pod], workload: Workload) -> Iterator[Repl
         # The agent's API lacks the label that proves a ReplicaSet to be a Deployment's.
         deployment = pod.owner.name.rpartition("-")[0] if pod.owner.kind == "ReplicaSet" else ""
         if pod.namespace == workload.namespace and _is_owner(workload, pod.owner.kind, pod.owner.name, deployment):
-            yield Replica(f"{pod.namespace}/{pod.name}", "", _includes(_listed_amounts(pod), wanted))
+            yield Replica(words.name(pod), "", _includes(_listed_amounts(pod), wanted))
 
 
 def _is_owner(workload: Workload, kind: str, name: str, deployment: str) -> bool:

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.cli.manifests.kinds import CONTROLLERS
 from podresources_agent.cli.manifests.workload import Workload
 from podresources_agent.cli.progress import progress
 from podresources_agent.cli.room.asking import Premises, RoomQuestion, ask, conclude
 from podresources_agent.cli.room.outcome import Count, Outcome, Together
 from podresources_agent.cli.room.placing import Placing
-from podresources_agent.cli.room.running import OWNER_KINDS, Replica, replicas_among, replicas_listed
+from podresources_agent.cli.room.running import Replica, replicas_among, replicas_listed
 from podresources_agent.cli.room.scheduler import left_out
 from podresources_agent.cli.targets.target import Target
 from podresources_agent.client import Client
@@ -134,7 +135,7 @@ class RoomSurvey:
             return [each for each in near if each.name not in self._premises.without]
 
         for each in self._workloads:
-            if self._premises.at or each.kind not in OWNER_KINDS or not each.name:
+            if self._premises.at or each.kind not in CONTROLLERS or not each.name:
                 yield []
             elif view:
                 pods = view.pods_like(each, each.namespace)

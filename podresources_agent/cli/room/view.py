@@ -1,7 +1,7 @@
 """What the API server knows that decides a pod's room: the Nodes, their pods, DeviceClasses and quotas."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from http import HTTPStatus
 from typing import TYPE_CHECKING
@@ -10,7 +10,6 @@ from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.manifests.workload import Workload
 from podresources_agent.cli.room import scheduler
 from podresources_agent.cli.room.scheduler import Json
-from podresources_agent.client import ClusterCause, ClusterError
 from podresources_agent.cluster.apiserver import RequestError
 from podresources_agent.fit.inquiry import DEVICE_CLASS
 from podresources_agent.fit.spec import is_extended
@@ -28,12 +27,12 @@ class ClusterView:
     """The threads that ask the nodes share it. Where the user may not read something, the answer is None."""
 
     def __init__(self, target: "Nodes") -> None:
-        self._cluster = target.cluster
+        self._target = target
         self.namespace = target.cluster.namespace
         # The images are most of a Node, and of no use here.
         self._nodes = {
             node["metadata"]["name"]: {**node, "status": {"allocatable": find(node, dict, "status", "allocatable")}}
-            for node in self._cluster.objects("nodes", **target.node_query)
+            for node in target.cluster.objects("nodes", **target.node_query)
         }
         self._totals: dict[str, pb.NodeTotals] = {}
         self._quotas: dict[str, bool] = {}
@@ -73,14 +72,14 @@ class ClusterView:
                 left[name] += max(0, totals.allocatable[name] - used) if name in totals.allocatable else amount
         return any(left[name] < amount for name, amount in requests.items())
 
-    def pods_on(self, node: str) -> list[Json] | None:
+    def pods_on(self, node: str) -> Sequence[Json] | None:
         # With a resourceVersion, the API server answers from its cache, where pods are indexed by node.
         query = {"fieldSelector": f"spec.nodeName={node},{_UNFINISHED}", "resourceVersion": "0"}
         pods = self._list("pods", "", **query) if self._may_list_pods else None
         self._may_list_pods = pods is not None
         return pods
 
-    def pods_like(self, workload: Workload, namespace: str) -> list[Json] | None:
+    def pods_like(self, workload: Workload, namespace: str) -> Sequence[Json] | None:
         return self._list("pods", namespace, fieldSelector=_UNFINISHED, labelSelector=workload.selector)
 
     def has_quota(self, namespace: str) -> bool:
@@ -98,14 +97,12 @@ class ClusterView:
         classes = self._list("resource.k8s.io/v1/deviceclasses", "")
         return None if classes is None else {find(each, str, "spec", "extendedResourceName") for each in classes}
 
-    def _list(self, resource: str, namespace: str, **query: str) -> list[Json] | None:
+    def _list(self, resource: str, namespace: str, **query: str) -> Sequence[Json] | None:
         try:
-            return list(self._cluster.objects(resource, namespace, **query))
-        except ClusterError as error:
-            if error.cause is ClusterCause.FORBIDDEN:
-                return None
+            return self._target.api_objects(resource, namespace, **query)
+        except RequestError as error:
             # An older API server does not have this resource.
-            if isinstance(error, RequestError) and error.error.status == HTTPStatus.NOT_FOUND:
+            if error.error.status == HTTPStatus.NOT_FOUND:
                 return []
             raise
 

@@ -65,14 +65,15 @@ class Nodes(Target):
 
     def api_pods(self, namespace: str, name: str) -> list[dict[str, Any]] | None:
         """Return the API server's pods of this name, or None if the user lacks the right to read them."""
+        cluster = self.cluster
         try:
-            return [self.cluster.pod(namespace, name)] if namespace else self.cluster.pods_named(name)
+            return _if_allowed(lambda: [cluster.pod(namespace, name)] if namespace else cluster.pods_named(name))
         except NotFoundError:
             return []
-        except ClusterError as error:
-            if error.cause is not ClusterCause.FORBIDDEN:
-                raise
-            return None
+
+    def api_objects(self, resource: str, namespace: str, **query: str) -> list[dict[str, Any]] | None:
+        """Return the API server's objects, or None if the user lacks the right to list them."""
+        return _if_allowed(lambda: self.cluster.objects(resource, namespace, **query))
 
     def narrow_to(self, node: str) -> None:
         self.node, self.names, self.is_many = node, [node], False
@@ -154,3 +155,12 @@ class Nodes(Target):
                     answers.add(node, result)
                 advance()
         return answers
+
+
+def _if_allowed(read: Callable[[], T]) -> T | None:
+    try:
+        return read()
+    except ClusterError as error:
+        if error.cause is not ClusterCause.FORBIDDEN:
+            raise
+        return None

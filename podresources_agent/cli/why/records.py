@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.commands.lookup import is_uid, node_uid
-from podresources_agent.client import ClusterCause, ClusterError
+from podresources_agent.client import ClusterError
 from podresources_agent.messages.rejections import latest_second, name_prefix, rejection_message, workloads_of
 from podresources_agent.model.api_pod import Owner
 from podresources_agent.model.json_fields import find
@@ -58,7 +58,7 @@ def pod_record(pod: object) -> RejectionRecord | None:
 
 def failed_pods(nodes: "Nodes", namespace: str) -> list[RejectionRecord] | None:
     """Return None if the user may not list pods."""
-    pods = _objects(nodes, "pods", namespace, "status.phase=Failed")
+    pods = nodes.api_objects("pods", namespace, fieldSelector="status.phase=Failed")
     return None if pods is None else list(filter(None, map(pod_record, pods)))
 
 
@@ -66,7 +66,7 @@ def events(nodes: "Nodes", namespace: str, name: str = "") -> list[RejectionReco
     """Return None if the user may not list Events. `name` is a pod's name or UID, and has been checked."""
     selector = "involvedObject.kind=Pod,type=Warning,source=kubelet"
     selector += f",involvedObject.{'uid' if is_uid(name) else 'name'}={name}" if name else ""
-    found = _objects(nodes, "events", namespace, selector)
+    found = nodes.api_objects("events", namespace, fieldSelector=selector)
     return None if found is None else list(filter(None, map(_event_record, found)))
 
 
@@ -115,15 +115,6 @@ def _owner(metadata: Json) -> Owner | None:
     with suppress(ValueError):
         return controller_of(metadata)
     return None
-
-
-def _objects(nodes: "Nodes", resource: str, namespace: str, selector: str) -> list[Json] | None:
-    try:
-        return nodes.cluster.objects(resource, namespace, fieldSelector=selector)
-    except ClusterError as error:
-        if error.cause is not ClusterCause.FORBIDDEN:
-            raise
-        return None
 
 
 def _controllers(nodes: "Nodes", namespace: str) -> dict[str, list[tuple[str, Json]]]:
