@@ -177,7 +177,7 @@ global___ListResponse = ListResponse
 
 @typing.final
 class GetRequest(google.protobuf.message.Message):
-    """Give either `uid`, or `namespace` and `name`."""
+    """Give one of `uid`, `namespace` and `name`, `container_id`, and `cgroup_id`."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -185,11 +185,17 @@ class GetRequest(google.protobuf.message.Message):
     NAMESPACE_FIELD_NUMBER: builtins.int
     NAME_FIELD_NUMBER: builtins.int
     CONSISTENT_FIELD_NUMBER: builtins.int
+    CONTAINER_ID_FIELD_NUMBER: builtins.int
+    CGROUP_ID_FIELD_NUMBER: builtins.int
     uid: builtins.str
     namespace: builtins.str
     name: builtins.str
     consistent: builtins.bool
     """As in ListRequest."""
+    container_id: builtins.str
+    """A container's ID. It may have the runtime's prefix, such as "containerd://", or be cut short as `crictl ps` prints it."""
+    cgroup_id: builtins.int
+    """The ID of a container's cgroup, as eBPF programs get it."""
     def __init__(
         self,
         *,
@@ -197,8 +203,10 @@ class GetRequest(google.protobuf.message.Message):
         namespace: builtins.str = ...,
         name: builtins.str = ...,
         consistent: builtins.bool = ...,
+        container_id: builtins.str = ...,
+        cgroup_id: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["consistent", b"consistent", "name", b"name", "namespace", b"namespace", "uid", b"uid"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cgroup_id", b"cgroup_id", "consistent", b"consistent", "container_id", b"container_id", "name", b"name", "namespace", b"namespace", "uid", b"uid"]) -> None: ...
 
 global___GetRequest = GetRequest
 
@@ -210,11 +218,14 @@ class GetResponse(google.protobuf.message.Message):
     RESOURCE_VERSION_FIELD_NUMBER: builtins.int
     STALE_FIELD_NUMBER: builtins.int
     METADATA_PROBLEM_FIELD_NUMBER: builtins.int
+    CONTAINER_FIELD_NUMBER: builtins.int
     resource_version: builtins.int
     """The version of the snapshot that the pod was taken from."""
     stale: builtins.bool
     metadata_problem: builtins.str
     """As in ListResponse."""
+    container: builtins.str
+    """The name of the container that `container_id` or `cgroup_id` belongs to."""
     @property
     def pod(self) -> global___Pod: ...
     def __init__(
@@ -224,9 +235,10 @@ class GetResponse(google.protobuf.message.Message):
         resource_version: builtins.int = ...,
         stale: builtins.bool = ...,
         metadata_problem: builtins.str = ...,
+        container: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["pod", b"pod"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["metadata_problem", b"metadata_problem", "pod", b"pod", "resource_version", b"resource_version", "stale", b"stale"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["container", b"container", "metadata_problem", b"metadata_problem", "pod", b"pod", "resource_version", b"resource_version", "stale", b"stale"]) -> None: ...
 
 global___GetResponse = GetResponse
 
@@ -3707,6 +3719,32 @@ class PastUse(google.protobuf.message.Message):
 global___PastUse = PastUse
 
 @typing.final
+class GetSnapshotRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___GetSnapshotRequest = GetSnapshotRequest
+
+@typing.final
+class GetSnapshotResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: builtins.int
+    data: builtins.bytes
+    """The next piece of the file. The file is whole only if the stream ends with OK."""
+    def __init__(
+        self,
+        *,
+        data: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data"]) -> None: ...
+
+global___GetSnapshotResponse = GetSnapshotResponse
+
+@typing.final
 class GetStatusRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -4253,10 +4291,21 @@ class Container(google.protobuf.message.Message):
     CPU_RESIZE_POLICY_FIELD_NUMBER: builtins.int
     MEMORY_RESIZE_POLICY_FIELD_NUMBER: builtins.int
     CLASSES_FIELD_NUMBER: builtins.int
+    ID_FIELD_NUMBER: builtins.int
+    CGROUP_PATH_FIELD_NUMBER: builtins.int
+    CGROUP_ID_FIELD_NUMBER: builtins.int
     name: builtins.str
     cpu_resize_policy: global___ResizePolicy.ValueType
     """Whether a resize restarts the container. Unknown without the Pods API or the API server."""
     memory_resize_policy: global___ResizePolicy.ValueType
+    id: builtins.str
+    """These three describe the running container, and are empty when unknown. A change is MODIFIED.
+    The runtime's ID, without a prefix.
+    """
+    cgroup_path: builtins.str
+    """The container's cgroup, from the root of the node's hierarchy."""
+    cgroup_id: builtins.int
+    """What bpf_get_current_cgroup_id() returns for the container's processes."""
     @property
     def cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Exclusive CPUs."""
@@ -4316,9 +4365,12 @@ class Container(google.protobuf.message.Message):
         cpu_resize_policy: global___ResizePolicy.ValueType = ...,
         memory_resize_policy: global___ResizePolicy.ValueType = ...,
         classes: collections.abc.Iterable[global___ResourceClass] | None = ...,
+        id: builtins.str = ...,
+        cgroup_path: builtins.str = ...,
+        cgroup_id: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["alignment", b"alignment", "allocated", b"allocated", "desired", b"desired", "drift", b"drift", "enforced", b"enforced"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["alignment", b"alignment", "allocated", b"allocated", "claims", b"claims", "classes", b"classes", "cpu_ids", b"cpu_ids", "cpu_numa_nodes", b"cpu_numa_nodes", "cpu_resize_policy", b"cpu_resize_policy", "desired", b"desired", "devices", b"devices", "drift", b"drift", "enforced", b"enforced", "memory", b"memory", "memory_resize_policy", b"memory_resize_policy", "name", b"name"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["alignment", b"alignment", "allocated", b"allocated", "cgroup_id", b"cgroup_id", "cgroup_path", b"cgroup_path", "claims", b"claims", "classes", b"classes", "cpu_ids", b"cpu_ids", "cpu_numa_nodes", b"cpu_numa_nodes", "cpu_resize_policy", b"cpu_resize_policy", "desired", b"desired", "devices", b"devices", "drift", b"drift", "enforced", b"enforced", "id", b"id", "memory", b"memory", "memory_resize_policy", b"memory_resize_policy", "name", b"name"]) -> None: ...
 
 global___Container = Container
 

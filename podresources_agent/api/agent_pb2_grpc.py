@@ -101,6 +101,11 @@ class PodResourcesStub(object):
                 request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetPcieRequest.SerializeToString,
                 response_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetPcieResponse.FromString,
                 _registered_method=True)
+        self.GetSnapshot = channel.unary_stream(
+                '/podresources.agent.v1.PodResources/GetSnapshot',
+                request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetSnapshotRequest.SerializeToString,
+                response_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetSnapshotResponse.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/podresources.agent.v1.PodResources/GetStatus',
                 request_serializer=podresources__agent_dot_api_dot_agent__pb2.GetStatusRequest.SerializeToString,
@@ -217,6 +222,13 @@ class PodResourcesServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetSnapshot(self, request, context):
+        """This node's state, status and history, as the pieces of one file that the commands read with `--from`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """The agent's own state, and what it cannot read. It always answers.
         """
@@ -291,6 +303,11 @@ def add_PodResourcesServicer_to_server(servicer, server):
                     servicer.GetPcie,
                     request_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetPcieRequest.FromString,
                     response_serializer=podresources__agent_dot_api_dot_agent__pb2.GetPcieResponse.SerializeToString,
+            ),
+            'GetSnapshot': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetSnapshot,
+                    request_deserializer=podresources__agent_dot_api_dot_agent__pb2.GetSnapshotRequest.FromString,
+                    response_serializer=podresources__agent_dot_api_dot_agent__pb2.GetSnapshotResponse.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -651,6 +668,33 @@ class PodResources(object):
             '/podresources.agent.v1.PodResources/GetPcie',
             podresources__agent_dot_api_dot_agent__pb2.GetPcieRequest.SerializeToString,
             podresources__agent_dot_api_dot_agent__pb2.GetPcieResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSnapshot(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/podresources.agent.v1.PodResources/GetSnapshot',
+            podresources__agent_dot_api_dot_agent__pb2.GetSnapshotRequest.SerializeToString,
+            podresources__agent_dot_api_dot_agent__pb2.GetSnapshotResponse.FromString,
             options,
             channel_credentials,
             insecure,

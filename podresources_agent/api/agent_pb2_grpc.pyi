@@ -126,6 +126,12 @@ class PodResourcesStub:
     docs/hardware.md has the rules.
     """
 
+    GetSnapshot: grpc.UnaryStreamMultiCallable[
+        podresources_agent.api.agent_pb2.GetSnapshotRequest,
+        podresources_agent.api.agent_pb2.GetSnapshotResponse,
+    ]
+    """This node's state, status and history, as the pieces of one file that the commands read with `--from`."""
+
     GetStatus: grpc.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetStatusRequest,
         podresources_agent.api.agent_pb2.GetStatusResponse,
@@ -235,6 +241,12 @@ class PodResourcesAsyncStub:
     """How far each pod's GPUs are from its NICs, and how wide the PCIe links of its devices are. Each call reads sysfs.
     docs/hardware.md has the rules.
     """
+
+    GetSnapshot: grpc.aio.UnaryStreamMultiCallable[
+        podresources_agent.api.agent_pb2.GetSnapshotRequest,
+        podresources_agent.api.agent_pb2.GetSnapshotResponse,
+    ]
+    """This node's state, status and history, as the pieces of one file that the commands read with `--from`."""
 
     GetStatus: grpc.aio.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetStatusRequest,
@@ -371,6 +383,14 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         """How far each pod's GPUs are from its NICs, and how wide the PCIe links of its devices are. Each call reads sysfs.
         docs/hardware.md has the rules.
         """
+
+    @abc.abstractmethod
+    def GetSnapshot(
+        self,
+        request: podresources_agent.api.agent_pb2.GetSnapshotRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[podresources_agent.api.agent_pb2.GetSnapshotResponse], collections.abc.AsyncIterator[podresources_agent.api.agent_pb2.GetSnapshotResponse]]:
+        """This node's state, status and history, as the pieces of one file that the commands read with `--from`."""
 
     @abc.abstractmethod
     def GetStatus(
