@@ -10,11 +10,11 @@ SOURCES = (".ci", "deploy", "examples", "podresources_agent", "proto", "requirem
 _FENCED = re.compile(r"^ *```.*?^ *```", re.MULTILINE | re.DOTALL)
 _HEADING = re.compile(r"^#+ (.+)", re.MULTILINE)
 _LINK = re.compile(r"\]\(([^)\s]+)[^)]*\)")
-_MENTION = re.compile(r"\bdocs/[\w-]+\.md(?:#[\w-]+)?")
+_MENTION = re.compile(r"\bdocs/[\w/-]+\.md(?:#[\w-]+)?")
 
 
 def pages(root):
-    return [root / "README.md", *sorted(root.glob("docs/*.md"))]
+    return [root / "README.md", *sorted(root.glob("docs/**/*.md"))]
 
 
 def prose(page):
@@ -62,7 +62,7 @@ def test_references_resolve(find):
 
 def test_the_readme_links_to_every_page():
     linked = {target for page, _, target, _ in links(REPOSITORY) if page.name == "README.md"}
-    assert set(REPOSITORY.glob("docs/*")) - linked == set()
+    assert set(REPOSITORY.glob("docs/**/*.*")) - linked == set()
 
 
 def test_broken_references_are_found(tmp_path):
