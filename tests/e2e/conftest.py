@@ -1,10 +1,12 @@
 """Boots each machine once, and runs on it the tests that are marked for it."""
 
+import re
 import subprocess
+import time
 
 import pytest
 
-from tests.e2e.cluster import LAB, MACHINES, Cluster
+from tests.e2e.cluster import HOME, LAB, MACHINES, RUN, Cluster
 from tests.e2e.release import PREVIOUS_COMMIT, Release
 
 
@@ -16,6 +18,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "on(*machines): where a test runs, if not just on the default machine")
     config.addinivalue_line("markers", "last: it changes the installation, which takes time to restore")
+    config.addinivalue_line("markers", "final: it shuts the lab down, so nothing can follow it on its machine")
 
 
 def pytest_generate_tests(metafunc):
@@ -31,11 +34,25 @@ def pytest_collection_modifyitems(config, items):
         return item.callspec.params["cluster"] if "cluster" in item.fixturenames else "default"
 
     def order(item):
-        return list(MACHINES).index(machine(item)), bool(item.get_closest_marker("last")), item.location[:2]
+        is_late = [bool(item.get_closest_marker(name)) for name in ("final", "last")]
+        return list(MACHINES).index(machine(item)), is_late, item.location[:2]
 
     wanted = config.getoption("machine") or MACHINES
     config.hook.pytest_deselected(items=[item for item in items if machine(item) not in wanted])
     items[:] = sorted((item for item in items if machine(item) in wanted), key=order)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Keeps the node's logs when a test or a fixture fails, since the next machine's boot deletes them."""
+    report = yield
+    if report.failed and RUN.exists():
+        name = re.sub(r"[^\w.-]+", "-", f"{item.name} {report.when}")
+        directory = HOME / "failures" / f"{time.strftime('%Y%m%d-%H%M%S')}-{name}"
+        done = subprocess.run([LAB, "logs", directory], capture_output=True, text=True)
+        report.sections.append(("The lab's logs", f"{done.stderr}They are in {directory}."))
+        (directory / "failure.log").write_text(report.longreprtext)
+    return report
 
 
 @pytest.fixture(scope="session")
@@ -48,13 +65,11 @@ def image():
 def cluster(request, image):
     cluster = Cluster(request.param)
     reuse = request.config.getoption("reuse_lab")
-    try:
-        if not (reuse and cluster.is_up_with(image)):
-            cluster.boot()
-        yield cluster
-    finally:
-        if not reuse:
-            cluster.lab("down")
+    if not reuse:
+        request.addfinalizer(lambda: cluster.lab("down"))  # A boot that fails is reported first, with its logs.
+    if not (reuse and cluster.is_up_with(image)):
+        cluster.boot()
+    return cluster
 
 
 @pytest.fixture(scope="session")
