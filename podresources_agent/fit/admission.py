@@ -48,12 +48,12 @@ class Admissions:
     def prediction(self) -> Prediction:
         if not (rejection := self.rejection()):
             unaligned = [(who, *whys) for who, whys in self._compromises.items() if len(whys) == 1 and all(whys)]
-            notes = [f"It is admitted without being aligned, since {who} {why}." for who, why in unaligned]
+            notes = [f"The pod is admitted without being aligned, since {who} {why}." for who, why in unaligned]
             if self._stolen_cpus:
                 stolen = format_cpu_list(sorted(self._stolen_cpus))
                 notes.append(
-                    f"Kubelet would give it CPUs that are reserved or held ({stolen}), "
-                    "because it takes all cores and all sockets to have one size."
+                    f"Kubelet would give the pod CPUs that are reserved or held ({stolen}), "
+                    "because kubelet assumes that all cores, and all sockets, have the same number of CPUs."
                 )
             containers = tuple(fit for name, fit in self._fits.items() if name)
             whole = self._fits[""].resources if self._budget else ()
@@ -71,7 +71,7 @@ class Admissions:
         reasons = {error.kubelet_reason for error in errors}
         return Prediction(
             Decision.REJECTED,
-            first if len(errors) == 1 else f"{first}; and so it fails in every other way that kubelet might go",
+            first if len(errors) == 1 else f"{first}; every other placement that kubelet might choose fails too",
             reasons.pop() if len(reasons) == 1 else "",
             tuple(sorted({resource for error in errors for resource in error.resources})),
             is_inherent=all(error.is_inherent for error in errors),

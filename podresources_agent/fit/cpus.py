@@ -84,7 +84,9 @@ class CpuManager:
         threads, free = self.picker.layout.cores.average, len(self.free - self.beside_reserved)
         lead = f"wants {amount_of('cpu', wanted)}, but {FULL_CORES}"
         if wanted % threads:
-            raise RejectionError(SMT_ERROR, f"{lead} gives out only whole cores of {threads}", "cpu", is_inherent=True)
+            raise RejectionError(
+                SMT_ERROR, f"{lead} gives out only whole cores of {threads} CPUs", "cpu", is_inherent=True
+            )
         if wanted > free:
             aside = "those of init containers and " if self.reusable else ""
             raise RejectionError(SMT_ERROR, f"{lead} finds {free} free, leaving out {aside}reserved cores", "cpu")

@@ -17,4 +17,4 @@ class CannotTellError(Exception):
 
 class SearchTooLargeError(CannotTellError):
     def __init__(self) -> None:
-        super().__init__("the search is too large: its containers can be placed in too many ways")
+        super().__init__("the search is too large: the pod's containers can be placed in too many ways")

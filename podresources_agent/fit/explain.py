@@ -54,7 +54,7 @@ def conflict(hints: Sequence[Hints], masks: Sequence[Mask], where: str = "", tot
 
     places = [describe(mask) for mask in masks[:_MAX_PLACES]]
     if others := (total or len(masks)) - len(places):
-        places.append(f"nor will any of the {others} other sets do")
+        places.append(f"none of the {others} other sets of NUMA nodes fits either")
     wants = listed([amount_of(each.resource, each.wanted) for each in at_fault])
     return f"wants {wants}{where}: {'; '.join(places)}", [each.resource for each in at_fault]
 

@@ -19,7 +19,9 @@ from podresources_agent.hardware.vendors import form_of
 DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"
 MAX_WORK = 2500
 _DEFAULT_MAX_NODES = 8
-_LATE_DEVICES = "Kubelet 1.36 hands out its devices only when its containers are created. Another pod may be first."
+_LATE_DEVICES = (
+    "Kubelet 1.36 allocates this pod's devices only when it creates the containers, so another pod may take them first."
+)
 
 
 def predict(pod: PodSpec, host: Host, gone: Share = NOTHING, counted: Collection[str] = ()) -> Steps[Prediction]:
@@ -71,7 +73,7 @@ def _predict_under(
             notes += _plugins(plan, host)
             # Devices that no plugin serves take no part in admission, so a rejection stands without them.
             if doubt := unknown_resource(pod, plan, counted):
-                raise CannotTellError(f"{doubt}. All else would be admitted")
+                raise CannotTellError(f"{doubt}. The pod's other resources fit")
     except CannotTellError as error:
         prediction = Prediction(Decision.CANNOT_TELL, str(error))
     return replace(prediction, notes=(*prediction.notes, *dict.fromkeys(notes)))
@@ -124,7 +126,10 @@ def _unseen_devices(plan: Plan, regime: Regime, managers: Managers) -> Iterator[
             continue
         most = max(need.devices.get(manager.resource, 0) for need in needs)
         if manager.hinted and manager.width(most) > 1 and most <= sum(lot.size for lot in manager.free):
-            yield f"This assumes that no {manager.resource} has been unhealthy ever since the agent started."
+            yield (
+                f"This assumes that no {manager.resource} device has been unhealthy for the whole time since the "
+                "agent started."
+            )
 
 
 def _many_nodes(host: Host, regime: Regime, managers: Managers) -> Iterator[str]:
@@ -133,8 +138,11 @@ def _many_nodes(host: Host, regime: Regime, managers: Managers) -> Iterator[str]
         yield f"Kubelet starts under this policy only if {MAX_NODES_OPTION} is {count} or more."
     if count <= MOST_NODES_TO_ENUMERATE:
         return
-    slow = f"through every set of the {count} NUMA nodes, which may never end"
+    slow = f"every combination of the {count} NUMA nodes, which may never finish"
     if aligns and any(manager.hinted for manager in managers.devices):
-        yield f"This assumes a late 1.35 or newer. For a device, an older kubelet goes {slow}."
+        yield (
+            "This assumes a late patch release of kubelet 1.35, or newer. To align a device, an older kubelet "
+            f"tries {slow}."
+        )
     if managers.memory:
-        yield f"To pin its memory, kubelet 1.36 or older goes {slow}."
+        yield f"To pin the pod's memory, kubelet 1.36 or older tries {slow}."

@@ -66,7 +66,10 @@ def possible_kubelets(host: Host, plans: Sequence[Plan], policy: str) -> list[Ku
     memory = _memory_manager(nodes, available, checkpoints) if any(need.pins_memory for need in needs) else None
     pairs = ((cpus, checkpoints.has_cpus), (memory, checkpoints.has_memory), (resources, checkpoints.has_devices))
     if any(is_needed and not is_readable for is_needed, is_readable in pairs):
-        raise CannotTellError("kubelet's checkpoints cannot be read, so init containers may hold what seems free")
+        raise CannotTellError(
+            "kubelet's checkpoints cannot be read, so init containers may hold what seems free; run doctor for the "
+            "cause"
+        )
 
     topologies = _topology_managers(node, nodes, policy)
     # Kubelet does not tell its version, but records the pods that it has admitted only from 1.33 on.
@@ -130,7 +133,9 @@ def _cpu_manager(node: NodeState, allocatable: Allocatable, available: Availabil
     if available.cpu_management is not Management.MANAGED:
         raise CannotTellError("kubelet has no allocatable CPUs, and its CPU manager's policy is not known to be none")
     if policies.cpu_manager_options is None:
-        raise CannotTellError("the CPU manager's options are unknown: see the agent's --cpu-manager-policy-options")
+        raise CannotTellError(
+            "the CPU manager's options are unknown: run doctor, or set the agent's --cpu-manager-policy-options"
+        )
     in_force = _in_force(policies.cpu_manager_options, "CPU manager", *_CPU_OPTIONS)
     online, reserved = set(topology.online_cpu_ids or ()), policies.reserved_cpu_ids or ()
     if not (topology.core_count and topology.socket_count and topology.node_of_cpu.keys() == online):
@@ -172,7 +177,9 @@ def _memory_manager(nodes: Mask, available: Availability, checkpoints: Checkpoin
         node = 1 << capacity.id
         bound_to = [mask_of(group) for group in available.memory_groups if capacity.id in group]
         if len(bound_to) > 1 or any(amounts.free is None for amounts in capacity.memory):
-            raise CannotTellError(f"it is unknown how much memory that spans NUMA nodes is on NUMA {capacity.id}")
+            raise CannotTellError(
+                f"a container's memory spans NUMA nodes, and it is unknown how much of it is on NUMA {capacity.id}"
+            )
         if bound_to:
             # Kubelet goes by the latest block on the node, even once that has been freed.
             groups[node] = mask_of(n for n in checkpoints.memory_cells.get(capacity.id, ()) if n >= 0) or bound_to[0]
@@ -198,7 +205,10 @@ def _device_manager(
     known = lots_of(healthy + localities(withdrawn))
     occupied = mask_of(node for lot in known for node in ids_in_mask(lot.where))
     if occupied & ~nodes or resource in allocatable.on_no_node:
-        raise CannotTellError(f"the plugin of {resource} names a NUMA node that does not exist, which is not modelled")
+        raise CannotTellError(
+            f"the plugin of {resource} names a NUMA node that does not exist, so the agent cannot predict what "
+            "kubelet does"
+        )
     hinted = nodes if occupied and era < _Era.FROM_LATE_1_35 else occupied
     return DeviceManager(resource, hinted, known, lots_of(localities(available.free_devices)), bool(healthy))
 
@@ -206,7 +216,7 @@ def _device_manager(
 def _in_force(options: Options, manager: str, *modelled: str) -> set[str]:
     names = {name for name, value in options if parse_bool(value) is not False}
     if others := sorted(names.difference(modelled)):
-        raise CannotTellError(f"the {manager}'s option {others[0]} is not modelled")
+        raise CannotTellError(f"the agent cannot predict the effect of the {manager}'s option {others[0]}")
     for name, value in options:
         if name != MAX_NODES_OPTION and parse_bool(value) is None:
             raise CannotTellError(f"the {manager}'s option {name} is {value[:40]!r}, which is neither true nor false")

@@ -48,7 +48,7 @@ class MemoryManager:
                 self._place_nothing(affinity.nodes)
             return self, []
         if need.fractional_memory:
-            fault = f"wants {need.fractional_memory[0]} that is no whole number of bytes, which kubelet cannot pin"
+            fault = f"wants {need.fractional_memory[0]} that is not a whole number of bytes, which kubelet cannot pin"
             raise RejectionError(ALLOCATION_ERROR, fault, *need.fractional_memory, is_inherent=True)
         mask = self._place(need.memory, affinity)
         nodes = singly(mask)
@@ -93,8 +93,8 @@ class MemoryManager:
         """Kubelet 1.36 looks for nodes even for a container that gets no memory of its own, and seldom finds any."""
         if not mask or self._breaks_groups(mask):
             fault = (
-                "is not Guaranteed in itself, and outside pod scope kubelet 1.36's memory manager fails on that "
-                "in a pod that is Guaranteed by its pod-level resources"
+                "is not Guaranteed although its pod is, through pod-level resources. Kubelet 1.36's memory manager "
+                "rejects such a container unless the Topology Manager's scope is pod"
             )
             raise RejectionError(ALLOCATION_ERROR, fault, "memory", is_inherent=True)
 

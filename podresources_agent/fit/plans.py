@@ -79,7 +79,7 @@ def plan_of(pod: PodSpec, host: Host, regime: Regime) -> Plan:
     if host.stale or node.allocatable_is_stale or node.allocatable is None or node.availability is None:
         raise CannotTellError("kubelet is down or restarting, or does not say what is allocatable")
     if node.policies.is_stale:
-        raise CannotTellError("kubelet's /configz has not yet said which policies it started with")
+        raise CannotTellError("kubelet has restarted, and the agent has not yet read its policies from /configz")
     pinning = Pinning(
         node.availability.cpu_management is not Management.NOT_MANAGED,
         node.availability.memory_management is not Management.NOT_MANAGED,
@@ -97,11 +97,11 @@ def plan_of(pod: PodSpec, host: Host, regime: Regime) -> Plan:
         budget, needs = budget_and_needs(pod, pinning) if regime.is_by_pod else (None, container_needs(pod, pinning))
         return Plan(needs, budget, notes)
     if gates.get("PodLevelResources") is False:
-        raise CannotTellError("it has pod-level resources, and kubelet's feature gate PodLevelResources is off")
+        raise CannotTellError("the pod has pod-level resources, and kubelet's feature gate PodLevelResources is off")
     if pins and pod.is_guaranteed:
         if node.policies.feature_gates is None:
             why = node.policies.findings()["feature_gates"].detail
-            unknown = f"it has pod-level resources, and it is unknown whether {GATE} is on"
+            unknown = f"the pod has pod-level resources, and it is unknown whether {GATE} is on"
             raise CannotTellError(f"{unknown}: {why}" if why else unknown)
         notes.append(f"Without {GATE}, nothing is pinned for a pod with pod-level resources.")
     if pins and all(container.is_guaranteed for container in pod.containers):

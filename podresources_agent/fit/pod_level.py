@@ -29,7 +29,8 @@ def check_shared_pool(budget: Need, needs: Sequence[Need], policy: str) -> None:
         for need in needs:
             if resource in need.fractional_memory:
                 fault = (
-                    f"has {need.container} with {resource} that is no whole number of bytes, which kubelet cannot pin"
+                    f"has {need.container} with {resource} that is not a whole number of bytes, which kubelet "
+                    "cannot pin"
                 )
                 raise RejectionError(reason, fault, resource, is_inherent=True)
             shares = not (need.cpus if resource == "cpu" else need.memory)

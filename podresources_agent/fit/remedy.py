@@ -63,7 +63,7 @@ def find_remedy(
     if best.least > room.least or allowance.left < 0:
         return Remedy(gave_up=True, explanation="the search gave up before it found which pods would have to leave")
     obstacle = best.doubt or best.limit
-    return Remedy(gave_up=gave_up, explanation=f"even if every pod left that can be moved, {obstacle}")
+    return Remedy(gave_up=gave_up, explanation=f"even without all the pods that can be moved, {obstacle}")
 
 
 class _Search:

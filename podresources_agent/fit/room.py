@@ -32,7 +32,7 @@ class Room(NamedTuple):
     is_inherent: bool = False
 
 
-_NONE_AFTER = Room(0, 0, limit="the pods that come before it have no room")
+_NONE_AFTER = Room(0, 0, limit="the pods of the earlier workloads have no room")
 
 
 class Course(NamedTuple):
@@ -146,7 +146,7 @@ class Filling:
             for _ in range(count if paths else 0):
                 attempts = yield from self._attempt(paths, index, allowance)
                 if any(each.rejection for each in attempts):
-                    doubt = "the pods that come before it may not all be admitted"
+                    doubt = "the pods of the earlier workloads may not all be admitted"
                 if not (paths := _reached(attempts)):
                     return None
         return paths, doubt

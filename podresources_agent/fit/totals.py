@@ -87,7 +87,7 @@ def with_totals(
 def describe_shortage(requests: Requests, left: Requests, allocatable: Requests) -> str:
     def describe(name: str) -> str:
         if name == PODS:
-            return f"the node allows {allocatable[name]} pods, and would have no place for another"
+            return f"the node allows {allocatable[name]} pods, and would already have that many"
         wants = f"the pod requests {_spell(name, requests[name])}"
         if not allocatable[name]:
             return f"{wants}, and the node has none"

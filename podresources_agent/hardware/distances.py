@@ -13,7 +13,7 @@ def place_problem(device: PciDevice) -> str:
         return f"{device.address} has no bridge above it: it is built in, or {_FLAT}"
     # A hypervisor puts each device there, wherever it is, unless it was told to add host bridges or switches.
     if device.has_emulated_root_port and len(device.bridges) < 3 and device.root == "pci0000:00":
-        return f"{device.address} has only a hypervisor's port above it: {_FLAT}"
+        return f"{device.address} has only an emulated port above it: {_FLAT}"
     return ""
 
 

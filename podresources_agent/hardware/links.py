@@ -27,10 +27,10 @@ def _link(upper: LinkEnd, lower: LinkEnd, device: LinkEnd) -> Link:
     if lower.is_asleep:
         problem = "the device is suspended to save power"
     elif None in (upper.width, lower.width, upper.max_width, lower.max_width):
-        problem = "sysfs gives no width"
+        problem = "sysfs does not give the link's width"
     elif upper.is_emulated and not (upper.is_qemus and lower.is_qemus):
         # The port's maximum is not that of the real slot. QEMU's own devices have no real slot, and so are believed.
-        problem = "the port is a hypervisor's, so the real slot is unknown"
+        problem = "the port is emulated by a hypervisor, so the real slot is unknown"
     elif not set(widths).issubset(_REAL_WIDTHS) or upper.width != lower.width or widths[0] > possible:
         problem = "the two ends report widths that no real link has"
     elif widths[0] < possible and widths[0] in device.idle_widths:

@@ -59,7 +59,7 @@ class Pairing:
     def pairs(self, holding: HeldPci) -> Iterator[Pair]:
         devices = list(map(self._device_at, sorted(holding.routes)))
         nics, uses = [each for each in devices if each.kind is PciKind.NIC], Counter[str]()
-        unidentified = "the pod has a device that is not identified" if holding.unknown_resources else ""
+        unidentified = "the pod has a device that the agent cannot identify" if holding.unknown_resources else ""
         for gpu in (each for each in devices if nics and each.kind in (PciKind.GPU, PciKind.ACCELERATOR)):
             found = [(self._distance(gpu, nic), nic) for nic in nics]
             problem = next((each for each, _ in found if isinstance(each, str)), unidentified)

@@ -70,7 +70,7 @@ class Vacancies:
     def _kubelet_doubt(self) -> str:
         if self._node.availability is None or self._node.allocatable_is_stale:
             return "kubelet has not said what is allocatable"
-        return "a checkpoint of kubelet's is unreadable" if self._node.availability.free_is_upper_bound else ""
+        return "a kubelet checkpoint is unreadable" if self._node.availability.free_is_upper_bound else ""
 
     def _dra_doubt(self, key: DraKey) -> str | None:
         dra = self._node.dra
@@ -86,9 +86,9 @@ class Vacancies:
 
     def _hardware_doubt(self, part: Part) -> str:
         if self._stale:
-            return "kubelet is down or incomplete"
+            return "kubelet is down or restarting"
         is_in_doubt = any(might_have(each, part, self._hardware) for each in self._suspects)
-        return "a pod has hardware that is not identified" if is_in_doubt else ""
+        return "a pod has hardware that the agent cannot identify" if is_in_doubt else ""
 
     def _bases(self, resource: str) -> set[str]:
         """The base IDs that the plugin can hand out. The empty one stands for IDs that name no hardware."""

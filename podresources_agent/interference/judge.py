@@ -65,7 +65,9 @@ class _Judge:
         found = self._found
         if self._pinned.may_be_shared:
             found.outcomes = dict.fromkeys(Slowdown, Severity.NOT_MEASURED)
-            found.problems = dict.fromkeys(Slowdown, "its CPU request is unknown, so its CPUs may be a shared pool")
+            found.problems = dict.fromkeys(
+                Slowdown, "the container's CPU request is unknown, so its CPUs may be a shared pool"
+            )
             return found
         with suppress(_NotMeasuredError):
             self._use()
@@ -112,7 +114,9 @@ class _Judge:
     def _other_tasks(self) -> Severity:
         used, shares = _known(self._counts.used) / self._seconds, self._shares
         if self._pinned.may_run_elsewhere:
-            raise _NotMeasuredError("its cpuset is not just these CPUs, so its own time on them is unknown")
+            raise _NotMeasuredError(
+                "the container may also run on other CPUs, so its own time on its exclusive CPUs is unknown"
+            )
         busy = {cpu: share.tasks for cpu, share in shares.items() if share.tasks}
         tickless = sum(share for cpu, share in busy.items() if cpu in self._activity.tickless_cpu_ids)
         others, margin = sum(busy.values()) - used, _TICK_SECONDS * (len(busy) + 1) + _TICKLESS_SECONDS * tickless
@@ -125,7 +129,7 @@ class _Judge:
         if limit < others < limit + margin / self._seconds:
             enough = ceil(margin / max(others - limit, thresholds.OTHER_CPUS) + self._seconds)
             raise _NotMeasuredError(
-                f"they seem to have taken {others:.1f} CPUs, but the kernel's counts are too coarse to be sure. "
+                f"other tasks seem to have taken {others:.1f} CPUs, but the kernel's counts are too coarse to be sure. "
                 f"Try --measure {min(enough, LONGEST_MEASUREMENT)}s"
             )
         self._found.other_cpus = max(0.0, others)
@@ -155,7 +159,9 @@ class _Judge:
         found.other_interrupts_per_second = max(rates[IrqOwner.OTHER] for rates in on_cpu.values())
         outcomes = {_judge_interrupts(rates, times.get(cpu, 0)) for cpu, rates in on_cpu.items()}
         if Severity.NOT_MEASURED in outcomes and Severity.FAULT not in outcomes:
-            raise _NotMeasuredError("its CPUs have many, and it is unknown whether they are its own")
+            raise _NotMeasuredError(
+                "the CPUs get many interrupts, but it is unknown whether the pod's own devices cause them"
+            )
         return _severity(Severity.FAULT in outcomes, is_notable=Severity.NOTE in outcomes)
 
     def _owner(self, irq: Irq, from_disks: float) -> IrqOwner:
@@ -202,7 +208,7 @@ class _Judge:
         for name in sorted(types):
             pages = _known(self._activity.pages[self._pinned][name])
             if not local:
-                raise _NotMeasuredError("sysfs does not say which NUMA node its CPUs are on")
+                raise _NotMeasuredError("sysfs does not say which NUMA node the container's CPUs are on")
             self._found.pages.append(placed := PlacedPages(name, pages, far))
             is_fault = is_fault or thresholds.is_far(placed.far_bytes, sum(pages.values()))
         return _severity(is_fault)

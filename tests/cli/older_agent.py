@@ -26,7 +26,12 @@ class _Servicer(PodResourcesServicer):
         self.requests.append(request)
         context.abort(grpc.StatusCode.OUT_OF_RANGE, "that time is older than the history")
 
-    List = GetHolders = GetAllocatableResources = GetTopology = Fit = _forgotten
+    List = GetHolders = GetAllocatableResources = GetTopology = _forgotten
+
+    def Fit(self, request, context):
+        if request.HasField("at"):
+            self._forgotten(request, context)
+        return pb.FitResponse(verdict=pb.FitResponse.ADMITTED)
 
 
 @contextmanager

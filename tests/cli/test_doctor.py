@@ -75,7 +75,7 @@ def test_why_labels_are_empty(doctor, tmp_path):
     with FakeApiServer(tmp_path) as server:
         server.put(pod_json("web", labels={"app": "web"}))
         flags = ["--pod-metadata=true", f"--kubeconfig={server.kubeconfig}", f"--node-name={NODE}"]
-        assert "no allow-list" in doctor(*flags)["labels"]
+        assert "--labels is not set" in doctor(*flags)["labels"]
         assert "serving app" in doctor(*flags, "--labels=app")["labels"]
         assert doctor(*flags, "--node-name=other")["node-name"].startswith("fail")
         server.forbid("watch")

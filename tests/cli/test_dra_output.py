@@ -48,7 +48,7 @@ def test_each_command_shows_locality_health_and_what_is_free(busy, api, cli):
     free = words_of(cli("free"))
     assert f"0 {DRIVER} 2 2 0 - 1 cpu" in free
     assert f"1 {DRIVER} 2 0 <=1 gpu-2 " in free
-    assert f"What is free of {DRIVER} is an upper bound: a claim may be allocated" in free
+    assert f"The free count of {DRIVER} is an upper bound: the scheduler may have allocated" in free
     assert f"Tainted (example.com/repair:NoSchedule): {DRIVER}/node-a/gpu-3." in free
     assert f"{DRIVER}/node-a/gpu-1 is unhealthy: Xid 79" in free
     assert "\x1b" not in free
@@ -83,7 +83,7 @@ def test_each_command_shows_locality_health_and_what_is_free(busy, api, cli):
     api.stop()
     wait_for(lambda: busy.allocatable().dra_inventory_problem)
     assert f"1 {DRIVER} 2 0 1? gpu-2" in words_of(cli("free"))
-    assert all("DRA devices are the last known" in words_of(cli(command)) for command in ("free", "topology"))
+    assert all("DRA devices may be stale" in words_of(cli(command)) for command in ("free", "topology"))
 
 
 def test_with_the_pods_specs_counts_are_exact_and_a_container_has_its_request(node, api, start, cli):

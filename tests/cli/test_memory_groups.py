@@ -54,7 +54,7 @@ def test_a_group_of_one_limits_a_container_that_may_span(node, start, said):
     start(topology_manager_policy="restricted")
     text = said("free")
     assert "all memory 14Gi 1Gi 13Gi (at most 7Gi per container)" in text
-    assert "pinned on NUMA 0, so what is free there is not for a container that spans NUMA nodes." in text
+    assert "pinned on NUMA 0, so a container that spans NUMA nodes cannot use the free memory there." in text
     assert said("free", "--min-free", "memory=6Gi").count(" memory ") == 2
     assert "pinned" not in said("free", "--resource", "cpu")
 
@@ -70,7 +70,7 @@ def test_a_spanning_group_is_no_room_on_one_numa_node(node, start, said, cli):
     start(topology_manager_policy="best-effort")
     text = said("free", "--resource", "memory")
     assert "1 memory 7Gi 0 7Gi (only across NUMA 0-1)" in text
-    assert "not for a container that must stay on one NUMA node" in text
+    assert "a container that must stay on one NUMA node cannot use" in text
     assert "at most" not in text
     text = said("free", "--min-free", "memory=1Gi")
     assert "No NUMA node has that much free." in text
@@ -85,7 +85,7 @@ def test_the_rest_of_a_broken_group_is_stranded(node, start, said):
     start(topology_manager_policy="best-effort")
     text = said("free", "--resource", "memory")
     assert "(stranded)" in text
-    assert "offers what is free on NUMA 1 to no container" in text
+    assert "no container can use the free memory on NUMA 1" in text
 
 
 def test_many_nodes_are_marked_and_sorted_by_what_one_numa_node_can_give(fleet):

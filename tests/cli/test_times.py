@@ -84,6 +84,12 @@ def test_a_request_has_the_present_only_if_all_its_times_are_relative(root, cli,
         assert not requests.pop().HasField("now")
 
 
+def test_fit_takes_no_verdict_from_an_agent_that_cannot_count(root, cli, tmp_path):
+    (tmp_path / "pod.json").write_text(manifest(1))
+    with older_agent(root / "run/agent.sock"):
+        expect(cli("fit", "-f", str(tmp_path / "pod.json")), 3, "the agent is of an older release")
+
+
 def test_a_relative_time_is_one_instant_however_late_a_node_is_asked():
     at = moment("5m", datetime.now(UTC) - timedelta(seconds=30))
     request = timed(pb.ListRequest(), at=at)

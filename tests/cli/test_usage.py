@@ -44,7 +44,7 @@ def test_pods_that_have_ended_are_billed_and_named_as_holders(node, agent, cli):
 
 def test_even_a_bill_without_rows_is_marked_as_partial(agent, cli):
     asked = "usage", "--since", "1w"
-    expect(cli(*asked), 4, "PARTIAL: part of the period is not on record", "does not go back that far")
+    expect(cli(*asked), 4, "PARTIAL: part of the period is not on record", "had not started recording yet")
     assert [(row["held_seconds"], row["partial"]) for row in cells(cli(*asked, "-o", "csv"))] == [("0.000", "true")]
     for output in ("json", "yaml"):
         result = cli(*asked, "-o", output)

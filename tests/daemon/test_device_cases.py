@@ -318,7 +318,7 @@ def test_27_cpus_on_two_numa_nodes_are_counted_once(node, start, said, root):
         (0, 8),
         (8, 0),
     ]
-    assert "its CPUs count on a higher NUMA node" in said("topology")
+    assert "its CPUs are shown on a later NUMA node" in said("topology")
 
     # The CPUs are still local to the memory on node 0.
     pinned = agent.get("a").containers[0]

@@ -193,7 +193,7 @@ def test_a_holder_that_was_never_published_is_only_a_likely_cause(node, start, w
     node.unlist(ghost)
     done = why(rejected(at))
     assert "Likely cause: " in done.stdout
-    assert "a pod that was not published: 1" in done.stdout
+    assert "a pod that the agent had not listed yet: 1" in done.stdout
 
 
 def test_no_cause_is_invented(node, start, why, cli):
@@ -254,12 +254,12 @@ def test_what_a_file_may_be(node, start, why, cli):
     everything = {"kind": "List", "items": [pod_json("web"), late]}
     deployment = {"apiVersion": "apps/v1", "kind": "Deployment", "spec": {"template": {"spec": late["spec"]}}}
     assert [why(everything, *name).exit_code for name in ([], ["late"], ["web"], ["absent"])] == [0, 0, 1, 2]
-    assert "give its time with --at" in why(plain).stderr
+    assert "give the time of the rejection with --at" in why(plain).stderr
     for manifest in (plain, deployment):
         done = why(manifest, "late", "--at", at.isoformat())
         assert (done.exit_code, "Kubelet's reason is unknown" in done.stdout) == (0, True)
     timeless = why(late | {"status": late["status"] | {"startTime": "yesterday"}})
-    assert (timeless.exit_code, "give its time with --at" in timeless.stderr) == (3, True)
+    assert (timeless.exit_code, "give the time of the rejection with --at" in timeless.stderr) == (3, True)
     assert [cli("why", *arguments).exit_code for arguments in (["late", "--at", "5m"], ["a/b/c"])] == [2, 2]
     assert why(rejected(datetime(2999, 1, 1, tzinfo=UTC))).exit_code == 2
 
@@ -431,4 +431,4 @@ def test_a_record_without_an_owner_may_be_of_the_workload_that_its_name_suggests
 def test_without_a_source_of_pods_an_empty_list_is_no_answer(agent, said):
     for arguments in ([], ["deploy/web"]):
         text = said("why", *arguments, code=3)
-        assert ("It is unknown whether" in text, "no current source of pods" in text) == (True, True)
+        assert ("It is unknown whether" in text, "cannot read pod statuses" in text) == (True, True)

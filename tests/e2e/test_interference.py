@@ -111,7 +111,7 @@ def test_each_cause_is_named_and_clears_and_the_same_pod_in_peace_passes_ten_tim
     victim.clears("other-tasks")
 
     with interrupts(cluster, "0000:41:00.0", cpu) as number:
-        victim.finds("interrupts", f"-input (IRQ {number} of 0000:41:00.0, not its own)")
+        victim.finds("interrupts", f"-input (IRQ {number} of 0000:41:00.0, not the pod's device)")
     victim.clears("interrupts")
 
     with victim.spinning():
@@ -170,7 +170,7 @@ def test_the_interrupts_of_its_own_device_are_no_fault(cluster, agent):
     (nic,) = agent.get("victim").containers[0].devices
     with interrupts(cluster, nic.id, victim.cpus[0]) as number:
         report = until(lambda: f"(IRQ {number} " in str((report := victim.check())["notes"]) and report)
-    assert f"(IRQ {number} of {nic.id}, its own)" in str(report["notes"])
+    assert f"(IRQ {number} of {nic.id}, the pod's device)" in str(report["notes"])
     assert "interrupts" not in report["problems"]
 
 

@@ -60,7 +60,7 @@ def test_check_names_each_distance_and_the_closer_nic(cluster, plugins, agent):
         assert (f"NIC {NICS['PIX']} of pcie.example/pix is free, and would be PIX" in said) == (level != "PIX")
         if level == "PXB":
             cluster.start(holder("rival", "pix"))
-            assert "No closer one is free" in check(name)[1]
+            assert "No closer device is free" in check(name)[1]
             scrape = Scrape(agent)
             assert scrape.by("pcie_distance_info", "pod", "distance") == {(name, level): 1}
             assert scrape.by("pcie_closer_free", "pod") == {name: 0}

@@ -82,8 +82,8 @@ Pod/fits: admitted
   CONTAINER   NUMA   GETS
   a           0      2 CPUs, 1Mi memory, 1 example.com/gpu
   b           1      4 CPUs, 1Mi memory
-  This pod exists already. It is judged as a second one, so whatever it holds here counts as taken.
-  Left out: the limit on pods and what the agent cannot see of the total requests (cpu, memory).
+  This pod exists already. The answer is for a second copy, so what the existing pod holds counts as taken.
+  Not considered: the node's limit on pods and other pods' requests that the agent cannot see (cpu, memory).
 
 Pod/clashes\\x1b[2J: rejected with TopologyAffinityError
   Container a wants 4 CPUs and 1 example.com/gpu on one NUMA node: NUMA 0 has the example.com/gpu but 2 of the 4 \
@@ -92,8 +92,9 @@ CPUs; NUMA 1 has the CPUs but no example.com/gpu.
 
 Pod/unknown: cannot tell
   Kubelet lists no device of example.com/tpu: the node has none, or DRA serves it and the scheduler picks the devices. \
-All else would be admitted.
-  Left out: the limit on pods and what the agent cannot see of the total requests (cpu, example.com/tpu, memory).
+The pod's other resources fit.
+  Not considered: the node's limit on pods and other pods' requests that the agent cannot see (cpu, \
+example.com/tpu, memory).
 
 Policy single-numa-node, scope container.
 """,

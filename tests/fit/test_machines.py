@@ -48,8 +48,8 @@ def test_what_kubelet_cannot_do_with_many_nodes_is_noted():
     def notes(machine, policy):
         return " ".join(ask(machine, spec(wants(2, gpu=1)), policy).notes)
 
-    assert "To pin its memory, kubelet 1.36 or older goes through every set" in notes(gb200(), "none")
-    assert "For a device, an older kubelet" in notes(gb200(), "restricted")
+    assert "To pin the pod's memory, kubelet 1.36 or older tries every combination" in notes(gb200(), "none")
+    assert "To align a device, an older kubelet" in notes(gb200(), "restricted")
     assert "max-allowable-numa-nodes is 34 or more" in notes(gb200(topology_manager_policy="none"), "restricted")
     assert "every set" not in notes(gb200(memory_manager_policy="None"), "none")
 

@@ -122,7 +122,7 @@ def test_a_request_is_not_overwritten_by_its_limit():
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (b"just words", "document 1 is no Kubernetes object"),
+        (b"just words", "document 1 is not a Kubernetes object"),
         (b"kind: Pod\n---\n", "Pod (document 1), in spec: expected a pod's spec"),
         (b"kind: Pod\nspec: {containers: []}", "at least one"),
         (b"kind: Pod\nspec: {containers: [{}]}", "containers[0]: expected a name"),

@@ -96,7 +96,7 @@ def test_a_limit_of_zero_devices_takes_part():
 def test_best_effort_admits_what_is_not_aligned_and_says_so():
     prediction = ask(node(held=TWO_EACH[2:]), spec(wants(4, gpu=1)), "best-effort")
     assert places(prediction) == "a:01"
-    assert prediction.notes[0].startswith("It is admitted without being aligned, since container a wants 4 CPUs")
+    assert prediction.notes[0].startswith("The pod is admitted without being aligned, since container a wants 4 CPUs")
 
 
 def test_only_guaranteed_pods_with_whole_cpus_have_them_pinned():
@@ -121,7 +121,7 @@ def test_memory_on_one_node_and_memory_across_nodes_do_not_mix():
     spanning = node(memory=[(5, (0, 1))], checkpoints=split)
     assert "pinned across NUMA 0-1" in rejection(ask(spanning, spec(wants())))
     assert places(ask(spanning, spec(wants()), "best-effort")) == "a:01"
-    assert "memory that spans NUMA nodes" in doubt(ask(node(memory=[(5, (0, 1))]), spec(wants())))
+    assert "memory spans NUMA nodes" in doubt(ask(node(memory=[(5, (0, 1))]), spec(wants())))
 
 
 def test_a_node_stays_bound_to_the_set_of_its_latest_block():
@@ -153,7 +153,7 @@ def test_amounts_in_an_explanation_add_up():
     )
     assert "NUMA 0 has 4096Mi of the 4101Mi memory" in rejection(ask(node(), spec(wants(memory="4.3G"))))
     prediction = ask(node(cpu_manager_options=FULL_CORES), spec(wants(2), wants(1)))
-    assert rejection(prediction, "SMTAlignmentError").endswith("whole cores of 2")
+    assert rejection(prediction, "SMTAlignmentError").endswith("whole cores of 2 CPUs")
 
 
 def test_kubelet_cannot_pin_a_fraction_of_a_byte():
@@ -163,7 +163,7 @@ def test_kubelet_cannot_pin_a_fraction_of_a_byte():
 
 def test_full_pcpus_only():
     machine = node(cpu_manager_options=FULL_CORES)
-    assert "whole cores of 2" in rejection(ask(machine, spec(wants(3))), "SMTAlignmentError")
+    assert "whole cores of 2 CPUs" in rejection(ask(machine, spec(wants(3))), "SMTAlignmentError")
     assert places(ask(machine, spec(wants(2), wants(4)))) == "a:0 b:1"
     nearly_full = node(held=range(2, 8), cpu_manager_options=FULL_CORES)
     assert "finds 0 free" in rejection(ask(nearly_full, spec(wants(2)), "none"), "SMTAlignmentError")
@@ -227,12 +227,12 @@ def test_a_withdrawn_device_may_still_count():
     ("machine", "words"),
     [
         (node(stale=True), "down or restarting"),
-        (node(is_stale=True), "/configz has not yet said"),
+        (node(is_stale=True), "not yet read its policies from /configz"),
         (node(cpu_manager_options=None), "options are unknown"),
         (node(cpu_manager_policy=None), "no allocatable CPUs"),
         (node(memory_manager_policy=None), "no allocatable memory"),
         (node(cpu_manager_options=(("align-by-socket", "true"),)), "refuses align-by-socket under single-numa-node"),
-        (node(topology_manager_options=(("from-the-future", "1"),)), "from-the-future is not modelled"),
+        (node(topology_manager_options=(("from-the-future", "1"),)), "Manager's option from-the-future"),
         (node(cpu_manager_options=(("full-pcpus-only", "yes"),)), "'yes', which is neither true nor false"),
         (node(topology_manager_options=(("prefer-closest-numa-nodes", "tRUE"),)), "neither true nor false"),
         (node(checkpoints=Checkpoints()), "checkpoints cannot be read"),

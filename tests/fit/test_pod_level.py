@@ -46,7 +46,7 @@ def test_under_pod_scope_the_pod_gets_its_budget_and_guaranteed_containers_a_par
 def test_under_pod_scope_devices_are_not_set_aside_at_admission():
     def is_late(scope, **limits):
         notes = ask(GATED, budgeted(2, "1Gi", wants(2, "1Gi", **limits)), scope=scope).notes
-        return any("only when its containers are created" in note for note in notes)
+        return any("only when it creates the containers" in note for note in notes)
 
     assert (is_late("pod", gpu=1), is_late("pod"), is_late("container", gpu=1)) == (True, False, False)
 
@@ -65,7 +65,7 @@ def test_the_other_containers_must_have_something_to_share(policy, reason):
 def test_under_container_scope_only_guaranteed_containers_are_pinned():
     prediction = ask(GATED, budgeted(7, "7Gi", wants(4, "1Gi")))
     assert (places(prediction), prediction.pod_resources) == ("a:1", ())
-    assert "memory manager fails" in rejection(ask(GATED, budgeted(2, "1Gi", {})), "UnexpectedAdmissionError")
+    assert "memory manager rejects" in rejection(ask(GATED, budgeted(2, "1Gi", {})), "UnexpectedAdmissionError")
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def test_an_unknown_policy_gives_the_range_over_all_policies():
     ("allocatable", "copies", "limit"),
     [
         ({"cpu": 4500}, 1, "the pod requests 2 CPUs, and the other pods' requests leave 1500m CPU"),
-        ({"pods": 3}, 2, "the node allows 3 pods, and would have no place for another"),
+        ({"pods": 3}, 2, "the node allows 3 pods, and would already have that many"),
         ({GPU: 0}, 0, f"the pod requests 1 {GPU}, and the node has none"),
     ],
 )
@@ -106,7 +106,7 @@ def test_a_remedy_passes_over_pods_of_the_node_and_prefers_those_with_a_controll
     assert remedy("WORKLOAD", "NO_CONTROLLER").pods == ["a"]
     none = remedy("THIS_NODE", "THIS_NODE")
     assert (none.pods, none.gave_up) == ([], False)
-    assert none.explanation.startswith("even if every pod left that can be moved, container a wants 2 CPUs")
+    assert none.explanation.startswith("even without all the pods that can be moved, container a wants 2 CPUs")
 
 
 def many_small_pods():
@@ -137,7 +137,7 @@ def test_a_search_that_gives_up_says_so_and_still_names_pods_that_would_do(monke
 def test_a_count_that_gave_up_is_no_proof_that_nothing_can_be_moved():
     node, pod = Crowded(Resident("a", (1,)), layout=topology(2, 32)), spec(wants(1, "64Mi"), init=[wants(1, "128Mi")])
     remedy = node.remedy(pod, wanted=60)
-    assert ("too large" in node.room(pod, 60).doubt, remedy.gave_up, "even if" in remedy.explanation) == (
+    assert ("too large" in node.room(pod, 60).doubt, remedy.gave_up, "even without" in remedy.explanation) == (
         True,
         True,
         False,

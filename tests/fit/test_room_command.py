@@ -63,7 +63,10 @@ def test_field_case_92_two_pods_that_want_the_one_usable_gpu(node, start, fit):
     first, second = (thing("Pod", spec=TRAINER) | {"metadata": {"name": name}} for name in "ab")
     report = fit(first, second, options="--make-room")
     assert ("Pod/a: admitted" in report, "Pod/b: admitted" in report) == (True, True)
-    assert "Together: each fits alone, but not all at once After those before it, Pod/b has room for 0 of 1" in report
+    assert (
+        "Together: each fits alone, but not all at once "
+        "After the earlier workloads are placed, Pod/b has room for 0 of 1" in report
+    )
     assert "Moving default/encoder makes room for 1 more." in report
     assert "Together: room for all" in fit(first, second, options="--without default/encoder")
 
@@ -109,9 +112,9 @@ def test_replicas_that_run_are_not_needed_again_and_are_never_moved(node, start,
     wait_for(lambda: agent.get("daemon").owner.kind)
     assert "needs no more room" in fit(deployment("web", TRAINER, 1))
     report = fit(deployment("web", TRAINER, 3), options="--make-room", code=1)
-    assert "room for 0 of 2 replicas It asks for 3 replicas, and has 1 already." in report
-    assert "Found no pods to move: even if every pod left that can be moved" in report
-    assert "It has 1 pod with other resources" in fit(deployment("web", spec(wants(1, gpu=1)), 2))
+    assert "room for 0 of 2 replicas The workload asks for 3 replicas, and has 1 already." in report
+    assert "Found no pods to move: even without all the pods that can be moved" in report
+    assert "The workload has 1 pod with other resources" in fit(deployment("web", spec(wants(1, gpu=1)), 2))
 
 
 def test_the_rpc_refuses_what_it_cannot_answer(node, agent):

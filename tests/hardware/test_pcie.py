@@ -96,11 +96,11 @@ def test_a_nic_that_is_held_or_lingers_or_is_had_by_another_route_is_not_free(no
     node.start(pod("a", devices=[*gpus(GPU), *nics("PHB")]))
     near, by_other_route = node.start(pod("near", devices=nics("PIX"))), node.start(pod("other", devices=[other]))
     agent = start()
-    assert notes(agent).endswith("No closer one is free")
+    assert notes(agent).endswith("No closer device is free")
     node.unlist(near)
     agent.read_kubelet()
     wait_for(lambda: agent.list().lingering)
-    assert notes(agent).endswith("No closer one is free")
+    assert notes(agent).endswith("No closer device is free")
     node.delete(by_other_route)
     agent.read_kubelet()
     wait_for(lambda: f"{NIC['PXB']} of {NICS} is free" in notes(agent))
@@ -116,11 +116,11 @@ def test_what_is_free_is_unknown_behind_opaque_ids_and_while_kubelet_is_down(nod
     node.start(pod("a", devices=[*gpus(GPU), opaque[0]]), {NICS: reply(nodes=["/dev/infiniband/uverbs0"])})
     agent = start()
     wait_for(lambda: "is SYS" in notes(agent))
-    assert f"is unknown: the PCI addresses of some free devices of {NICS} are unknown" in notes(agent)
+    assert f"is free: the PCI addresses of some free devices of {NICS} are unknown" in notes(agent)
     node.offer(*gpus(GPU), opaque[0], *nics("PIX"))
     wait_for(lambda: agent.allocatable() and "is free, and would be PIX" in notes(agent))
     node.kubelet.stop()
-    wait_for(lambda: f"is unknown: {NIC['PIX']} would be PIX, but kubelet" in notes(agent))
+    wait_for(lambda: f"is free: {NIC['PIX']} would be PIX, but kubelet" in notes(agent))
 
 
 def test_claims(node, api, connect):
@@ -133,7 +133,7 @@ def test_claims(node, api, connect):
     assert NIC["PIX"] in notes(agent)
     assert "matchAttribute constraint on resource.kubernetes.io/pcieRoot" in notes(agent)
     node.start(pod("b", claims=[claim("near", "near")]))
-    wait_for(lambda: notes(agent).endswith("No closer one is free"))
+    wait_for(lambda: notes(agent).endswith("No closer device is free"))
 
 
 def test_claims_without_the_inventory(node, start):
@@ -141,7 +141,7 @@ def test_claims_without_the_inventory(node, start):
     node.offer()
     node.start(pod("a", claims=[claim("both", *names)]))
     said = notes(start())
-    assert "Whether a closer one is free is unknown: the agent runs without dra-inventory" in said
+    assert "It is unknown whether a closer device is free: the agent runs without dra-inventory" in said
     assert said.endswith("constraint on resource.kubernetes.io/pcieRoot")
 
 
@@ -184,7 +184,7 @@ def test_what_cannot_be_known_is_not_checked(node, start):
     agent = start()
     for name, cause in {
         "flat": "has no bridge above it",
-        "invented": "has only a hypervisor's port above it: the PCI tree is flat",
+        "invented": "has only an emulated port above it: the PCI tree is flat",
         "no-numa": "gives no NUMA node for 0000:a1:00.0",
         "missing": "sysfs does not show where 0000:ee:00.0 is",
         "opaque": "the PCI devices behind example.com/gpu are unknown",
@@ -233,7 +233,7 @@ def test_widths_that_cannot_be_believed_are_no_fault(node, start):
             ({"vendor": "0x1d0f"}, {"vendor": "0x1d0f"}),
         ],
         "suspended": [({}, {"power/runtime_status": "suspended"})],
-        "gives no width": [({}, {"max_link_width": "many"})],
+        "does not give the link's width": [({}, {"max_link_width": "many"})],
     }
     node.start(pod("a", devices=nics("PHB")))
     agent, usual = start(), {"current_link_width": 8, "max_link_width": 16, "vendor": "0x8086"}
@@ -323,7 +323,9 @@ def test_the_wide_picture_has_the_tree_that_the_manual_shows(busy, start, cli, s
     tree = cli("topology", "-o", "wide").output.partition("\nPCIe -")[2].partition("\n")[2].partition("\n\n")[0]
     assert f"-\n{tree}\n\n" in (REPOSITORY / "docs/hardware.md").read_text()
     assert "PCIe" not in said("topology")
-    assert "No PCIe tree: the history does not record it." in said("topology", "-o", "wide", "--at", "0s")
+    assert "No PCIe tree: the history does not record PCIe, so leave out --at." in said(
+        "topology", "-o", "wide", "--at", "0s"
+    )
 
 
 def test_the_wide_picture_of_an_older_agent_has_the_rest(busy, start, said, monkeypatch):

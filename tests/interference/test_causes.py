@@ -114,7 +114,7 @@ def test_a_pod_that_polls_is_not_at_fault(bench):
     assert bench.measure() == Remarks()
     assert describe([bench.message], with_figures=True).notes == [
         "container main on CPUs 2-3: used 2.00 CPUs, other tasks 0.00, steal 0.00, throttled 0.00, waiting 0%, "
-        "others' interrupts 0/s, anonymous memory 48Ki on NUMA 0 and 56Ki on NUMA 1"
+        "other devices' interrupts 0/s, anonymous memory 48Ki on NUMA 0 and 56Ki on NUMA 1"
     ]
 
 
@@ -137,7 +137,7 @@ def test_less_time_is_a_fault_when_the_container_waits_and_then_its_threads_are_
     bench.load.used, bench.load.waited = 0.7, 0.3
     said = bench.measure()
     assert said.problems == ["other-tasks", "waiting"]
-    assert said.faults[1] == "container main waited for a CPU 30% of the time, which the above can explain"
+    assert said.faults[1] == "container main waited for a CPU 30% of the time, probably because of the fault above"
 
 
 def test_ticks_that_fell_on_a_cpu_that_was_mostly_idle_are_not_blamed_on_others(bench):
@@ -156,7 +156,9 @@ def test_a_cgroup_that_lags_on_tickless_cpus_is_not_blamed_on_others(bench):
     bench.load.used = 0
     said = bench.measure()
     assert (said.faults, bench.message.HasField("other_cpus")) == ([], False)
-    assert said.not_checked[0].startswith("other tasks: they seem to have taken 2.0 CPUs, but the kernel's counts")
+    assert said.not_checked[0].startswith(
+        "other tasks: other tasks seem to have taken 2.0 CPUs, but the kernel's counts"
+    )
 
 
 @pytest.mark.parametrize(("pollers", "used"), [((), 0), ((2, 3), 1.5)])
@@ -197,8 +199,8 @@ def test_the_interrupts_of_another_device_by_name_and_rate(either):
     either.kernel.irq(41, "nvme0q3", DISK, "0x010802")
     either.kernel.irq(42, "eth9\x1b[2J").update({3: 400})
     assert fault(either.measure(), "interrupts") == (
-        f"interrupts fired on CPUs 2-3 of container main: mlx5_comp3 (IRQ 40 of {OTHER_NIC}, not its own) 5,000/s; "
-        "eth9\\x1b[2J (IRQ 42, not its own) 400/s"
+        f"interrupts fired on CPUs 2-3 of container main: mlx5_comp3 (IRQ 40 of {OTHER_NIC}, not the pod's device) "
+        "5,000/s; eth9\\x1b[2J (IRQ 42, not the pod's device) 400/s"
     )
 
 
@@ -216,9 +218,9 @@ def test_the_interrupts_of_its_own_device_are_a_note_and_hide_no_others(root):
         bench.kernel.irq(number, f"vfio-msix[{number}]", NIC)[2] = 90_000
     said = bench.measure()
     assert (said.faults, said.not_checked) == ([], [])
-    assert f"vfio-msix[0] (IRQ 0 of {NIC}, its own) 90,000/s" in said.notes[0]
+    assert f"vfio-msix[0] (IRQ 0 of {NIC}, the pod's device) 90,000/s" in said.notes[0]
     bench.kernel.irq(40, "eth0-rx", OTHER_NIC)[3] = 2000
-    assert f"eth0-rx (IRQ 40 of {OTHER_NIC}, not its own) 2,000/s" in fault(bench.measure(), "interrupts")
+    assert f"eth0-rx (IRQ 40 of {OTHER_NIC}, not the pod's device) 2,000/s" in fault(bench.measure(), "interrupts")
 
 
 def test_interrupts_are_no_fault_while_they_may_be_those_of_an_unidentified_gpu(root):
@@ -226,8 +228,8 @@ def test_interrupts_are_no_fault_while_they_may_be_those_of_an_unidentified_gpu(
     bench.kernel.irq(40, "nvidia", OTHER_NIC, "0x030200")[2] = 3000
     said = bench.measure()
     assert said.faults == []
-    assert "unknown whether they are its own" in said.not_checked[0]
-    assert f"nvidia (IRQ 40 of {OTHER_NIC}, perhaps its own) 3,000/s" in said.notes[0]
+    assert "unknown whether the pod's own devices cause them" in said.not_checked[0]
+    assert f"nvidia (IRQ 40 of {OTHER_NIC}, perhaps the pod's device) 3,000/s" in said.notes[0]
 
 
 def test_an_unidentified_gpu_does_not_excuse_the_device_of_another_pod(root):
@@ -238,10 +240,10 @@ def test_an_unidentified_gpu_does_not_excuse_the_device_of_another_pod(root):
 
 def test_a_disks_interrupts_are_its_own_if_it_does_the_io(either):
     either.kernel.irq(41, "nvme0q3", DISK, "0x010802")[2] = 8000
-    assert "not its own" in fault(either.measure(), "interrupts")
+    assert "not the pod's device" in fault(either.measure(), "interrupts")
     either.load.io_requests = 8000
     said = either.measure()
-    assert (said.faults, "its own) 8,000/s" in said.notes[0]) == ([], True)
+    assert (said.faults, ", the pod's device) 8,000/s" in said.notes[0]) == ([], True)
 
 
 @pytest.mark.parametrize("name", ["arch_timer", "IPI", "kvm guest vtimer", "riscv-timer", "timer2", "resched2"])
@@ -279,9 +281,13 @@ def test_time_in_interrupts_is_a_fault_only_if_another_device_causes_it(bench):
     bench.kernel.softirq[2] = 0.7
     said, spent = bench.measure(), "the kernel spent 70% of a CPU on interrupts on CPUs 2-3 of container main"
     assert (said.faults, said.notes[0]) == ([], spent)
-    assert said.not_checked == ["interrupts: its CPUs have many, and it is unknown whether they are its own"]
+    assert said.not_checked == [
+        "interrupts: the CPUs get many interrupts, but it is unknown whether the pod's own devices cause them"
+    ]
     bench.kernel.irq(40, "eth0-rx", OTHER_NIC)[2] = 400
-    assert fault(bench.measure(), "interrupts") == f"{spent}: eth0-rx (IRQ 40 of {OTHER_NIC}, not its own) 400/s"
+    assert (
+        fault(bench.measure(), "interrupts") == f"{spent}: eth0-rx (IRQ 40 of {OTHER_NIC}, not the pod's device) 400/s"
+    )
 
 
 @pytest.mark.parametrize(
@@ -317,7 +323,7 @@ def test_more_threads_than_cpus(bench):
     bench.load.waited = 0.9
     assert fault(bench.measure(), "waiting") == "container main waited for a CPU 90% of the time"
     bench.kernel.tasks[3], bench.load.used = 0, 1
-    assert "Fix: spread its threads" in bench.measure().faults[0]
+    assert "Fix: spread the container's threads" in bench.measure().faults[0]
 
 
 def test_far_memory(either):
@@ -357,12 +363,12 @@ def test_hugepages_are_not_checked_while_their_sizes_are_unknown(root):
     put(root / "sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages", "x\n")
     bench.stepper = Stepper(root, file_events=False)
     bench.read_node()
-    assert bench.measure().not_checked[0].startswith("where its hugepages are: sysfs does not say which sizes")
+    assert bench.measure().not_checked[0].startswith("hugepage placement: sysfs does not say which sizes")
 
 
 def test_cgroup_v1_does_not_count_waiting(root):
     said = Bench(root, pod("p", cpus=[2, 3]), layout=CgroupLayout(1)).measure()
-    assert [each.partition(":")[0] for each in said.not_checked] == ["waiting for a CPU", "where its hugepages are"]
+    assert [each.partition(":")[0] for each in said.not_checked] == ["waiting for a CPU", "hugepage placement"]
 
 
 @pytest.mark.parametrize("text", [None, "", "\0\xff", "usage_usec -1\nanon N0=x\ncpu2 1 2\nsome total=\n1,x"])
@@ -372,7 +378,7 @@ def test_cgroup_v1_does_not_count_waiting(root):
         ("proc/stat", "other tasks and steal time"),
         ("cpu.stat", "other tasks( and throttling)?"),
         ("cpu.pressure", "waiting for a CPU"),
-        ("memory.numa_stat", "where its memory is"),
+        ("memory.numa_stat", "memory placement"),
     ],
 )
 def test_a_file_that_is_missing_or_malformed_is_named_and_never_taken_for_zero(bench, name, lost, text):
@@ -400,7 +406,7 @@ def test_counters_that_stand_still_are_not_believed(bench):
 
 def test_a_container_that_can_run_elsewhere_has_no_figure_for_others(root):
     bench = Bench(root, pod("p", cpus=[2, 3]), cpusets={"p": (2, 3, 4)})
-    assert bench.measure().not_checked[0].startswith("other tasks: its cpuset is not just these CPUs")
+    assert bench.measure().not_checked[0].startswith("other tasks: the container may also run on other CPUs")
 
 
 def test_pod_level_cpus_are_measured_for_the_containers_that_share_them(root):
@@ -457,7 +463,7 @@ def test_a_container_that_is_alone_on_its_cpus_is_not_judged_while_its_request_i
     bench.read_node()
     bench.load.throttled = 1
     assert bench.measure() == Remarks(
-        not_checked=["its CPUs: its CPU request is unknown, so its CPUs may be a shared pool"]
+        not_checked=["exclusive CPUs: the container's CPU request is unknown, so its CPUs may be a shared pool"]
     )
 
 

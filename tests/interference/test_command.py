@@ -11,9 +11,11 @@ import pytest
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.render.interference import of_pod
 from podresources_agent.cli.render.remarks import Remarks
+from podresources_agent.client import Client
 from podresources_agent.simulator.sysfs import two_socket_machine
 from podresources_agent.sources.processes.threads import sees_node
 from tests.support.activity import MIB, Kernel
+from tests.support.dra import claim, device
 from tests.support.metrics import ANY_PORT, Scrape
 from tests.support.pods import pod
 from tests.support.waiting import TIMEOUT, code_of, error_of, wait_for
@@ -60,11 +62,11 @@ def test_check_names_a_cause_and_clears_when_it_ends_and_watchers_see_nothing(ke
 def test_what_is_not_measured_is_named_is_not_called_fine_and_leaves_the_exit_code_alone(node, kernel, start, said):
     start()
     assert said("check", "--measure", "0").endswith(
-        "Checked: alignment, drift and held devices Not checked: its CPUs: --measure is 0 (default/pinned) "
+        "Checked: alignment, drift and held devices Not checked: exclusive CPUs: --measure is 0 (default/pinned) "
         "2 pods: 1 partly checked, 1 fine"
     )
     output = said("check", "--measure", "100ms")
-    assert "Not checked: where its memory is: cannot read its cgroup's memory.numa_stat: no such file" in output
+    assert "Not checked: memory placement: cannot read its cgroup's memory.numa_stat: no such file" in output
     assert output.endswith("2 pods: 1 partly checked, 1 fine")
     assert said("check", "shared").endswith("Checked: alignment, drift and held devices 1 pod: 1 fine")
 
@@ -72,7 +74,37 @@ def test_what_is_not_measured_is_named_is_not_called_fine_and_leaves_the_exit_co
 def test_a_pod_that_is_replaced_during_the_measurement_is_not_called_fine():
     listed = pb.Pod(namespace="default", name="p", uid="old", containers=[pb.Container(cpu_ids=[2])])
     said = of_pod(listed, {"default/p": [pb.Interference(uid="new", used_cpus=1)]}, with_figures=True)
-    assert said == Remarks(not_checked=["its CPUs: it ended or changed meanwhile"])
+    assert said == Remarks(not_checked=["exclusive CPUs: the pod may have ended or changed during the measurement"])
+
+
+def test_a_pod_that_a_driver_pinned_is_not_called_fine_if_it_ends_during_the_measurement(
+    node, kernel, start, said, monkeypatch
+):
+    node.run(by_driver := pod("by-driver"))
+    node.enforce(by_driver, cpu_ids=(4, 5))
+    agent = start(drift_grace="10ms")
+    wait_for(lambda: any(each.containers[0].enforced.cpu_ids == [4, 5] for each in agent.list().pods))
+    assert "may have ended" not in said("check", "by-driver", "--measure", "100ms")
+    real = Client.measure_interference
+
+    def end_and_measure(client, **request):
+        node.delete(by_driver)
+        wait_for(lambda: all(each.name != "by-driver" for each in agent.list(consistent=True).pods))
+        return real(client, **request)
+
+    monkeypatch.setattr(Client, "measure_interference", end_and_measure)
+    assert said("check", "by-driver", "--measure", "100ms").endswith(
+        "may have ended or changed during the measurement (default/by-driver) 1 pod: 1 partly checked"
+    )
+
+
+@pytest.mark.parametrize(("driver", "is_in_doubt"), [("dra.cpu", True), ("gpu.example.com", False)])
+def test_a_claim_on_cpus_is_not_called_fine_during_the_drift_grace(node, kernel, start, cli, driver, is_in_doubt):
+    node.run(claimant := pod("claimant", claims=[claim("cpus", device("cpudevnuma0", driver=driver))]))
+    node.enforce(claimant, cpu_ids=(4, 5))
+    start()
+    (report,) = json.loads(cli("check", "claimant", "-o", "json").stdout)["pods"]
+    assert any("still seems to be in the shared pool" in each for each in report["not_checked"]) == is_in_doubt
 
 
 @pytest.mark.parametrize("text", ["soon", "-1s", "10ms", "1h"])

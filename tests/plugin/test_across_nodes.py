@@ -102,7 +102,12 @@ def test_free_filters_and_sorts_by_what_one_numa_node_has(busy, cli):
     expect(plugin(f"free --resource {GPU} --min-free 3"), 0, "No NUMA node has that much free.")
     expect(plugin("free --resource memory --min-free 1Gi --numa 1"), 0, "node-a 1 memory")
     expect(plugin("free --resource gpu"), 0, "no agent that answered knows the resource gpu", GPU)
-    expect(plugin("free --resource gpu.example.com"), 0, "3 nodes (node-a, node-b, node-c): whether", "--dra-inventory")
+    expect(
+        plugin("free --resource gpu.example.com"),
+        0,
+        "3 nodes (node-a, node-b, node-c): the node may have",
+        "--dra-inventory",
+    )
     on_socket = cli("free", "--resource", GPU, "--min-free", 2, "--socket", busy.daemons["node-b"].socket)
     assert rows(on_socket)[1:] == [["1", GPU, "2", "0", "2", "GPU-2,GPU-3"]]
 
@@ -120,7 +125,7 @@ def test_who_hears_only_from_nodes_that_know_the_thing(busy):
     expect(plugin("who GPU-1"), 0, "node-b ml/trainer", "On 2 nodes (node-a, node-c): No pod was given GPU-1")
     assert plugin("who GPU-x").output.count("spelling") == plugin("who GPU-x -o json").stderr.count("spelling") == 1
     expect(plugin("who GPU-1 --at 1h"), 3, "On 3 nodes (node-a, node-b, node-c): Unknown")
-    expect(plugin("who GPU-1 --since 1h"), 4, "node-b ml/trainer", "3 nodes (node-a, node-b, node-c): gap")
+    expect(plugin("who GPU-1 --since 1h"), 4, "node-b ml/trainer", "3 nodes (node-a, node-b, node-c): no data")
 
 
 def test_who_names_the_nodes_that_cannot_look_an_address_up(busy):
@@ -168,7 +173,7 @@ def test_a_bill_is_partial_in_every_format_after_an_agent_lost_its_history(busy)
     busy.replace_agent("node-b")
     results = {output: plugin(f"{asked} -o {output}") for output in ("wide", "csv", "json", "yaml")}
     for result in (text := plugin(asked), *results.values()):
-        expect(result, 4, "not on record for node node-b", "node node-b: gap")
+        expect(result, 4, "not on record for node node-b", "node node-b: no data")
     assert [each.stdout.splitlines()[1].split()[0] for each in (text, results["wide"])] == ["PARTIAL:"] * 2
     assert [row["partial"] for row in csv.DictReader(results["csv"].stdout.splitlines())] == ["true"] * 2
     for bill in (document(results["json"]), yaml.safe_load(results["yaml"].stdout)):

@@ -45,7 +45,7 @@ def test_remarks_that_differ_on_each_node_are_cut_short():
     remarks = {f"node-{n:02}": [f"own {n}", "common"] for n in range(12)}
     lines = list(nodes.remarks(remarks, wide=False))
     assert (len(lines), lines[0].endswith("node-11): common")) == (11, True)
-    assert lines[-1] == "3 nodes (node-09, node-10, node-11): -o wide shows further remarks"
+    assert lines[-1] == "3 nodes (node-09, node-10, node-11): use -o wide to see more warnings"
     assert len(list(nodes.remarks(remarks, wide=True))) == 13
 
 

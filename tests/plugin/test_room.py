@@ -61,7 +61,7 @@ def test_the_room_of_a_cluster_and_what_to_move(cluster):
     done = fit(deployment("trainer", TRAINER, 8), options="--make-room")
     print(done.output)
     # The encoder has gone to node-c, so that node's own remedy no longer holds.
-    expect(done, 1, "Room is then still missing for 4. After these moves, ask again.")
+    expect(done, 1, "That still leaves 4 replicas without room. After these moves, run the command again.")
     cluster.api.pods["video", "encoder"].spec["nodeSelector"] = {"kubernetes.io/hostname": "node-b"}
     done = fit(deployment("trainer", TRAINER, 8), options="--make-room")
     expect(
@@ -157,7 +157,7 @@ def test_together_is_a_certain_no_only_if_no_spread_would_do(fleet):
     expect(fit(deployment("trainer", TRAINER, 3), small), 0, "room for all")
     # One trainer on each node would leave room for these, but all three are tried on the first.
     wide = deployment("wide", spec(wants(4)), 3)
-    expect(fit(deployment("trainer", TRAINER, 3), wide), 3, "perhaps not all", "spread over the nodes in only one way")
+    expect(fit(deployment("trainer", TRAINER, 3), wide), 3, "perhaps not all", "only one way of spreading the pods")
     expect(fit(deployment("trainer", TRAINER, 4), wide), 1, "but not all at once")
     for node in fleet.api.nodes.values():
         node.allocatable["cpu"] = "60"
@@ -187,10 +187,15 @@ def test_what_is_left_out_is_named_in_one_line(cluster):
     rule = {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}]}
     spread = deployment("trainer", TRAINER | {"affinity": {"podAntiAffinity": rule}}, 3)
     cluster.api.quotas.add("default")
-    expect(fit(spread), 0, "Left out: pod anti-affinity and the namespace's quota.")
+    expect(fit(spread), 0, "Not considered: pod anti-affinity and the namespace's quota.")
     cluster.api.rules = NARROW_ROLE
     done = fit(deployment("trainer", TRAINER, 4), options="--make-room")
-    expect(done, 1, "room for 3 of 4", "Left out: replicas that already run and what the agent cannot see of the total")
+    expect(
+        done,
+        1,
+        "room for 3 of 4",
+        "Not considered: replicas that already run and other pods' requests that the agent",
+    )
     expect(done, 1, "It is unknown whether video/", "controllers are unknown")
 
 

@@ -154,12 +154,12 @@ def check_partial_bills(url):
     expect(ask(url, 80, 80.01, "-o csv"), 4, ",0.000,true")
     expect(ask(url, 41, 45.5), 4, "not on record for node crashing", "the agent was down")
     expect(ask(url, 46, 49), 4, "not on record for node stale", "kubelet was down")
-    expect(ask(url, 48.1, 54), 4, "node old: the agent was too old")
+    expect(ask(url, 48.1, 54), 4, "node old: an older release of the agent")
     expect(ask(url, 54, 57), 0)
     expect(ask(url, 54, 57, "--by label:team"), 4, "node unlabelled: the agent did not collect the label team")
     expect(ask(url, 56.5, 58), 0)
     for options in ("--by label:team", "-l team=ads"):
-        expect(ask(url, 56.5, 58, options), 4, "node undescribed: the labels of some pods were not known")
+        expect(ask(url, 56.5, 58, options), 4, "node undescribed: the labels of some pods were unknown")
     # The evicted agent is away across the end of both periods, and the node with the reused name has really gone.
     for since in (86, 92):
         assert document(ask(url, since, 94, "-o json"))["partial_nodes"] == ["evicted"]

@@ -21,8 +21,10 @@ from podresources_agent.model.labels import UNKNOWN_LABELS, LabelFilter, metric_
 Series = tuple[tuple[str, str], ...]
 
 HELD, PHYSICAL, UNSIZED = (f"podresources_{each}_seconds_total" for each in ("held", "physical", "unsized"))
-TOO_OLD = "the agent was too old to say when its counters began, so its usage before the upgrade is left out"
-_UNDESCRIBED = "the labels of some pods were not known for a time, so they count as lacking them"
+TOO_OLD = (
+    "an older release of the agent did not export when its counters began, so usage before the upgrade is left out"
+)
+_UNDESCRIBED = "the labels of some pods were unknown for a time, so that usage is counted as if the pods had no labels"
 # The agent removes a series that has been idle for this long, so a longer pause in the scrapes can lose usage.
 _IDLE_SECONDS = 24 * 3600
 # A longer time without any scrape is a gap. Prometheus is rarely set to scrape less often than every two minutes.
@@ -145,7 +147,10 @@ class PeriodTotals:
             caveats = [TOO_OLD] if any(each.cause == each.NO_HISTORY for each in reply.gaps) else []
             caveats += [_UNDESCRIBED] if reply.labels_unknown else []
             for label in (label for label in self._labels if not all(_collects(run, label) for run in runs)):
-                caveats.append(f"the agent did not collect the label {label} all the time, so pods seem to lack it")
+                caveats.append(
+                    f"the agent did not collect the label {label} for some or all of the period, so that usage "
+                    "counts as if the pods lacked that label"
+                )
             reply.caveat = "; ".join(caveats)
             if runs or reply.gaps:
                 replies[name] = reply

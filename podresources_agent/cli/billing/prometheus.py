@@ -80,7 +80,7 @@ async def _read_bill(
     if labels := meter.uncollected_labels():
         raise InvalidArgumentError(
             f"no agent collected the label {labels[0]} in this period. Fix: add it to podMetadata.labels in the chart, "
-            "or to the agent's --labels. Usage has the label from then on"
+            "or to the agent's --labels. Only later usage will have the label"
         )
     replies = {node: reply for node, reply in meter.replies().items() if not nodes or node in nodes}
     coverages = {node: coverage(reply, Age()) for node, reply in replies.items()}

@@ -18,7 +18,7 @@ from podresources_agent.kube.failures import explain
 TOKEN_VARIABLE = "PODRESOURCES_PROMETHEUS_TOKEN"
 # By default, Prometheus itself gives up on a query after two minutes, and says why.
 _TIMEOUT = aiohttp.ClientTimeout(total=130, sock_connect=10)
-_CHECK_URL = "Give the address of its web page, such as http://localhost:9090, without /graph or /api/v1"
+_CHECK_URL = "Give the address of Prometheus' web page, such as http://localhost:9090, without /graph or /api/v1"
 _LOG_IN = f"Put USER:PASSWORD@ in the URL, or a bearer token in ${TOKEN_VARIABLE}"
 
 

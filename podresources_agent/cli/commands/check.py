@@ -1,6 +1,7 @@
 """podresources-agent check"""
 
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 
@@ -46,18 +47,32 @@ def _measurement(text: str) -> float:
     type=_measurement,
     default="1s",
     metavar="DURATION",
-    help="Watch exclusive CPUs for this long. 0 skips that. Default: 1s.",
+    help="Measure the exclusive CPUs for this long, up to 5m. 0 skips the measurement. Default: 1s.",
 )
 def check(target: Target, pod: str | None, namespace: str, measure: float) -> None:
     """Check where pods are placed, and measure what happens on their exclusive CPUs.
 
-    A pod is at fault if it is misaligned, has drifted, holds an unhealthy device or one with a narrow PCIe link, has a
-    CPU or device that another pod has too, or still runs although kubelet has released it. It is also at fault if it
-    loses time to other tasks, the hypervisor, interrupts, an SMT sibling, a CPU limit or its own threads, or if its
-    memory is on another NUMA node. For one pod, or with -o wide, all the figures are shown.
+    \b
+    A pod is faulty if:
+      - its CPUs, devices and memory are not aligned on NUMA nodes
+      - its cgroup differs from what kubelet assigned (drift)
+      - it has an unhealthy device, or a device with a narrow PCIe link
+      - another pod has one of its exclusive CPUs or devices too
+      - its processes still run although kubelet has released it
+      - it loses CPU time to other tasks, the hypervisor, interrupts,
+        an SMT sibling, a CPU limit or its own threads
+      - its memory is on another NUMA node than its CPUs
 
-    The exit code is 0 if no pod is at fault, 1 if one is, 2 for a usage error, and 3 if the result is unknown. What
-    cannot be measured is named, and leaves the exit code alone.
+    Name a pod, or use -o wide, to see all the measured figures. Anything that could not be measured is listed under
+    "Not checked", and does not change the exit code.
+
+    \b
+    Exit codes:
+      0  No fault was found.
+      1  A pod is faulty.
+      2  The arguments are invalid.
+      3  The result is unknown, or the named pod was not found.
+      4  No fault was found, but some nodes did not answer or are stale.
 
     \b
     Examples:
@@ -97,14 +112,15 @@ def _fetch(target: Target, wanted: WantedPod, seconds: float, client: Client) ->
     placed: ByPod[pb.PodPcie] = {}
     if any(map(pcie.has_devices, pods)):
         placed = _by_pod(lambda: client.pcie(namespace=wanted.namespace, name=wanted.name).pods)
-    # This is the last call, since it can outlast a node's deadline.
+    # The measurement comes after the other questions, since it can outlast a node's deadline.
     measured: ByPod[pb.Interference] = "--measure is 0"
     if seconds and any(map(interference.may_be_pinned, pods)):
         measure = partial(client.measure_interference, namespace=wanted.namespace, name=wanted.name, seconds=seconds)
         measured = _by_pod(lambda: measure().containers)
+    changed = set() if isinstance(measured, str) else _changed_since(pods, wanted.namespace, client)
     reports = [
         check_pod(each, sharing.get(name(each), ()), sees_cgroups=sees_cgroups, every_id=target.wants_document)
-        .with_remarks(interference.of_pod(each, measured, with_figures=show_all))
+        .with_remarks(interference.of_pod(each, measured, with_figures=show_all, has_changed=name(each) in changed))
         .with_remarks(pcie.of_pod(each, placed))
         for each in pods
     ]
@@ -120,6 +136,19 @@ def _fetch(target: Target, wanted: WantedPod, seconds: float, client: Client) ->
         detail["pcie"] = next(map(terminal.as_document, found_for(pod, placed)), None)
     document = {"result": _result(checked.results, is_whole=not listed.stale), "stale": listed.stale, "pods": details}
     return Answer(checked._replace(shown=[]), document, listed.stale)
+
+
+def _changed_since(pods: Iterable[pb.Pod], namespace: str, client: Client) -> set[str]:
+    """Name the pods that may have lost a driver's cpuset since they were listed.
+
+    The measurement has no result for such a pod, just as for one in a driver's shared pool.
+    """
+    before = {name(each): cpusets for each in pods if (cpusets := interference.driver_cpusets(each))}
+    now = {}
+    if before:
+        with suppress(AgentError):
+            now = {name(each): interference.driver_cpusets(each) for each in client.list(namespace=namespace).pods}
+    return {pod for pod, cpusets in before.items() if now.get(pod) != cpusets}
 
 
 def _by_pod(call: Callable[[], Iterable[Found]]) -> ByPod[Found]:

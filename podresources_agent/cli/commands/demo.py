@@ -37,7 +37,10 @@ _KUBECONFIG = "kubeconfig"
     "--socket", type=values.socket_path, metavar="PATH", help="Serve on this socket. Default: a temporary directory."
 )
 def demo(duration: float | None, socket: Path | None) -> None:
-    """Run the daemon on a simulated GPU node, and print its Watch events."""
+    """Run the daemon on a simulated GPU node, and print its Watch events.
+
+    The demo needs no cluster. It prints the path of its socket: pass that with --socket to the other commands.
+    """
     # The list of commands in --help loads this module, and does not need the simulator.
     from podresources_agent.simulator.apiserver import serve_slices
     from podresources_agent.simulator.churn import RESOURCE_SLICE, Churn
@@ -58,7 +61,7 @@ def demo(duration: float | None, socket: Path | None) -> None:
         ):
             _play(churn.steps(), socket, duration, stop)
             if not stop.is_set() and daemon.poll() is not None:
-                raise click.ClickException(f"the daemon stopped with status {daemon.returncode}")
+                raise click.ClickException(f"the daemon stopped with status {daemon.returncode}; see its log above")
 
 
 @contextmanager
@@ -74,7 +77,7 @@ def _daemon(root: Path, socket: Path, stop: threading.Event) -> Iterator[subproc
             deadline = time.monotonic() + _START_SECONDS
             while not stop.wait(0.05) and not _is_ready(socket):
                 if daemon.poll() is not None or time.monotonic() > deadline:
-                    raise click.ClickException("the daemon did not start")
+                    raise click.ClickException("the daemon did not start; see its log above")
             yield daemon
         finally:
             daemon.terminate()

@@ -59,16 +59,16 @@ def assumption_options(command: Callable[..., None]) -> Callable[..., None]:
     "--replicas",
     type=click.IntRange(1, MAX_REPLICAS),
     metavar="N",
-    help="Ask for N copies. Default: what the workload asks for.",
+    help="Look for room for N replicas. Default: the number in the manifest.",
 )
-@click.option("--make-room", is_flag=True, help="Name the fewest pods whose leaving makes room. Nothing is evicted.")
+@click.option("--make-room", is_flag=True, help="Name the fewest pods to move away to make room. Nothing is evicted.")
 @click.option(
     "--without",
     type=utf8,
     multiple=True,
     metavar="[NAMESPACE/]POD",
     shell_complete=pod_names,
-    help="Answer as if this pod had gone. You can repeat it.",
+    help="Answer as if this pod had been deleted. You can repeat it.",
 )
 @click.option(
     "-n",
@@ -77,11 +77,15 @@ def assumption_options(command: Callable[..., None]) -> Callable[..., None]:
     default="",
     metavar="NAME",
     shell_complete=namespaces,
-    help="Use this namespace for objects and pods that name none.",
+    help="Use this namespace where the manifest or --without gives none.",
 )
 @assumption_options
 @at_option
-@click.option("--trust-templates", is_flag=True, help="Assume that operators do not change their pod templates.")
+@click.option(
+    "--trust-templates",
+    is_flag=True,
+    help="Assume that a custom resource's operator creates pods exactly as its template says.",
+)
 def fit(
     target: Target,
     files: Sequence[str],
@@ -94,11 +98,18 @@ def fit(
     at: datetime | None,
     trust_templates: bool,
 ) -> None:
-    """Tell how many replicas of a pod kubelet would admit now, what is in the way of more, and what to move.
+    """Tell how many replicas of a pod kubelet would admit now, why no more fit, and which pods to move.
 
-    The replicas are placed one after another, and the objects of the files both alone and together. Across a cluster,
-    the exit code is 0 if there is room for all of them, and 1 if there is not. On one node, it is 0 if one more of each
-    pod would be admitted, and 1 if not. It is 2 for invalid input, and 3 if the result is unknown.
+    If the files have several workloads, each is tried alone, and then all are tried together. Nothing in the cluster
+    is changed.
+
+    \b
+    Exit codes:
+      0  All replicas fit. On one node: one more of each workload fits.
+      1  There is too little room.
+      2  The arguments or the manifests are invalid.
+      3  The result is unknown.
+      4  Some nodes did not answer or are stale.
 
     \b
     Examples:

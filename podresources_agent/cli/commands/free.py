@@ -51,12 +51,13 @@ def _minimum(text: str) -> tuple[str, int]:
     type=_minimum,
     multiple=True,
     metavar="[NAME=]AMOUNT",
-    help="Show only NUMA nodes that have this much free of --resource, or of the resource NAME. You can repeat it.",
+    help="Show only NUMA nodes with at least AMOUNT of the resource NAME free. NAME defaults to --resource. You can "
+    "repeat it.",
 )
 @click.option(
     "--sort-by",
     type=click.Choice(["node", "free"]),
-    help="With free, list the NUMA nodes that have the most of the first resource first. Default: node.",
+    help="Sort by node name, or by the free amount of the first --resource, largest first. Default: node.",
 )
 @at_option
 def free(
@@ -68,6 +69,15 @@ def free(
     at: datetime | None,
 ) -> None:
     """Show the free CPUs, devices and memory of each NUMA node.
+
+    A number after <= is an upper bound, and a note says why.
+
+    \b
+    Exit codes:
+      0  The answer is shown, even if nothing is free.
+      2  The arguments are invalid.
+      3  The agent is unreachable or cannot tell.
+      4  Some nodes did not answer or are stale.
 
     \b
     Examples:

@@ -80,7 +80,7 @@ def blind_spots(reply: Reply, wanted: Wanted) -> Iterator[str]:
     # A DRA driver's name is a domain. Those of other resources have a slash, or no dot.
     drivers = [name for name in wanted.resources if "." in name and "/" not in name and name not in offered]
     if drivers and not reply.dra_inventory:
-        yield f"whether it has devices of {', '.join(drivers)} is unknown: the agent runs without --dra-inventory"
+        yield f"the node may have devices of {', '.join(drivers)}, but the agent runs without --dra-inventory"
     if wanted.minimums or wanted.order:
         unplaced = {device.driver for device in reply.free_dra_devices if not device.numa_nodes}
         for name, indexes in words.by_resource(reply.free_devices):

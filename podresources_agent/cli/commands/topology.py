@@ -43,6 +43,13 @@ def topology(target: Target, watch: bool, at: datetime | None) -> None:
     -o nrt, the command prints the NodeResourceTopology object.
 
     \b
+    Exit codes:
+      0  The answer is shown.
+      2  The arguments are invalid.
+      3  The agent is unreachable or cannot tell.
+      4  Some nodes did not answer or are stale.
+
+    \b
     Examples:
       podresources-agent topology --watch
       podresources-agent topology -o nrt | kubectl apply -f -
@@ -99,7 +106,7 @@ def _look(client: Client, at: datetime | None = None, *, wide: bool) -> NodeView
 
 def _pcie(client: Client, at: datetime | None) -> pb.GetPcieResponse | str:
     if at:
-        return "the history does not record it"
+        return "the history does not record PCIe, so leave out --at"
     try:
         return client.pcie(tree=True)
     except UnimplementedError:

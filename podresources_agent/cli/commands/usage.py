@@ -89,10 +89,17 @@ def usage(
     resource: str,
     prometheus: "URL | None",
 ) -> None:
-    """Show for how long pods held exclusive CPUs and devices, in seconds times their number.
+    """Show for how long pods held exclusive CPUs and devices. Two GPUs held for 10 seconds count as 20 seconds.
 
-    If part of the period is not on record, the output is marked as partial and the exit code is 4. Outages of up to
-    ten minutes are only reported, on standard error.
+    If part of the period is not on record, the output is marked PARTIAL. An outage of up to ten minutes only causes a
+    warning on standard error.
+
+    \b
+    Exit codes:
+      0  The whole period is on record, apart from short outages.
+      2  The arguments are invalid.
+      3  The agent or Prometheus is unreachable or cannot tell.
+      4  Part of the period, or a node, is missing: the totals may be too low.
 
     \b
     Examples:
@@ -115,7 +122,10 @@ def usage(
         bill, answers = _ask_agents(target, question, since, until)
     _show(bill, answers, target)
     if kind in ("owner", "workload") and bill.rows and not any(getattr(row, kind) for _, row in bill.rows):
-        terminal.warn(f"no pod has a known {kind}; owners come from kubelet's Pods API or from --pod-metadata")
+        terminal.warn(
+            f"no pod has a known {kind}; to record it from now on, set podMetadata.enabled in the chart, or the "
+            "agent's --pod-metadata"
+        )
     target.say_if_narrowed(namespace)
     _warn(bill, answers, target)
     sys.exit(PARTIAL if bill.is_partial else 0)

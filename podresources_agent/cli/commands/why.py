@@ -35,7 +35,7 @@ _RECENT = "24h"
     "--since",
     type=moment,
     metavar="TIME",
-    help=f"Leave out older rejections. Default: {_RECENT} for the list, and no limit for a workload.",
+    help=f"Show only rejections since this time. Default: {_RECENT} for the list, and no limit for a workload.",
 )
 @click.option(
     "-f",
@@ -45,7 +45,12 @@ _RECENT = "24h"
     metavar="FILE",
     help="Read the pod from this YAML or JSON file. Use - for standard input.",
 )
-@click.option("--at", type=moment, metavar="TIME", help="With -f: the second of the rejection, if the file lacks it.")
+@click.option(
+    "--at",
+    type=moment,
+    metavar="TIME",
+    help="With -f, the time of the rejection, to the second. Default: the time in the pod's status.",
+)
 @assumption_options
 def why(
     target: Target,
@@ -58,15 +63,22 @@ def why(
     scope: str | None,
 ) -> None:
     """Explain why kubelet rejected a pod: what it asked for, what was free at that moment, and who held the rest.
-    The report ends with the fewest pods whose leaving would let it in now.
 
-    Without a name, list the recent rejections by workload. For a workload such as deploy/web, count its pods'
-    rejections and explain the latest. The pods may have been deleted.
+    The report ends with the fewest pods to move away so that the pod would fit now.
 
-    The agent knows of rejections from the API server or kubelet's Pods API. Without those, pass the pod with -f. In a
-    cluster, the command also reads the Failed pods and kubelet's Events itself.
-    The exit code is 0 for a cause or a list, 1 if there is no such rejection, 2 for invalid input, and 3 if the answer
-    is unknown.
+    Without a name, the command lists the recent rejections by workload. For a workload such as deploy/web, it counts
+    the rejections and explains the latest, even if the pods have been deleted.
+
+    The agent learns of rejections from the API server (podMetadata.enabled in the chart) or from kubelet's Pods API.
+    If it has neither, pass the pod with -f. With access to the cluster, the command also reads Failed pods and Events.
+
+    \b
+    Exit codes:
+      0  The cause, or the list, is shown.
+      1  There is no such rejection.
+      2  The arguments or the file are invalid.
+      3  The answer is unknown.
+      4  Some nodes did not answer or are stale.
 
     \b
     Examples:

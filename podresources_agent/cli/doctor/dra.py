@@ -26,7 +26,7 @@ _NAME = DRA_INVENTORY.name
 def examine_dra(settings: Settings, *, has_claims: bool) -> Iterator[Diagnosis]:
     if not settings.dra_inventory:
         if has_claims:
-            lost = "which DRA devices are free is unknown, and so are the NUMA nodes and UUIDs of most"
+            lost = "the agent cannot tell which DRA devices are free, nor the NUMA nodes and UUIDs of most devices"
             fix = "set --dra-inventory=true, and allow list and watch on resourceslices, and get on resourceclaims"
             yield Diagnosis(Level.NOTE, _NAME, "pods have DRA claims, but dra-inventory is off", lost, fix)
         return
@@ -37,7 +37,7 @@ def examine_dra(settings: Settings, *, has_claims: bool) -> Iterator[Diagnosis]:
         fix = fix_for(_NAME, error.cause_type, settings)
         yield Diagnosis(Level.FAIL, _NAME, str(error), DRA_INVENTORY.consequence, fix)
         return
-    detail = f"it lists {count(len(pools.devices), 'DRA device')} on the node {settings.node}"
+    detail = f"the API server lists {count(len(pools.devices), 'DRA device')} on the node {settings.node}"
     if has_claims and not pools.devices:
         fix = "check that the DRA driver is running, and that --node-name is the name that 'kubectl get nodes' shows"
         yield Diagnosis(Level.WARN, _NAME, f"{detail}, although pods have claims", "no DRA device is free", fix)
@@ -63,8 +63,8 @@ def _examine_pools(pools: Pools, fix: str) -> Iterator[Diagnosis]:
     if cause := problems.current.get(DRA_SLICES):
         yield Diagnosis(Level.FAIL, DRA_SLICES.name, cause, DRA_SLICES.consequence, fix)
     if incomplete := sorted(map("/".join, pools.incomplete)):
-        detail = f"slices are missing or repeated in {abridged(incomplete, 100)}"
-        yield Diagnosis(Level.WARN, DRA_SLICES.name, detail, "none of their devices counts as free", fix)
+        detail = f"ResourceSlices are missing or repeated in {abridged(incomplete, 100)}"
+        yield Diagnosis(Level.WARN, DRA_SLICES.name, detail, "no device of these pools counts as free", fix)
     located = {
         key.driver
         for key, device in pools.devices.items()

@@ -26,7 +26,7 @@ _FIXES_BY_TYPE = {
     "dra-claims": _API_SERVER_FIXES | {CauseType.FORBIDDEN: f"{_RBAC} get on resourceclaims"},
     "kubelet-configz": {
         CauseType.TLS_FAILED: "set --kubelet-ca, or the chart's kubeletConfigz.caFile, to the CA of kubelet's serving "
-        "certificate; if kubelet signs that itself, it is /var/lib/kubelet/pki/kubelet.crt",
+        "certificate; if that certificate is self-signed, use /var/lib/kubelet/pki/kubelet.crt",
         CauseType.UNAUTHENTICATED: "turn on kubelet's webhook authentication, and give the agent a token or kubeconfig",
         CauseType.FORBIDDEN: f"{_RBAC} get on nodes/configz; before 1.33, mount kubelet's files instead",
     },
@@ -67,7 +67,7 @@ def _general_fix(source: str, settings: Settings | None) -> str:
         "kubelet-pods": "wait for --restart-grace; if the problem stays, check that kubelet reaches the API server",
         "pods-api": "wait until kubelet has started and reached the API server, or set --pods-api=false",
         "kubelet-config": "set --kubelet-configz=true; or mount kubelet's configuration file and drop-ins, and set "
-        f"--kubelet-config to vouch for the file; or give {_POLICY_FLAGS}",
+        f"--kubelet-config to the file's path; or give {_POLICY_FLAGS}",
         "kubelet-configz": "check --kubelet-address, that no NetworkPolicy or firewall blocks it, and that kubelet has "
         "enableDebuggingHandlers on",
         "kubelet_internal_checkpoint": mount("/var/lib/kubelet/device-plugins", "device-plugins-dir"),

@@ -61,8 +61,9 @@ def exporter_advice(settings: Settings) -> Diagnosis:
     return Diagnosis(
         Level.NOTE,
         "exporters",
-        "if an exporter's pod and namespace labels are empty, it may use the wrong socket: "
-        "device-plugins/kubelet.sock has no pod-resources API, and a socket mounted as a file breaks on a restart",
+        "if an exporter's pod and namespace labels are empty, the exporter may use the wrong socket: "
+        "device-plugins/kubelet.sock has no pod-resources API, and a socket that is mounted as a file stops "
+        "working when its server restarts",
         fix=f"mount the directory {settings.socket.parent} in the exporter, and use {settings.socket.name} there",
     )
 
@@ -73,7 +74,7 @@ def _allow_list(settings: Settings, names: set[str]) -> Diagnosis:
     if not settings.labels:
         # Publishing the NodeResourceTopology turns the source of pods on for its own sake.
         level = Level.NOTE if settings.publish_topology else Level.WARN
-        return Diagnosis(level, "labels", "there is no allow-list, so no label is served", _EMPTY, fix)
+        return Diagnosis(level, "labels", "--labels is not set, so no label is served", _EMPTY, fix)
     if served := sorted(filter(LabelFilter(settings.labels).allows, names)):
         return Diagnosis(Level.OK, "labels", f"serving {abridged(served, 100)}")
     return Diagnosis(Level.WARN, "labels", f"no pod here has a label in {','.join(settings.labels)}", _EMPTY, fix)

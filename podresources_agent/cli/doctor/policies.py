@@ -29,6 +29,12 @@ def examine_policies(policies: Policies, settings: Settings) -> Iterator[Diagnos
             fix = fix_for(
                 "kubelet-configz" if settings.kubelet_configz else "kubelet-config", CauseType.OTHER, settings
             )
-            yield Diagnosis(Level.NOTE, "policies", text, "fit cannot tell wherever its answer depends on these", fix)
+            yield Diagnosis(
+                Level.NOTE,
+                "policies",
+                text,
+                "fit answers 'cannot tell' for pods whose admission depends on these policies",
+                fix,
+            )
         else:
             yield Diagnosis(Level.OK, "policies", text)

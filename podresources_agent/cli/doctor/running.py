@@ -62,7 +62,9 @@ def examine_agent(client: Client, status: pb.GetStatusResponse) -> Iterator[Diag
     yield Diagnosis(level, "daemon", f"{status.version} {state}")
     if status.version != __version__:
         detail = f"the agent's release is {status.version}, but this command's is {__version__}"
-        yield Diagnosis(Level.WARN, "release", detail, "what only the newer one knows", "upgrade the older one")
+        yield Diagnosis(
+            Level.WARN, "release", detail, "features of the newer release do not work", "upgrade the older one"
+        )
     yield from (_diagnose(problem, problem.source in OPTIONAL_SOURCES, None) for problem in status.problems)
     if status.ready:
         yield from _examine_uids(client.list())
@@ -92,7 +94,7 @@ def _examine_pods(listed: pb.ListResponse, settings: Settings, has_pods_api: boo
         yield Diagnosis(Level.WARN, "settings", detail, fix=_SAME_SETTINGS)
     elif settings.pod_metadata and listed.pods and not has_metadata:
         fix = "start the daemon with --pod-metadata=true and the right --node-name"
-        yield Diagnosis(Level.WARN, "labels", "the daemon has metadata for no pod", "pod labels are empty", fix)
+        yield Diagnosis(Level.WARN, "labels", "the daemon has no metadata for any pod", "pod labels are empty", fix)
     yield from _examine_uids(listed)
 
 
@@ -101,7 +103,8 @@ def _examine_uids(listed: pb.ListResponse) -> Iterator[Diagnosis]:
         yield Diagnosis(
             Level.WARN,
             "uids",
-            f"nothing on the node proves the UID of {words.abridged(nameless, 100)}",
+            f"the agent cannot determine the UID of {words.abridged(nameless, 100)}",
             "these pods have no UID, labels or drift",
-            "fix the sources cgroups and pod-logs and the checkpoints, or set --pod-metadata=true",
+            "fix any failure that doctor shows for cgroups, pod-logs or kubelet's checkpoints, or set "
+            "--pod-metadata=true",
         )

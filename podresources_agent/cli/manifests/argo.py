@@ -25,13 +25,17 @@ _SHAPE_A_POD = {"container", "containerSet", "initContainers", "podSpecPatch", "
 _EXECUTOR_MEMORY = 512 << 20
 _NO_DEFAULTS = "This assumes that the workflow controller's configuration adds no resources to its containers."
 _EXECUTOR = "whether the workflow controller gives limits to Argo's init and wait containers"
-_UNPINNED = "Its CPUs and memory are pinned only if the workflow controller makes Argo's own containers Guaranteed."
+_UNPINNED = (
+    "The pod's CPUs and memory are pinned only if the workflow controller makes Argo's own containers Guaranteed."
+)
 
 
 def step_pods(title: str, value: Spec, path: str) -> Iterator[Workload]:
     workflow = map_at(value, path)
     if workflow.get("workflowTemplateRef"):
-        yield Workload(title, doubt="its templates are in the object that workflowTemplateRef names. Pass that one")
+        yield Workload(
+            title, doubt="its templates are in the object that workflowTemplateRef names. Pass that object instead"
+        )
     for hook in map_at(workflow, "hooks").values():
         yield from _referred(title, hook)
     for index, template in enumerate(maps_at(workflow, "templates")):
@@ -54,11 +58,13 @@ def _template(title: str, template: Spec, workflow: Spec, path: str) -> Iterator
     init, others = maps_at(template, "initContainers"), [*main, *maps_at(template, "sidecars")]
     defaults = map_at(workflow, "templateDefaults")
     if not main:
-        yield Workload(title, doubt="it has no container or script, and may run other pods")
+        yield Workload(
+            title, doubt="the template has no container or script, but may create pods. Pass one of those pods instead"
+        )
     elif template.get("podSpecPatch") or workflow.get("podSpecPatch") or defaults.keys() & _SHAPE_A_POD:
         yield Workload(title, doubt="a podSpecPatch or templateDefaults changes its pod. Pass that pod instead")
     elif any("{{" in str(each.get("resources")) for each in (*init, *others)):
-        yield Workload(title, doubt="its resources have parameters. Pass its pod instead")
+        yield Workload(title, doubt="the template's resources contain {{parameters}}. Pass its pod instead")
     else:
         placement = placement_of(template, defaults, workflow)
         bare = workload_of(title, _pod({"name": "init"}, init, {"name": "wait"}, others) | placement, path)
@@ -82,7 +88,7 @@ def _steps(template: Spec) -> Iterator[Spec]:
 
 def _referred(title: str, call: Value) -> Iterator[Workload]:
     if at(call, "templateRef"):
-        yield Workload(title, doubt="its template is in the object that templateRef names. Pass that one")
+        yield Workload(title, doubt="its template is in the object that templateRef names. Pass that object instead")
 
 
 def _name(value: Spec, index: int) -> str:

@@ -36,7 +36,7 @@ _MI = 1 << 20
 _KVM = "devices.kubevirt.io/kvm"
 _EVEN_PARITY = "alpha.kubevirt.io/EmulatorThreadCompleteToEvenParity"
 _ADDITIONS = "how much KubeVirt adds to the machine's memory and CPUs"
-_MULTUS = "all else would be admitted, but a NetworkAttachmentDefinition may add a device. Pass its pod instead"
+_MULTUS = "the pod's known resources fit, but a NetworkAttachmentDefinition may add a device. Pass its pod instead"
 
 
 class _Guest(NamedTuple):
@@ -54,7 +54,11 @@ def launcher_pod(title: str, value: Spec, path: str) -> Workload:
     domain = map_at(spec, "domain")
     guest = _guest(domain)
     if not guest.memory:
-        return Workload(title, doubt="it names no memory, so a preset or a default must give its resources")
+        return Workload(
+            title,
+            doubt="the manifest sets no memory, so a preset or a default must set it. Pass the running "
+            "VirtualMachineInstance instead",
+        )
     devices = [*maps_at(domain, "devices.gpus"), *maps_at(domain, "devices.hostDevices")]
     counts = Counter(str(each["deviceName"]) for each in devices if each.get("deviceName"))
     limits: Spec = {name: text for name, text in map_at(domain, "resources.limits").items() if is_extended(name)}

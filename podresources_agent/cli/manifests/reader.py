@@ -18,14 +18,14 @@ MAX_OBJECTS = 10_000
 # A repeated key hides the earlier one, as when files are joined without "---". Charts repeat other keys, such as
 # labels, so only these must be unique.
 _UNIQUE_KEYS = ("kind", "spec", "template", "containers", "initContainers", "resources", "requests", "limits")
-_EXISTS = "This pod exists already. It is judged as a second one, so whatever it holds here counts as taken."
-_MAY_RUN_PODS = "it is of a kind that may run pods, and has no pod template. Pass one of its pods instead"
-_NO_TEMPLATE = "it has containers, but is neither a Pod nor has them in a pod template"
+_EXISTS = "This pod exists already. The answer is for a second copy, so what the existing pod holds counts as taken."
+_MAY_RUN_PODS = "this kind of object may create pods, but has no pod template. Pass one of its pods instead"
+_NO_TEMPLATE = "the object has containers outside a pod template. Pass one of its pods instead"
 _MAY_CHANGE = (
     "its template would be admitted, but its operator may add containers or resources. Pass one of its pods instead, "
     "or use --trust-templates"
 )
-_AS_WRITTEN = "The template is judged as it is written. Its operator may change it."
+_AS_WRITTEN = "The answer is for the template as written. The operator may create different pods."
 
 
 class Contents(NamedTuple):
@@ -71,7 +71,7 @@ def _objects(value: Value, where: str, implied_kind: str = "") -> Iterator[tuple
         return
     kind = at(value, "kind") or implied_kind
     if not isinstance(value, dict) or not isinstance(kind, str) or not kind:
-        raise ValueError(f"{where} is no Kubernetes object: it has no kind")
+        raise ValueError(f"{where} is not a Kubernetes object: it has no kind")
     if kind.endswith("List") and "items" in value:
         # The API server leaves out the kinds and versions of a list's items.
         items = value["items"] or []

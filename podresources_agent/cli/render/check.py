@@ -84,7 +84,7 @@ def check_pod(pod: pb.Pod, sharing: Sequence[str], *, sees_cgroups: bool, every_
 def check_lingering(holdings: Iterable[pb.Holding]) -> Iterator[PodCheck]:
     for pod, held in hardware.lingering_pods(holdings).items():
         names = held.strip() or hardware.UNRECORDED
-        said = [f"it lingers: kubelet has released {names}, but its processes still run. {hardware.LINGERING_FIX}"]
+        said = [f"the pod lingers: kubelet has released {names}, but its processes still run. {hardware.LINGERING_FIX}"]
         if held.strip():
             yield PodCheck(*pod, "", "", said, doubts=[], problems=["lingering"], pcie_root="", notes=[])
         else:

@@ -12,17 +12,17 @@ Reply = pb.GetAllocatableResourcesResponse
 _HEALTH = {pb.ClaimDevice.HEALTHY: "healthy", pb.ClaimDevice.UNHEALTHY: "unhealthy"}
 _ATTRIBUTES = {"pci_address": "PCI address", "pcie_root": "PCIe root", "uuid": "UUID", "parent_uuid": "part of"}
 _CAVEATS = {
-    pb.DraAmounts.UNPREPARED_CLAIMS: "a claim may be allocated that kubelet has not prepared yet",
-    pb.DraAmounts.SHARED_COUNTERS: "some share counters, so taking one can block others",
+    pb.DraAmounts.UNPREPARED_CLAIMS: "the scheduler may have allocated devices to a pod that has not started yet",
+    pb.DraAmounts.SHARED_COUNTERS: "some devices share counters, so allocating one can block others",
     pb.DraAmounts.INCOMPLETE_POOL: "a ResourceSlice is missing or malformed",
-    pb.DraAmounts.ADMIN_ACCESS: "two claims have one device, and whether one has admin access is unknown",
-    pb.DraAmounts.STALE_INVENTORY: "the ResourceSlices are the last known",
-    pb.DraAmounts.UNNAMED_DEVICES: "the driver has not named the devices of a claim, whose ResourceClaim is unknown",
+    pb.DraAmounts.ADMIN_ACCESS: "two claims have the same device, and it is unknown whether either has admin access",
+    pb.DraAmounts.STALE_INVENTORY: "the agent's copy of the ResourceSlices may be out of date",
+    pb.DraAmounts.UNNAMED_DEVICES: "the driver has not named a claim's devices, and the ResourceClaim is unavailable",
 }
 _STATES = {
     pb.ClaimDevice.SHARED: "Held, but open to more claims",
     pb.ClaimDevice.TAINTED: "Tainted",
-    pb.ClaimDevice.BLOCKED: "Blocked by held devices that they overlap or are not compatible with",
+    pb.ClaimDevice.BLOCKED: "Blocked by an overlapping or incompatible device that is in use",
     pb.ClaimDevice.PARTLY_HELD: "Held in part, although the scheduler may still allocate them",
     pb.ClaimDevice.STATE_UNSPECIFIED: "Not known to be free",
 }
@@ -64,7 +64,9 @@ def unexplained_sharing(listed: pb.ListResponse) -> dict[str, list[str]]:
         for holder, own in sorted(found):
             if others := sorted({other for other, theirs in found if theirs != own and other != holder}):
                 what = f"{words.abridged(others, _NAMES_WIDTH)} has {name} too"
-                doubts[holder].append(f"{what}. Run the agent with --dra-inventory to learn whether it allows that")
+                doubts[holder].append(
+                    f"{what}. Run the agent with --dra-inventory to learn whether the device may be shared"
+                )
     return doubts
 
 
@@ -149,7 +151,7 @@ def free_count(amounts: pb.DraAmounts, free: int) -> str:
 def doubts(available: Reply) -> Iterator[str]:
     """Say why free counts are not exact. Drivers with the same reasons share a sentence."""
     if available.dra_inventory_problem:
-        yield f"DRA devices are the last known, if any: {available.dra_inventory_problem.rstrip('.')}."
+        yield f"The list of DRA devices may be stale or incomplete: {available.dra_inventory_problem.rstrip('.')}."
     drivers: dict[tuple[int, tuple[pb.DraAmounts.Caveat.ValueType, ...]], dict[str, None]] = defaultdict(dict)
     for capacity in [available.total] if available.HasField("total") else available.numa_nodes:
         for amounts in capacity.dra_devices:
@@ -158,7 +160,7 @@ def doubts(available: Reply) -> Iterator[str]:
     for (accuracy, caveats), names in drivers.items():
         verdict = "an upper bound" if accuracy == pb.DraAmounts.UPPER_BOUND else "uncertain"
         reasons = "; ".join(_CAVEATS[each] for each in caveats if each in _CAVEATS)
-        yield f"What is free of {', '.join(names)} is {verdict}{f': {reasons}' if reasons else ''}."
+        yield f"The free count of {', '.join(names)} is {verdict}{f': {reasons}' if reasons else ''}."
 
 
 def special_states(devices: Sequence[pb.ClaimDevice]) -> Iterator[str]:

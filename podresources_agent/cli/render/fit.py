@@ -13,7 +13,7 @@ Reply = pb.FitResponse
 
 _VERDICTS = {Reply.ADMITTED: Span("admitted", "green"), Reply.REJECTED: Span("rejected", "red")}
 _CANNOT_TELL = Span("cannot tell", "yellow")
-_FIND_POLICY = "Run doctor to learn how the agent can find out, or assume one with --policy and --scope."
+_FIND_POLICY = "Run doctor to see how to give the agent kubelet's policy, or assume one with --policy and --scope."
 NO_ROOM = Span("no room", "red")
 
 
@@ -39,9 +39,12 @@ def _workload(outcome: Outcome, width: int) -> Iterator[Line]:
     if not count.needed:
         return
     if exclusion:
-        said = [f"{room.sentence(exclusion)} Otherwise it would be: {plain([verdict_of(reply), _with_reason(reply)])}."]
+        said = [
+            f"{room.sentence(exclusion)} Kubelet's verdict would otherwise be: "
+            f"{plain([verdict_of(reply), _with_reason(reply)])}."
+        ]
     else:
-        said = [f"The first: {plain(verdict)}."] if outcome.is_counted else []
+        said = [f"First replica: {plain(verdict)}."] if outcome.is_counted else []
     said += [room.sentence(reply.explanation)] if reply.explanation else []
     yield from room.indented([" ".join(said)] if said else [], width)
     if reply.containers:
@@ -52,8 +55,8 @@ def _workload(outcome: Outcome, width: int) -> Iterator[Line]:
     sentences = [*reply.notes]
     if outcome.is_counted and not exclusion and reply.verdict != Reply.REJECTED:
         doubt, limit = reply.room.doubt, reply.room.limit
-        sentences += [f"The number is open: {doubt}."] if doubt and not reply.explanation.startswith(doubt) else []
-        sentences += [f"The next would not fit: {limit}."] if limit else []
+        sentences += [f"The number is uncertain: {doubt}."] if doubt and not reply.explanation.startswith(doubt) else []
+        sentences += [f"One more replica would not fit: {limit}."] if limit else []
     sentences += [*room.stranded(outcome, is_many=False), *room.remedies(outcome, wide=False), *room.left_out(outcome)]
     yield from room.indented(sentences, width)
 

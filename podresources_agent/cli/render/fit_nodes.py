@@ -101,7 +101,7 @@ def _cells(node: str, outcome: Outcome) -> tuple[Span, str, str, str, str]:
     copies = room.amount(here.least, here.most) if outcome.is_counted else ""
     if node in outcome.exclusions:
         return _RULED_OUT, copies, "", "", outcome.exclusions[node]
-    reason = reply.explanation or (here.doubt or (here.limit and f"the next would not fit: {here.limit}"))
+    reason = reply.explanation or (here.doubt or (here.limit and f"one more would not fit: {here.limit}"))
     verdicts = [
         f"{each.policy} {each.scope}".strip() + f": {policy_verdict(each).text}" for each in reply.policy_verdicts
     ]

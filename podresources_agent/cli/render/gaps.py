@@ -10,7 +10,7 @@ from podresources_agent.cli.render.text import UNKNOWN
 
 _MOST_GAPS = 5
 CAUSES = {
-    pb.Gap.NO_HISTORY: "the history does not go back that far",
+    pb.Gap.NO_HISTORY: "the agent had not started recording yet, or has dropped older records",
     pb.Gap.AGENT_DOWN: "the agent was down or starting",
     pb.Gap.KUBELET_DOWN: "kubelet was down or restarting",
     pb.Gap.CLOCK_STEP: "the node's clock skipped this time",
@@ -24,15 +24,17 @@ def gap_warnings(
     """`briefly` leaves out the times, so that nodes whose gaps have the same cause can share a line."""
     if briefly:
         reasons = dict.fromkeys(causes.get(gap.cause, UNKNOWN) for gap in gaps)
-        yield from (f"gap in the record: {why}. Use -o wide to see its times" for why in reasons)
+        yield from (f"no data for part of the period: {why}. Use -o wide to see the times" for why in reasons)
         return
     for gap in gaps[:_MOST_GAPS]:
         seconds = (gap.until.ToMilliseconds() - gap.since.ToMilliseconds()) / 1000
         why = causes.get(gap.cause, UNKNOWN)
-        start = "" if gap.cause == gap.NO_HISTORY else f" for {seconds:.1f}s from {full_time(gap.since)}"
-        yield f"gap{start} until {full_time(gap.until)}: {why}"
+        if gap.cause == gap.NO_HISTORY:
+            yield f"no data before {full_time(gap.until)}: {why}"
+        else:
+            yield f"no data for {seconds:.1f}s from {full_time(gap.since)} until {full_time(gap.until)}: {why}"
     if len(gaps) > _MOST_GAPS:
-        yield f"{len(gaps) - _MOST_GAPS} more gaps are in the output of -o json"
+        yield f"{len(gaps) - _MOST_GAPS} more gaps in the data are shown with -o json"
 
 
 def full_time(timestamp: Timestamp) -> str:

@@ -9,9 +9,9 @@ from podresources_agent.cli.render import troubles, words
 Reply = pb.GetAllocatableResourcesResponse
 
 LINGERING_FIX = (
-    "Look on the node for its processes, which may hang in a driver. If they cannot be killed, drain the node"
+    "Look on the node for the pod's processes, which may hang in a driver. If they cannot be killed, drain the node"
 )
-UNRECORDED = "whatever it had, which is not on record"
+UNRECORDED = "the pod's CPUs and devices (which ones is not on record)"
 
 
 def lingering_pods(holdings: Iterable[pb.Holding]) -> dict[tuple[str, str, str], str]:
@@ -41,14 +41,20 @@ def is_in_doubt(amounts: pb.Amounts) -> bool:
 def doubts(reply: Reply) -> Iterator[str]:
     amounts = (each for capacity in (*reply.numa_nodes, reply.total) for each in capacity.devices)
     if names := ", ".join(sorted({each.resource_name for each in amounts if is_in_doubt(each)})):
-        yield f"What is free of {names} is an upper bound: a pod has hardware that is not identified. See who."
+        yield (
+            f"The free count of {names} is an upper bound: a pod has hardware that the agent cannot identify. Run "
+            "'who DEVICE' to see which pod."
+        )
 
 
 def occupied(reply: Reply) -> Iterator[str]:
     yield from (*doubts(reply), *lingering(reply.lingering))
     if reply.occupied_cpu_ids or reply.occupied_devices:
         names = troubles.named(reply.occupied_cpu_ids, reply.occupied_devices, every_id=False)
-        yield f"Kubelet may hand out {names}, but a pod has that hardware, so it is not counted as free. See who."
+        yield (
+            f"Kubelet may hand out {names}, but a pod already uses that hardware, so it is not counted as free. Run "
+            "'who' with the CPU or device to see which pod."
+        )
 
 
 def count_as_the_hardware_is(reply: Reply) -> Reply:

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from podresources_agent.api.agent_pb2 import Interference, Pod
+from podresources_agent.api.agent_pb2 import Container, Interference, Pod
 from podresources_agent.cli.render import words
 from podresources_agent.cli.render.remarks import ByPod, Remarks, found_for
 from podresources_agent.client.assignments import all_containers
+from podresources_agent.hardware.vendors import DRIVERS, OTHER_DRIVER
 from podresources_agent.interference import thresholds
 from podresources_agent.model.cpulist import format_cpu_list
 from podresources_agent.model.interference import Slowdown
@@ -18,13 +19,13 @@ _SUBJECTS = {
     Interference.SMT_SIBLING: "SMT siblings",
     Interference.THROTTLING: "throttling",
     Interference.WAITING: "waiting for a CPU",
-    Interference.FAR_MEMORY: "where its memory is",
-    Interference.FAR_HUGEPAGES: "where its hugepages are",
+    Interference.FAR_MEMORY: "memory placement",
+    Interference.FAR_HUGEPAGES: "hugepage placement",
 }
 _OWNERS = {
-    Interference.Interrupt.OWN: "its own",
-    Interference.Interrupt.OTHER: "not its own",
-    Interference.Interrupt.OWNER_UNKNOWN: "perhaps its own",
+    Interference.Interrupt.OWN: "the pod's device",
+    Interference.Interrupt.OTHER: "not the pod's device",
+    Interference.Interrupt.OWNER_UNKNOWN: "perhaps the pod's device",
 }
 _FIXES = {
     Interference.OTHER_TASKS: "keep the node's processes on the reserved CPUs, with CPUAffinity in systemd's "
@@ -35,31 +36,54 @@ _FIXES = {
     Interference.SMT_SIBLING: "ask for whole cores. Where kubelet pins CPUs, its option full-pcpus-only enforces that",
     Interference.THROTTLING: "raise the CPU request and limit together, so that the pod stays Guaranteed. "
     "From 1.33 on, kubelet sets no quota where it pins CPUs",
-    Interference.WAITING: "run no more busy threads than it has CPUs, or ask for more CPUs",
+    Interference.WAITING: "run no more busy threads than the container has CPUs, or ask for more CPUs",
     Interference.FAR_MEMORY: "have kubelet place the memory beside the CPUs, with the memory manager's policy Static "
-    "and the Topology Manager's policy single-numa-node. If it does already, check that the application sets no NUMA "
-    "policy of its own, and restart the container",
+    "and the Topology Manager's policy single-numa-node. If both are set already, check that the application "
+    "sets no NUMA policy of its own, and restart the container",
     Interference.FAR_HUGEPAGES: "set aside enough hugepages on each NUMA node, and have kubelet place them, with the "
     "memory manager's policy Static and the Topology Manager's policy single-numa-node",
 }
 
-_SPREAD_THREADS = "spread its threads over its CPUs. Under isolcpus the kernel does not, so pin each thread"
+_SPREAD_THREADS = (
+    "spread the container's threads over its CPUs. The kernel does not balance threads on isolcpus CPUs, so pin "
+    "each thread"
+)
 
 
 def may_be_pinned(pod: Pod) -> bool:
     return bool(pod.cpu_ids) or any(each.cpu_ids or each.enforced.cpu_ids for each in all_containers(pod))
 
 
-def of_pod(pod: Pod, measured: ByPod[Interference], *, with_figures: bool) -> Remarks:
+def driver_cpusets(pod: Pod) -> dict[tuple[str, str], list[int]]:
+    """Return the cpusets that kubelet did not assign, by pod UID and container. Some may be a driver's shared pools."""
+    confined = (each for each in pod.containers if each.enforced.cpu_ids and not (each.cpu_ids or pod.cpu_ids))
+    return {(pod.uid, each.name): list(each.enforced.cpu_ids) for each in confined}
+
+
+def of_pod(pod: Pod, measured: ByPod[Interference], *, with_figures: bool, has_changed: bool = False) -> Remarks:
+    """`has_changed` means that the pod's `driver_cpusets` may not have lasted through the measurement."""
     containers = found_for(pod, measured)
     said = describe(containers, with_figures=with_figures)
     if any(each.HasField("used_cpus") for each in containers):
         said.checked.append("the exclusive CPUs")
     elif isinstance(measured, str) and may_be_pinned(pod):
-        said.not_checked.append(f"its CPUs: {measured}")
-    elif not containers and any(each.cpu_ids for each in pod.containers):
-        said.not_checked.append("its CPUs: it ended or changed meanwhile")
+        said.not_checked.append(f"exclusive CPUs: {measured}")
+    elif not containers and (pod.cpu_ids or any(each.cpu_ids for each in pod.containers)):
+        has_changed = True
+    if has_changed:
+        said.not_checked.append("exclusive CPUs: the pod may have ended or changed during the measurement")
+    if any(map(_awaits_claimed_cpus, pod.containers)):
+        said.not_checked.append(
+            "exclusive CPUs: a container has claimed CPUs from a DRA driver, but still seems to be in the shared pool. "
+            "Check again after the agent's --drift-grace, which is 30s by default"
+        )
     return said
+
+
+def _awaits_claimed_cpus(container: Container) -> bool:
+    """During drift-grace, the agent takes a new cpuset for one that only lags behind the shared pool."""
+    drivers = (name for each in container.claims for name in (*each.unnamed_drivers, *(d.driver for d in each.devices)))
+    return container.enforced.shared_pool and any(DRIVERS.get(name, OTHER_DRIVER).cpu_capacity for name in drivers)
 
 
 def describe(containers: Iterable[Interference], *, with_figures: bool) -> Remarks:
@@ -81,7 +105,7 @@ def describe(containers: Iterable[Interference], *, with_figures: bool) -> Remar
                 if _has_hint(found, check.cause):
                     said.notes.append(finding(found, subject))
         for problem, what in missed.items():
-            said.not_checked.append(f"{'its CPUs' if len(what) == len(_SUBJECTS) else _listed(what)}: {problem}")
+            said.not_checked.append(f"{'exclusive CPUs' if len(what) == len(_SUBJECTS) else _listed(what)}: {problem}")
         if not found.HasField("other_cpus") and (names := _processes(found, on_sibling=False)):
             said.notes.append(f"other processes ran on {_cpus(found.cpu_ids)} of {subject}{names}")
         if with_figures and (figures := list(_figures(found))):
@@ -102,7 +126,7 @@ def _fix(found: Interference, cause: Interference.Cause.ValueType) -> str:
         return f". Fix: {_FIXES[cause]}"
     outcomes = {check.cause: check.outcome for check in found.checks}
     if Interference.FAULT in (outcomes[Interference.OTHER_TASKS], outcomes[Interference.THROTTLING]):
-        return ", which the above can explain"
+        return ", probably because of the fault above"
     fix = _SPREAD_THREADS if found.unused_cpu_ids else _FIXES[cause]
     return f". Fix: {fix}" if found.HasField("other_cpus") else f". Other tasks may be the cause. If not, {fix}"
 
@@ -110,7 +134,7 @@ def _fix(found: Interference, cause: Interference.Cause.ValueType) -> str:
 def _other_tasks(found: Interference, subject: str) -> str:
     names = _processes(found, on_sibling=False)
     if not found.sees_processes:
-        names = " (the chart's value hostPID would name them)"
+        names = " (set hostPID in the chart to see which processes)"
     return f"other tasks took {_of_a_cpu(found.other_cpus)} on {_cpus(found.cpu_ids)} of {subject}{names}"
 
 
@@ -189,7 +213,7 @@ def _figures(found: Interference) -> Iterator[str]:
         "steal_cpus": "steal {:.2f}",
         "throttled_cpus": "throttled {:.2f}",
         "waiting_share": "waiting {:.0%}",
-        "other_interrupts_per_second": "others' interrupts {:,.0f}/s",
+        "other_interrupts_per_second": "other devices' interrupts {:,.0f}/s",
     }.items():
         if found.HasField(field):  # type: ignore[arg-type]
             yield text.format(getattr(found, field))

@@ -51,12 +51,15 @@ def notes(reply: Reply, *, may_span: bool) -> Iterator[str]:
     for group in sorted({group_of(each.id, groups) for each in reply.numa_nodes if is_limited(each)}):
         start = f"Memory is pinned across NUMA {format_cpu_list(group)}"
         if is_whole(group, groups):
-            yield f"{start}, so what is free there is not for a container that must stay on one NUMA node."
+            yield f"{start}, so a container that must stay on one NUMA node cannot use the free memory there."
         else:
             rest = format_cpu_list([node for node in group if group_of(node, groups) == group])
-            yield f"{start} and also to a part of it, so kubelet offers what is free on NUMA {rest} to no container."
+            yield (
+                f"{start} and also to some of those NUMA nodes alone, so no container can use the free memory on "
+                f"NUMA {rest}."
+            )
     if (single := [group[0] for group in groups if len(group) == 1]) and is_limited(reply.total):
         yield (
             f"Single-node memory is pinned on NUMA {format_cpu_list(single)}, "
-            "so what is free there is not for a container that spans NUMA nodes."
+            "so a container that spans NUMA nodes cannot use the free memory there."
         )

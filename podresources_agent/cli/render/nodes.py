@@ -41,4 +41,4 @@ def remarks(of_nodes: Mapping[str, Iterable[str]], *, wide: bool) -> Iterator[st
     shown = groups if wide else groups[:_MOST_REMARKS]
     yield from (f"{named(nodes, wide=wide)}: {remark}" for remark, nodes in shown)
     if others := {node for _, nodes in groups[len(shown) :] for node in nodes}:
-        yield f"{named(others, wide=wide)}: -o wide shows further remarks"
+        yield f"{named(others, wide=wide)}: use -o wide to see more warnings"

@@ -90,12 +90,12 @@ def _outlook(pair: Distance) -> str:
     if pair.problem:
         return ""
     if pair.closer_problem:
-        return f". Whether a closer one is free is unknown: {pair.closer_problem}"
+        return f". It is unknown whether a closer device is free: {pair.closer_problem}"
     free = [
         f"{NOUNS[each.kind]} {each.address} of {each.resource_name} is free, and would be {_term(each.level)}"
         for each in pair.closer
     ]
-    return "" if pair.level == Distance.PIX else f". {'. '.join(free) or 'No closer one is free'}"
+    return "" if pair.level == Distance.PIX else f". {'. '.join(free) or 'No closer device is free'}"
 
 
 def _fix(pair: Distance, devices: Mapping[str, Device], *, spans_nodes: bool) -> str:

@@ -31,7 +31,7 @@ _MEANINGS = {
     _PENDING: "being admitted",
     _BARRED: "tainted or blocked",
     _CONTESTED: "contested",
-    _OCCUPIED: "in use, see who",
+    _OCCUPIED: "in use (run 'who')",
     _UNSURE: "unknown",
 }
 _DRA_SYMBOLS: dict[int | None, Span] = {
@@ -101,7 +101,11 @@ class _Picture:
             yield from self._rule("PCIe", "", "")
             yield from draw_tree(pcie, self._pci_marks, self._width)
         elif pcie and (self._devices or self._pools):
-            cause = pcie if isinstance(pcie, str) else "sysfs shows no PCI device for what is offered or held"
+            cause = (
+                pcie
+                if isinstance(pcie, str)
+                else "none of the node's allocatable or held devices is a known PCI device"
+            )
             yield []
             yield from paragraph([Span("No PCIe tree:", "dim"), " "], f"{cause}.", self._width)
 
@@ -147,7 +151,7 @@ class _Picture:
         cpus = set(node.cpu_ids)
         sockets = [each.id for each in self._layout.sockets if each.HasField("id") and cpus.intersection(each.cpu_ids)]
         if node.other_local_cpu_ids and not cpus:
-            summary = "its CPUs count on a higher NUMA node"
+            summary = "its CPUs are shown on a later NUMA node"
         elif not cpus:
             is_certain = capacity.cpus.HasField("capacity")
             summary = "no CPUs" if is_certain else "CPUs unknown"
@@ -271,7 +275,7 @@ class _Picture:
             yield from _grid([self._brief(pod) for pod in pods], self._width, gap=2)
         key: list[Line] = [[symbol, f" {meaning}"] for symbol, meaning in _MEANINGS.items() if symbol in self._symbols]
         if len(pods) > _MOST_DETAILED_HOLDERS and not self._wide and any(any(words.troubles(pod)) for pod in pods):
-            key.append([Span("!", "red"), " see get"])
+            key.append([Span("!", "red"), " has a problem (run 'get')"])
         yield _joined(key, "   ")
 
     def _brief(self, pod: pb.Pod) -> Line:

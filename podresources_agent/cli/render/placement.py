@@ -30,7 +30,10 @@ def alignment_doubts(pod: pb.Pod, *, every_id: bool = False) -> Iterator[str]:
     yield from (f"{what} is on an unknown NUMA node" for what, _ in _named(pod.alignment.unknown, every_id))
     if pod.HasField("conflict"):
         disputed = troubles.named(pod.conflict.cpu_ids, pod.conflict.devices, every_id=every_id)
-        yield f"it may be using {disputed}, which the node's files do not confirm for it"
+        yield (
+            f"the pod may be using {disputed}: kubelet lists that for it, but the node's checkpoints and cgroups do "
+            "not confirm it"
+        )
     elif pod.alignment.verdict == pb.Alignment.UNKNOWN and not pod.alignment.unknown:
         yield "its containers are on different NUMA nodes, and the Topology Manager's scope is unknown"
 

@@ -34,13 +34,13 @@ def room_for(count: Count) -> Span:
 
 def replicas(outcome: Outcome) -> Iterator[str]:
     if outcome.running:
-        yield f"It asks for {words.count(outcome.asked, 'replica')}, and has {outcome.running} already."
+        yield f"The workload asks for {words.count(outcome.asked, 'replica')}, and has {outcome.running} already."
     elif not outcome.asked and outcome.count.needed:
-        yield "It asks for no replicas, so one is judged."
+        yield "The workload asks for no replicas, so the answer is for one."
     if outcome.outdated:
         yield (
-            f"It has {words.count(outcome.outdated, 'pod')} with other resources or another choice of nodes, which "
-            "a rollout would replace. What they hold counts as taken."
+            f"The workload has {words.count(outcome.outdated, 'pod')} with other resources or another choice of "
+            "nodes, which a rollout would replace. What they hold counts as taken."
         )
 
 
@@ -74,7 +74,10 @@ def remedies(outcome: Outcome, *, wide: bool) -> Iterator[str]:
     if missing <= 0 or not usable:
         return
     if outcome.moves:
-        yield f"Room is then still missing for {missing}. After these moves, ask again."
+        yield (
+            f"That still leaves {words.count(missing, 'replica')} without room. After these moves, run the command "
+            "again."
+        )
     elif "" in usable:
         yield f"Found no pods to move: {usable[''].explanation}."
     else:
@@ -83,14 +86,14 @@ def remedies(outcome: Outcome, *, wide: bool) -> Iterator[str]:
     if gave_up := [node for node, remedy in usable.items() if node and remedy.gave_up and not remedy.pods]:
         yield f"The search gave up on {nodes.named(gave_up, wide=wide)}."
     elif "" in usable and usable[""].gave_up and not usable[""].pods and "gave up" not in usable[""].explanation:
-        yield "The search gave up before it had tried every smaller set."
+        yield "The search gave up before it had tried every set of pods."
 
 
 def moves(found: Sequence[Move]) -> Iterator[str]:
     for node, remedy, departures in found:
         pods = listed([f"{words.name(each.pod)}{_MARKS.get(each.pod.controller, '')}" for each in departures])
         parts = [f"Moving {pods}{f' from {node}' if node else ''} makes room for {remedy.gain} more."]
-        parts += ["The search gave up, so fewer pods may do."] if remedy.gave_up else []
+        parts += ["The search gave up early, so moving fewer pods may be enough."] if remedy.gave_up else []
         parts += (_destination(each) for each in departures if each.destination is not None)
         if unknown := [words.name(each.pod) for each in departures if each.destination is None]:
             hint = "" if node else ": to find out, run fit --make-room across the cluster"
@@ -100,18 +103,21 @@ def moves(found: Sequence[Move]) -> Iterator[str]:
     if pb.BoundPod.NO_CONTROLLER in controllers:
         yield "A pod with no controller is not created again after an eviction."
     if pb.BoundPod.CONTROLLER_UNKNOWN in controllers:
-        yield "The pods' controllers are unknown. Before you evict a pod, check that it has one and is no DaemonSet's."
+        yield (
+            "The pods' controllers are unknown. Before you evict a pod, check that it has a controller other than "
+            "a DaemonSet."
+        )
 
 
 def _destination(departure: Departure) -> str:
     if not departure.destination:
         return f"{words.name(departure.pod)} would fit on no other node that was asked."
-    aside = f", leaving out {listed(departure.left_out)}" if departure.left_out else ""
+    aside = f", not considering {listed(departure.left_out)}" if departure.left_out else ""
     return f"{words.name(departure.pod)} would fit on {departure.destination}{aside}."
 
 
 def left_out(outcome: Outcome) -> list[str]:
-    return [f"Left out: {listed(outcome.left_out)}."] if outcome.left_out else []
+    return [f"Not considered: {listed(outcome.left_out)}."] if outcome.left_out else []
 
 
 def together_report(together: Together, width: int) -> Iterator[Line]:
@@ -122,7 +128,7 @@ def together_report(together: Together, width: int) -> Iterator[Line]:
         is_certain = any(each.is_too_few for _, each in short)
         verdict = Span("not all", "red") if is_certain else Span("perhaps not all", "yellow")
         yield title, ": each fits alone, but ", verdict, " at once"
-        rooms = [f"After those before it, {name} has {room_for(each).text}." for name, each in short]
-        doubt = [f"It cannot be told, since {together.doubt}."] if together.doubt else []
+        rooms = [f"After the earlier workloads are placed, {name} has {room_for(each).text}." for name, each in short]
+        doubt = [f"The result is uncertain, since {together.doubt}."] if together.doubt else []
         yield from indented([*rooms, *doubt, *moves(together.moves)], width)
     yield []

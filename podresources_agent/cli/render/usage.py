@@ -17,7 +17,7 @@ from podresources_agent.model.text import printable
 # This stands for the pods that lack the label. No label can have it as its value.
 _NO_VALUE = "<none>"
 _PROMETHEUS_CAUSES = CAUSES | {
-    pb.Gap.NO_HISTORY: "Prometheus has no counters that can be added up",
+    pb.Gap.NO_HISTORY: "Prometheus has no usable counters from the agent",
     pb.Gap.AGENT_DOWN: "the agent was down, or Prometheus did not scrape it",
 }
 _OVERALL_CAUSES = _PROMETHEUS_CAUSES | {
@@ -85,7 +85,7 @@ def overall_warnings(bill: Bill, *, wide: bool) -> Iterator[str]:
     if short:
         yield (
             f"{nodes.named(short, wide=wide)}: short outages of {sum(short.values()):.1f}s in all. "
-            "Pods that came or went in them may be counted too low"
+            "The usage of pods that started or ended during an outage may be too low"
         )
 
 

@@ -15,7 +15,7 @@ Reply = pb.ExplainRejectionResponse
 _FINDINGS = {
     Reply.EXPLAINED: Span("Cause:", "green"),
     Reply.LIKELY: Span("Likely cause:", "green"),
-    Reply.MODEL_DISAGREES: Span("The model disagrees with kubelet:", "yellow"),
+    Reply.MODEL_DISAGREES: Span("The agent's prediction disagrees with kubelet:", "yellow"),
 }
 _IDS_WIDTH = 40
 
@@ -37,7 +37,7 @@ def why_report(reply: Reply, node: str, width: int, *, wide: bool) -> Iterator[L
     notes = [*reply.notes, *reply.fit.notes]
     if reply.HasField("at"):
         policy, scope = reply.fit.policy or "unknown", reply.fit.scope or "unknown"
-        notes.append(f"This is the node as it was then, with policy {policy} and scope {scope}.")
+        notes.append(f"The report shows the node at the time of the rejection, with policy {policy} and scope {scope}.")
     if notes:
         yield from ([], *(line for note in notes for line in paragraph([], note, width)))
 
@@ -45,11 +45,9 @@ def why_report(reply: Reply, node: str, width: int, *, wide: bool) -> Iterator[L
 def remedy_report(now: Outcome | str, width: int) -> Iterator[Line]:
     """A text stands for an outcome that could not be had."""
     if isinstance(now, str):
-        sentences = [f"It is unknown whether the node has room for it: {now}."]
+        sentences = [f"It is unknown whether the node has room for the pod: {now}."]
     elif now.count.is_enough:
-        sentences = [
-            "The node has room for a pod like it. Kubelet never retries a rejected pod, so it takes a new one."
-        ]
+        sentences = ["The node has room for a pod like it. Kubelet never retries a rejected pod, so create a new one."]
         sentences += room.left_out(now)
     else:
         sentences = list(room.remedies(now, wide=False))
@@ -94,7 +92,7 @@ def _rows(stock: pb.Stock, *, wide: bool) -> Iterator[list[str]]:
         )
 
     holders = list(map(describe, stock.holders))
-    holders += [f"a pod that was not published: {spell(stock.unattributed)}"] if stock.unattributed else []
+    holders += [f"a pod that the agent had not listed yet: {spell(stock.unattributed)}"] if stock.unattributed else []
     place = str(stock.numa_node) if stock.HasField("numa_node") else "all"
     free = spell(amounts.free) if amounts.HasField("free") else UNKNOWN
     yield [place, resource, spell(amounts.allocatable), free, holders[0] if holders else ""]

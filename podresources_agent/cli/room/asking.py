@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli.manifests.workload import Workload
 from podresources_agent.cli.room.running import Replica
-from podresources_agent.client import Client
+from podresources_agent.client import Client, UnimplementedError
 from podresources_agent.client.calls import spec_message
 from podresources_agent.fit.spec import parse_spec
 from podresources_agent.fit.totals import requests_of
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Reply = pb.FitResponse
 
-_NOT_PINNED = "it wants dedicated CPUs, and kubelet does not pin CPUs on this node"
+_NOT_PINNED = "the virtual machine wants dedicated CPUs, and kubelet does not pin CPUs on this node"
 
 
 class Premises(NamedTuple):
@@ -66,6 +66,8 @@ def ask(client: Client, question: RoomQuestion, premises: Premises) -> list[Repl
             totals=view.totals(client.node, resources) if view else None,
             before=[pb.Replicas(spec=spec_message(each), count=count) for each, count in before],
         )
+        if not reply.HasField("room"):
+            raise UnimplementedError("the agent is of an older release, which cannot count replicas")
         replies.append(reply)
     return replies
 
@@ -78,10 +80,12 @@ def conclude(question: RoomQuestion, replies: Sequence[Reply]) -> Reply:
         return Reply(verdict=Reply.CANNOT_TELL, explanation=workload.doubt, room=room)
     reply.CopyFrom(next((each for each in replies if each.verdict == Reply.CANNOT_TELL), replies[0]))
     reply.notes[:0] = workload.notes
-    rooms = [_room(each) for each in replies]
+    rooms = [each.room for each in replies]
     reply.room.CopyFrom(max(rooms, key=lambda room: room.most))
     reply.room.least = min(room.least for room in rooms)
-    depends = f"it depends on {' and '.join(workload.depends_on) or 'what is added to the pods before it'}"
+    depends = (
+        f"it depends on {' and '.join(workload.depends_on) or 'what is added to the pods of the earlier workloads'}"
+    )
     if reply.room.least < reply.room.most:
         reply.room.doubt = next(filter(None, (room.doubt for room in rooms)), depends)
     if len({each.remedy.SerializeToString() for each in replies}) > 1:
@@ -100,10 +104,3 @@ def conclude(question: RoomQuestion, replies: Sequence[Reply]) -> Reply:
         reply.room.least, reply.room.doubt, reply.lacks_room = 0, doubt, False
         del reply.containers[:], reply.pod_resources[:], reply.conflicting_resources[:]
     return reply
-
-
-def _room(reply: Reply) -> pb.Room:
-    """The previous release counts nothing, but its verdict answers a question about one copy."""
-    if reply.HasField("room"):
-        return reply.room
-    return pb.Room(least=reply.verdict == Reply.ADMITTED, most=reply.verdict != Reply.REJECTED, doubt=reply.explanation)

@@ -21,7 +21,7 @@ from podresources_agent.fit.totals import requests_of
 
 # These bound the number of calls.
 _MOST_TOGETHER, _MOST_MOVES, _NODES_AT_A_TIME = 100, 10, 24
-_SPREAD = "they were spread over the nodes in only one way, and another may hold them all"
+_SPREAD = "only one way of spreading the pods over the nodes was tried, and another may fit them all"
 
 
 class Placing:

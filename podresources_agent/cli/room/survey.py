@@ -122,9 +122,9 @@ class RoomSurvey:
             yield from ["the namespace's quota"] if view.has_quota(workload.namespace) else ()
         yield from () if knows_replicas else ["replicas that already run"]
         unchecked = {name for each in usable.values() if each.room.most for name in each.room.unchecked_totals}
-        yield from ["the limit on pods"] if PODS in unchecked else ()
+        yield from ["the node's limit on pods"] if PODS in unchecked else ()
         if resources := sorted(unchecked - {PODS}):
-            yield f"what the agent cannot see of the total requests ({', '.join(resources)})"
+            yield f"other pods' requests that the agent cannot see ({', '.join(resources)})"
 
     def _find_replicas(self) -> Iterator[list[Replica] | None]:
         """If one node is asked, only its own replicas count."""

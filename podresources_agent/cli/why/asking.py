@@ -70,13 +70,13 @@ def explain_record(client: Client, record: RejectionRecord, assumptions: Assumpt
 
 def _qualify(reply: Reply, record: RejectionRecord) -> None:
     """Say what an answer lacks that rests on an Event."""
-    rejection, lead = reply.rejection, "Only kubelet's Event tells of this rejection"
+    rejection, lead = reply.rejection, "The only record of this rejection is kubelet's Event"
     if rejection.was_admitted:
         rejection.ClearField("time")  # The Event does not say when the pod started.
     elif record.template and rejection.HasField("spec"):
         reply.notes.append(
             f"{lead}. The pod's resources are taken from the present template of {rejection.workloads[0]}, "
-            "whose pods have such names."
+            "because the pod's name matches that workload."
         )
         if reply.finding == Reply.EXPLAINED and reply.HasField("fit"):
             reply.finding = Reply.LIKELY

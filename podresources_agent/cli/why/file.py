@@ -38,7 +38,7 @@ def explain_file(
         try:
             return Answer(explain(client, given.namespace, given.name, assumptions, given))
         except NotFoundError as error:
-            text = f"{error}. The file shows none either: give its time with --at"
+            text = f"{error}. The file shows no rejection either: give the time of the rejection with --at"
             raise not_found(NotFoundError(text, error.stale)) from None
 
     answers = target.ask(fetch)
@@ -63,11 +63,11 @@ def _choose(workloads: Sequence[Workload], namespace: str, name: str) -> Workloa
     if len(found) > 1:
         titles = ", ".join(each.title for each in found[:5])
         raise click.UsageError(
-            f"the file has {len(found)} pods that could be meant, such as {titles}: name or keep one"
+            f"the file has {len(found)} pods, such as {titles}: give the name of one, or remove the others"
         )
     (workload,) = found
     if len(workload.specs) != 1 or workload.doubt:
-        raise click.UsageError(f"{workload.title} does not settle what the pod asked for: pass the pod itself")
+        raise click.UsageError(f"{workload.title} does not show exactly what the pod requested: pass the pod itself")
     return workload
 
 

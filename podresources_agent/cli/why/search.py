@@ -88,7 +88,7 @@ def _lack(*, has_pods: bool, has_events: bool, is_cluster: bool) -> str:
 
 def _caveats(reply: pb.ListRejectionsResponse, lack: str) -> Iterator[str]:
     if not reply.has_source:
-        yield f"the agent has no current source of pods{lack}. {_FIX}"
+        yield f"the agent cannot read pod statuses from the API server or kubelet{lack}. {_FIX}"
     elif reply.truncated:
         yield "the agent lists only its latest rejections, so older ones may be missing"
     elif reply.gaps:
