@@ -152,8 +152,8 @@ class ListResponse(google.protobuf.message.Message):
 
     @property
     def at(self) -> google.protobuf.timestamp_pb2.Timestamp:
-        """The past time that was asked about. Such a reply has no versions, and its pods have no `enforced`, `drift`,
-        `desired`, `allocated` or `resize`.
+        """The past time that was asked about. Such a reply has no versions. Its pods have no `enforced`, `drift`,
+        `desired`, `allocated` or `resize`, and no container IDs or cgroups.
         """
 
     @property
@@ -177,7 +177,12 @@ global___ListResponse = ListResponse
 
 @typing.final
 class GetRequest(google.protobuf.message.Message):
-    """Give one of `uid`, `namespace` and `name`, `container_id`, and `cgroup_id`."""
+    """Give exactly one of these: `uid`; `namespace` and `name`; `container_id`; or `cgroup_id`.
+
+    The two IDs are looked up in `Pod.cgroups`. They are also found for 5 minutes after the container or its pod has
+    ended, for about the last 1,000 containers, unless the agent has restarted since. Before the agent answers
+    NOT_FOUND, it catches up with the node, so it also finds a container that has only just started.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -193,9 +198,11 @@ class GetRequest(google.protobuf.message.Message):
     consistent: builtins.bool
     """As in ListRequest."""
     container_id: builtins.str
-    """A container's ID. It may have the runtime's prefix, such as "containerd://", or be cut short as `crictl ps` prints it."""
+    """The ID of a container or of a pod's sandbox. It may have the runtime's prefix, such as "containerd://", or be cut
+    short as `crictl ps` prints it. The call fails with INVALID_ARGUMENT if several IDs begin that way.
+    """
     cgroup_id: builtins.int
-    """The ID of a container's cgroup, as eBPF programs get it."""
+    """A cgroup's ID, as bpf_get_current_cgroup_id() returns it. Nothing is found under cgroup v1."""
     def __init__(
         self,
         *,
@@ -219,13 +226,28 @@ class GetResponse(google.protobuf.message.Message):
     STALE_FIELD_NUMBER: builtins.int
     METADATA_PROBLEM_FIELD_NUMBER: builtins.int
     CONTAINER_FIELD_NUMBER: builtins.int
+    CONTAINER_ID_FIELD_NUMBER: builtins.int
+    ENDED_FIELD_NUMBER: builtins.int
+    POD_ENDED_FIELD_NUMBER: builtins.int
     resource_version: builtins.int
-    """The version of the snapshot that the pod was taken from."""
+    """The version of the state that the answer was taken from."""
     stale: builtins.bool
+    """Both are as in ListResponse."""
     metadata_problem: builtins.str
-    """As in ListResponse."""
     container: builtins.str
-    """The name of the container that `container_id` or `cgroup_id` belongs to."""
+    """The remaining fields are set only when the request has a container ID or a cgroup ID.
+
+    The container's name, as in `Cgroup.container`, which says when it is empty. Kubelet does not list init and
+    ephemeral containers, so `pod.containers` may lack it.
+    """
+    container_id: builtins.str
+    """The container's whole ID, without a prefix."""
+    ended: builtins.bool
+    """The container or its pod has ended. If the container was restarted, `pod.containers` describes the new one."""
+    pod_ended: builtins.bool
+    """Kubelet no longer lists the pod, so `pod` is its last published state. Another pod may have its name, CPUs and
+    devices by now. The processes of a pod that was deleted by force may still be running.
+    """
     @property
     def pod(self) -> global___Pod: ...
     def __init__(
@@ -236,9 +258,12 @@ class GetResponse(google.protobuf.message.Message):
         stale: builtins.bool = ...,
         metadata_problem: builtins.str = ...,
         container: builtins.str = ...,
+        container_id: builtins.str = ...,
+        ended: builtins.bool = ...,
+        pod_ended: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["pod", b"pod"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["container", b"container", "metadata_problem", b"metadata_problem", "pod", b"pod", "resource_version", b"resource_version", "stale", b"stale"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["container", b"container", "container_id", b"container_id", "ended", b"ended", "metadata_problem", b"metadata_problem", "pod", b"pod", "pod_ended", b"pod_ended", "resource_version", b"resource_version", "stale", b"stale"]) -> None: ...
 
 global___GetResponse = GetResponse
 
@@ -3916,6 +3941,7 @@ class Pod(google.protobuf.message.Message):
     ALLOCATED_FIELD_NUMBER: builtins.int
     HELD_SINCE_FIELD_NUMBER: builtins.int
     HELD_EARLIER_FIELD_NUMBER: builtins.int
+    CGROUPS_FIELD_NUMBER: builtins.int
     LABELS_FIELD_NUMBER: builtins.int
     OWNER_FIELD_NUMBER: builtins.int
     DESIRED_FIELD_NUMBER: builtins.int
@@ -3993,6 +4019,12 @@ class Pod(google.protobuf.message.Message):
         """
 
     @property
+    def cgroups(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Cgroup]:
+        """Every cgroup directly below the pod's own, sorted by path. Unlike `containers`, this list also has the running
+        init and ephemeral containers, the sandbox, and CRI-O's conmon. A change is MODIFIED.
+        """
+
+    @property
     def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """The fields below come from kubelet's Pods API or the API server, and are absent without both.
         See `metadata_problem`.
@@ -4036,6 +4068,7 @@ class Pod(google.protobuf.message.Message):
         allocated: global___Resources | None = ...,
         held_since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         held_earlier: builtins.bool = ...,
+        cgroups: collections.abc.Iterable[global___Cgroup] | None = ...,
         labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         owner: global___Owner | None = ...,
         desired: global___Resources | None = ...,
@@ -4043,9 +4076,51 @@ class Pod(google.protobuf.message.Message):
         classes: collections.abc.Iterable[global___ResourceClass] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["alignment", b"alignment", "allocated", b"allocated", "conflict", b"conflict", "desired", b"desired", "held_since", b"held_since", "owner", b"owner", "resize", b"resize"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["alignment", b"alignment", "allocated", b"allocated", "classes", b"classes", "conflict", b"conflict", "containers", b"containers", "cpu_ids", b"cpu_ids", "cpu_numa_nodes", b"cpu_numa_nodes", "desired", b"desired", "held_earlier", b"held_earlier", "held_since", b"held_since", "labels", b"labels", "memory", b"memory", "name", b"name", "namespace", b"namespace", "owner", b"owner", "qos_class", b"qos_class", "resize", b"resize", "resource_version", b"resource_version", "rivals", b"rivals", "uid", b"uid", "unlisted_claims", b"unlisted_claims", "unlisted_containers", b"unlisted_containers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["alignment", b"alignment", "allocated", b"allocated", "cgroups", b"cgroups", "classes", b"classes", "conflict", b"conflict", "containers", b"containers", "cpu_ids", b"cpu_ids", "cpu_numa_nodes", b"cpu_numa_nodes", "desired", b"desired", "held_earlier", b"held_earlier", "held_since", b"held_since", "labels", b"labels", "memory", b"memory", "name", b"name", "namespace", b"namespace", "owner", b"owner", "qos_class", b"qos_class", "resize", b"resize", "resource_version", b"resource_version", "rivals", b"rivals", "uid", b"uid", "unlisted_claims", b"unlisted_claims", "unlisted_containers", b"unlisted_containers"]) -> None: ...
 
 global___Pod = Pod
+
+@typing.final
+class Cgroup(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CONTAINER_FIELD_NUMBER: builtins.int
+    CONTAINER_ID_FIELD_NUMBER: builtins.int
+    PATH_FIELD_NUMBER: builtins.int
+    ID_FIELD_NUMBER: builtins.int
+    OTHER_IDS_FIELD_NUMBER: builtins.int
+    container: builtins.str
+    """The container's name. It is empty for the sandbox and for conmon. It is also empty until kubelet has linked the
+    container's log or reported its status, which it does just after the container starts.
+    """
+    container_id: builtins.str
+    """The runtime's ID of the container or the sandbox, without a prefix. Empty for conmon."""
+    path: builtins.str
+    """The cgroup in which the runtime starts the processes, as a path from the root of the node's hierarchy, such as
+    "/kubepods.slice/...". Under cgroup v2, crun starts them in a child named "container", and the path leads there.
+    """
+    id: builtins.int
+    """The ID of the cgroup at `path`, as bpf_get_current_cgroup_id() returns it from Linux 5.5 on. It is unique only
+    on one node, and until that node reboots. It is 0 under cgroup v1, where eBPF programs get no such ID.
+    """
+    @property
+    def other_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The IDs of up to 63 more cgroups of the container: the parent of crun's child, and those that the container has
+        made, as systemd does. A new one that is two or more levels below `path` can take minutes to appear.
+        """
+
+    def __init__(
+        self,
+        *,
+        container: builtins.str = ...,
+        container_id: builtins.str = ...,
+        path: builtins.str = ...,
+        id: builtins.int = ...,
+        other_ids: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["container", b"container", "container_id", b"container_id", "id", b"id", "other_ids", b"other_ids", "path", b"path"]) -> None: ...
+
+global___Cgroup = Cgroup
 
 @typing.final
 class Owner(google.protobuf.message.Message):
@@ -4299,13 +4374,11 @@ class Container(google.protobuf.message.Message):
     """Whether a resize restarts the container. Unknown without the Pods API or the API server."""
     memory_resize_policy: global___ResizePolicy.ValueType
     id: builtins.str
-    """These three describe the running container, and are empty when unknown. A change is MODIFIED.
-    The runtime's ID, without a prefix.
+    """These three are `container_id`, `path` and `id` of the running container's entry in `Pod.cgroups`. They are empty
+    when the container is not running or its cgroup is unknown. A change, as after a restart, is MODIFIED.
     """
     cgroup_path: builtins.str
-    """The container's cgroup, from the root of the node's hierarchy."""
     cgroup_id: builtins.int
-    """What bpf_get_current_cgroup_id() returns for the container's processes."""
     @property
     def cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Exclusive CPUs."""

@@ -126,8 +126,8 @@ class PodResourcesServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Get(self, request, context):
-        """One pod, or NOT_FOUND. The response headers carry `stale`, as they do for Watch: a pod that is
-        missing from a stale snapshot may well exist.
+        """Returns one pod, by its name, its UID, a container ID or a cgroup ID. Fails with NOT_FOUND if there is none. The
+        response header `stale` is then "true" if the pod is only missing from the last known state, and may well exist.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -37,8 +37,8 @@ class PodResourcesStub:
         podresources_agent.api.agent_pb2.GetRequest,
         podresources_agent.api.agent_pb2.GetResponse,
     ]
-    """One pod, or NOT_FOUND. The response headers carry `stale`, as they do for Watch: a pod that is
-    missing from a stale snapshot may well exist.
+    """Returns one pod, by its name, its UID, a container ID or a cgroup ID. Fails with NOT_FOUND if there is none. The
+    response header `stale` is then "true" if the pod is only missing from the last known state, and may well exist.
     """
 
     Watch: grpc.UnaryStreamMultiCallable[
@@ -153,8 +153,8 @@ class PodResourcesAsyncStub:
         podresources_agent.api.agent_pb2.GetRequest,
         podresources_agent.api.agent_pb2.GetResponse,
     ]
-    """One pod, or NOT_FOUND. The response headers carry `stale`, as they do for Watch: a pod that is
-    missing from a stale snapshot may well exist.
+    """Returns one pod, by its name, its UID, a container ID or a cgroup ID. Fails with NOT_FOUND if there is none. The
+    response header `stale` is then "true" if the pod is only missing from the last known state, and may well exist.
     """
 
     Watch: grpc.aio.UnaryStreamMultiCallable[
@@ -273,8 +273,8 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         request: podresources_agent.api.agent_pb2.GetRequest,
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.GetResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetResponse]]:
-        """One pod, or NOT_FOUND. The response headers carry `stale`, as they do for Watch: a pod that is
-        missing from a stale snapshot may well exist.
+        """Returns one pod, by its name, its UID, a container ID or a cgroup ID. Fails with NOT_FOUND if there is none. The
+        response header `stale` is then "true" if the pod is only missing from the last known state, and may well exist.
         """
 
     @abc.abstractmethod

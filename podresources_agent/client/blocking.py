@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any, Self, Unpack
 
 import grpc
@@ -13,9 +13,10 @@ from podresources_agent.api.agent_pb2_grpc import PodResourcesStub
 from podresources_agent.client import calls
 from podresources_agent.client.calls import Time
 from podresources_agent.client.informer import BaseInformer
-from podresources_agent.client.routes import AgentRoute, choose_route
+from podresources_agent.client.lookups import get_requests
+from podresources_agent.client.routes import AgentRoute, SocketRoute, choose_route
 from podresources_agent.client.tracker import Tracker
-from podresources_agent.errors import AgentError, UnavailableError
+from podresources_agent.errors import AgentError, NotFoundError, UnavailableError
 
 
 class Client:
@@ -76,9 +77,36 @@ class Client:
         with self._connect() as stub:
             return calls.understood(request, stub.List(calls.timed(request, at=at), timeout=self._route.timeout))
 
-    def get(self, namespace: str = "", name: str = "", *, uid: str = "", consistent: bool = False) -> pb.GetResponse:
-        """Returns one pod, by namespace and name or by UID. Raises NotFoundError."""
-        request = pb.GetRequest(namespace=namespace, name=name, uid=uid, consistent=consistent)
+    def get(
+        self,
+        namespace: str = "",
+        name: str = "",
+        *,
+        uid: str = "",
+        container_id: str = "",
+        cgroup_id: int = 0,
+        pid: int | None = None,
+        consistent: bool = False,
+    ) -> pb.GetResponse:
+        """Returns one pod: by namespace and name, UID, container ID, cgroup ID or PID. Raises NotFoundError.
+
+        A PID is looked up in this process's /proc, or in $HOST_PROC if that is set.
+        """
+        request = pb.GetRequest(
+            namespace=namespace,
+            name=name,
+            uid=uid,
+            container_id=container_id,
+            cgroup_id=cgroup_id,
+            consistent=consistent,
+        )
+        *first, last = get_requests(request, pid, is_local=isinstance(self._route, SocketRoute))
+        for each in first:
+            with suppress(NotFoundError):
+                return self._get(each)
+        return self._get(last)
+
+    def _get(self, request: pb.GetRequest) -> pb.GetResponse:
         with self._connect() as stub:
             return stub.Get(request, timeout=self._route.timeout)
 

@@ -168,6 +168,9 @@ def translate_status(failure: grpc.RpcError) -> errors.AgentError:
         case StatusCode.INVALID_ARGUMENT if details.startswith("by:"):
             # The client has checked the grouping, so only a daemon from before that grouping refuses it.
             return errors.UnimplementedError(f"{_TOO_OLD} this grouping")
+        case StatusCode.INVALID_ARGUMENT if details.startswith("give either a uid"):
+            # The client has checked the request, so only a daemon that ignores these fields takes it for empty.
+            return errors.UnimplementedError(f"{_TOO_OLD} container IDs and cgroup IDs")
         case StatusCode.INVALID_ARGUMENT:
             return errors.InvalidArgumentError(details)
         case code:

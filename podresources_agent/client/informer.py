@@ -1,12 +1,20 @@
 """Holds the logic that the blocking and the asyncio informer share."""
 
 import logging
+from contextlib import suppress
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.client.routes import AgentRoute
+from podresources_agent.client.lookups import get_requests
+from podresources_agent.client.routes import AgentRoute, SocketRoute
 from podresources_agent.client.saved import decode, encode
 from podresources_agent.client.tracker import Tracker
-from podresources_agent.errors import AgentError, InvalidArgumentError, OutOfRangeError, UnimplementedError
+from podresources_agent.errors import (
+    AgentError,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfRangeError,
+    UnimplementedError,
+)
 
 _log = logging.getLogger("podresources_agent.client")
 
@@ -33,6 +41,17 @@ class BaseInformer:
     def stale(self) -> bool:
         """`pods` is only the last known state: the daemon is out of reach, or says that it is stale."""
         return self._tracker.stale
+
+    def get(
+        self, *, container_id: str = "", cgroup_id: int = 0, pid: int | None = None, uid: str = ""
+    ) -> pb.GetResponse:
+        """Answers like `Client.get`, but from `pods` and without a call. Any thread may call it, and it never waits."""
+        request = pb.GetRequest(container_id=container_id, cgroup_id=cgroup_id, uid=uid)
+        *first, last = get_requests(request, pid, is_local=isinstance(self._route, SocketRoute))
+        for each in first:
+            with suppress(NotFoundError):
+                return self._tracker.cache.get(each, stale=self.stale)
+        return self._tracker.cache.get(last, stale=self.stale)
 
     def _receive(self, event: pb.WatchEvent | None) -> None:
         """None stands for the stream's headers."""

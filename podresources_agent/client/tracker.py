@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.client.assignments import exclusive_items, same_assignment
+from podresources_agent.client.lookups import PodCache
 from podresources_agent.client.saved import SavedState
 
 Name = tuple[str, str]
@@ -31,8 +32,9 @@ class Tracker:
         self._is_connected = False
         # Each entry has an event, and whether it tells the user anything new.
         self._queue: deque[tuple[Event, bool]] = deque()
-        # These two are as of the last event drained.
+        # These three are as of the last event drained.
         self.pods: dict[Name, pb.Pod] = {}
+        self.cache = PodCache()
         self.stale = True
 
     def save(self) -> SavedState:
@@ -44,6 +46,7 @@ class Tracker:
     def restore(self, saved: SavedState) -> None:
         """Takes up a saved state as if its stream had just broken."""
         self.pods = {_name(pod): pod for pod in saved.pods}
+        self.cache = PodCache(saved.pods)
         self._known, self._kept, self._latest = self.pods.copy(), set(saved.kept), saved.latest
         for event, is_news in saved.queue:
             self._put(event, is_news)
@@ -108,6 +111,7 @@ class Tracker:
         while self._queue:
             event, is_news = self._queue.popleft()
             _apply(event, self.pods)
+            self.cache.apply(event)
             self.stale = event.stale
             is_unwanted = (event.action == Event.MODIFIED and not self._wanted.allow_modified) or (
                 event.action == Event.BOOKMARK and not self._wanted.allow_bookmarks

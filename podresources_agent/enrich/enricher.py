@@ -207,7 +207,9 @@ class Enricher:
         if uid in facts.cgroups:
             cgroup = without_flicker(cgroup, facts.cgroups[uid], waits, self._grace)
         elif name not in self._pending:
-            cgroup = PodEnforcement(cgroup.qos_class)
+            # Containers have not ended just because the node's cgroups cannot be read.
+            known = cgroup if facts.pod_cgroups is None else PodEnforcement()
+            cgroup = PodEnforcement(cgroup.qos_class, cgroup_names=known.cgroup_names, cgroups=known.cgroups)
         if facts.checkpoints.allocated is not None:
             allocated = facts.checkpoints.allocated.get(uid, allocated)
         elif uid in facts.api_pods:

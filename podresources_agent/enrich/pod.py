@@ -85,6 +85,7 @@ def describe_pod(pod: TrackedPod, sources: PodSources, checked: Mapping[str, Che
             cpu_resize_policy=spec.cpu_resize_policy if spec else None,
             memory_resize_policy=spec.memory_resize_policy if spec else None,
             classes=resolve_classes(pod_classes, spec.classes if spec else (), in_force, around.class_resources),
+            cgroup=cgroup.cgroups.get(cgroup.cgroup_names.get(name, "")),
         )
 
     containers = tuple(map(describe, pod.containers))
@@ -116,6 +117,7 @@ def describe_pod(pod: TrackedPod, sources: PodSources, checked: Mapping[str, Che
         allocated=allocated.get(POD_LEVEL),
         resize=api_pod.resize if api_pod else None,
         classes=resolve_classes(pod_classes, (), {}, around.class_resources),
+        cgroups=tuple(cgroup.cgroups.values()),
     )
 
 

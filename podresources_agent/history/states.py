@@ -230,10 +230,13 @@ def _lasting(pod: Pod) -> Pod:
     """Leaves out what changes whenever a container starts or is resized. A state for each would shorten the history."""
 
     def of(containers: Iterable[Container]) -> tuple[Container, ...]:
-        return tuple(map(partial(replace, enforced=None, drift=None, desired=None, allocated=None), containers))
+        strip = partial(replace, enforced=None, drift=None, desired=None, allocated=None, cgroup=None)
+        return tuple(map(strip, containers))
 
     listed, unlisted = of(pod.containers), of(pod.unlisted_containers)
-    return replace(pod, containers=listed, unlisted_containers=unlisted, desired=None, allocated=None, resize=None)
+    return replace(
+        pod, containers=listed, unlisted_containers=unlisted, desired=None, allocated=None, resize=None, cgroups=()
+    )
 
 
 def rejection_note(pod: ApiPod) -> pb.Rejection:

@@ -51,6 +51,7 @@ def pod_message(pod: Pod, version: int, tenure: Tenure | None = None) -> pb.Pod:
         allocated=_resources(pod.allocated),
         resize=pb.Resize(**fields_of(pod.resize)) if pod.resize else None,
         classes=(pb.ResourceClass(**fields_of(each)) for each in pod.classes),
+        cgroups=(pb.Cgroup(**fields_of(each)) for each in pod.cgroups),
     )
 
 
@@ -72,6 +73,7 @@ def event_message(event: Event) -> pb.WatchEvent:
 
 
 def container_message(container: Container) -> pb.Container:
+    cgroup = container.cgroup
     return pb.Container(
         name=container.name,
         cpu_ids=container.cpu_ids,
@@ -87,6 +89,9 @@ def container_message(container: Container) -> pb.Container:
         cpu_resize_policy=_resize_policy(container.cpu_resize_policy),
         memory_resize_policy=_resize_policy(container.memory_resize_policy),
         classes=(pb.ResourceClass(**fields_of(each)) for each in container.classes),
+        id=cgroup.container_id if cgroup else None,
+        cgroup_path=cgroup.path if cgroup else None,
+        cgroup_id=cgroup.id if cgroup else None,
     )
 
 

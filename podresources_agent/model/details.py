@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from podresources_agent.model.cgroups import Cgroup
+
 
 class AlignmentVerdict(Enum):
     ALIGNED = auto()
@@ -78,6 +80,8 @@ class PodEnforcement:
     child_cpu_ids: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     # These are the containers' directories in the pod's cgroup.
     cgroup_names: Mapping[str, str] = field(default_factory=dict)
+    # Unlike the other maps, this one is by directory. It also has the directories that belong to no known container.
+    cgroups: Mapping[str, Cgroup] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from podresources_agent.model.api_pod import Owner, Resize, ResizePolicy
+from podresources_agent.model.cgroups import Cgroup
 from podresources_agent.model.classes import ResourceClass
 from podresources_agent.model.details import Alignment, Drift, Enforced
 from podresources_agent.model.devices import NO_DEVICES, DeviceKey, Devices
@@ -128,6 +129,8 @@ class Container(Assignment):
     cpu_resize_policy: ResizePolicy | None = None
     memory_resize_policy: ResizePolicy | None = None
     classes: tuple[ResourceClass, ...] = ()
+    # This is one of the pod's `cgroups`. The event log measures a pod by its repr, and should count it once.
+    cgroup: Cgroup | None = field(default=None, repr=False)
 
 
 class Holder:
@@ -267,6 +270,7 @@ class Pod(TrackedPod):
     allocated: Resources | None = None
     resize: Resize | None = None
     classes: tuple[ResourceClass, ...] = ()
+    cgroups: tuple[Cgroup, ...] = ()
 
     @property
     def all_containers(self) -> Sequence[Container]:

@@ -20,6 +20,7 @@ from podresources_agent.messages.node import (
     topology_message,
 )
 from podresources_agent.messages.pods import pod_message
+from podresources_agent.model.container_index import Match, absence, check_keys
 from podresources_agent.model.pods import PodName
 from podresources_agent.nrt.export import TopologyExport
 from podresources_agent.nrt.resource_topology import NoZonesError, StaleError
@@ -28,8 +29,9 @@ from podresources_agent.server.handlers import Context, RefusalError, decode, st
 from podresources_agent.server.history import HistoryCalls, is_about_now
 from podresources_agent.server.watch import Watches
 from podresources_agent.settings.schema import Settings
+from podresources_agent.sources.cgroups.pods import CGROUPS
 from podresources_agent.sources.kubelet.client import KubeletError
-from podresources_agent.store.events import Subscription
+from podresources_agent.store.events import Event, Subscription
 from podresources_agent.store.filters import Filter
 from podresources_agent.store.store import Snapshot
 from podresources_agent.sync.allocatable import KUBELET_ALLOCATABLE
@@ -95,24 +97,52 @@ class AgentService:
 
     async def _get(self, data: bytes, context: Context) -> bytes:
         request = decode(pb.GetRequest, data)
-        name = PodName(request.namespace, request.name)
-        if any(name) if request.uid else not all(name):
-            raise RefusalError(StatusCode.INVALID_ARGUMENT, "give either a uid, or both a namespace and a name")
+        name, has_id = PodName(request.namespace, request.name), bool(request.container_id or request.cgroup_id)
+        try:
+            check_keys(request.uid, *name, request.container_id, request.cgroup_id)
+        except ValueError as error:
+            raise RefusalError(StatusCode.INVALID_ARGUMENT, str(error)) from None
+
+        def may_be(pending: PodName) -> bool:
+            """An ID that is not published could turn out to be any pending pod's."""
+            if request.name:
+                return pending == name
+            match = self._find(request)
+            return not (match and (pod := match.value.pod)) or pod.key == pending
+
         if request.consistent:
-            # A UID that is not published could turn out to be any pending pod's.
-            await self._catch_up(
-                lambda pending: (self._name_of(request.uid) if request.uid else name) in (None, pending)
-            )
+            await self._catch_up(may_be)
+        elif has_id and not self._snapshot().stale and not self._find(request):
+            await self._loop.read_if_behind()  # An eBPF program sees a new container before we do.
         snapshot = self._snapshot(refuse_stale=request.consistent)
-        found = self._name_of(request.uid) if request.uid else name
+        reply = pb.GetResponse(
+            resource_version=snapshot.version, stale=snapshot.stale, metadata_problem=snapshot.metadata_problem
+        )
+        if name in snapshot.pods:
+            reply.pod.CopyFrom(pod_message(snapshot.pods[name], snapshot.pod_versions[name], snapshot.tenures[name]))
+        elif (match := self._find(request)) and (event := match.value).pod:
+            reply.MergeFrom(pb.GetResponse(pod=pod_message(event.pod, event.version, event.tenure), **match.fields()))
         await context.send_initial_metadata([stale_header(snapshot.stale)])
-        if found is None or found not in snapshot.pods:
-            caveat = " in the last known state, which is stale" if snapshot.stale else " on this node"
-            raise RefusalError(StatusCode.NOT_FOUND, f"no pod {request.uid or name}{caveat}")
-        pod = pod_message(snapshot.pods[found], snapshot.pod_versions[found], snapshot.tenures[found])
-        return pb.GetResponse(
-            pod=pod, resource_version=snapshot.version, stale=snapshot.stale, metadata_problem=snapshot.metadata_problem
-        ).SerializeToString()
+        if not reply.HasField("pod"):
+            wanted = str(name) if request.name else request.uid
+            message = absence(wanted, request.container_id, request.cgroup_id, stale=snapshot.stale)
+            raise RefusalError(StatusCode.NOT_FOUND, message + self._why_unknown(request) * has_id)
+        return reply.SerializeToString()
+
+    def _find(self, request: pb.GetRequest) -> Match[Event] | None:
+        try:
+            return self._feed.containers.find(
+                container_id=request.container_id, cgroup_id=request.cgroup_id, uid=request.uid, now=time.monotonic()
+            )
+        except ValueError as error:
+            raise RefusalError(StatusCode.INVALID_ARGUMENT, str(error)) from None
+
+    def _why_unknown(self, request: pb.GetRequest) -> str:
+        if cause := self._problems.current.get(CGROUPS):
+            return f". The agent learns IDs from the node's cgroups, which it cannot read: {cause}"
+        if request.cgroup_id and self._loop.has_cgroup_v1:
+            return ". This node has cgroup v1, where containers have no cgroup ID: give a container ID or a PID"
+        return ""
 
     async def _watch(self, data: bytes, context: Context) -> None:
         request = decode(pb.WatchRequest, data)
@@ -227,9 +257,6 @@ class AgentService:
             lack = "no consistent answer" if self._feed.ready else "kubelet has not answered yet"
             raise RefusalError(StatusCode.UNAVAILABLE, f"{lack}{cause}")
         return snapshot
-
-    def _name_of(self, uid: str) -> PodName | None:
-        return next((name for name, pod in self._feed.snapshot.pods.items() if pod.uid == uid), None)
 
     async def _catch_up(self, is_wanted: Callable[[PodName], bool]) -> None:
         """Read kubelet, and wait for the wanted pods that it lists but that are not believed yet.

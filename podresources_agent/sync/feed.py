@@ -14,13 +14,14 @@ from podresources_agent.history.recorder import Recorder
 from podresources_agent.history.states import Framer
 from podresources_agent.logs import log
 from podresources_agent.model.api_pod import ApiPod
+from podresources_agent.model.container_index import ContainerIndex
 from podresources_agent.model.evidence import Checkpoints
 from podresources_agent.model.facts import Tracking
 from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.node_state import NodeState
 from podresources_agent.model.pods import Pod, PodName
 from podresources_agent.settings.schema import Settings
-from podresources_agent.store.events import Event
+from podresources_agent.store.events import Action, Event, Reason
 from podresources_agent.store.store import Snapshot, Store
 from podresources_agent.sync.assignment_log import log_change, log_event
 from podresources_agent.sync.device_log import log_device_changes, log_lingering
@@ -52,6 +53,8 @@ class Feed:
         # These are called after each commit, with the snapshot before it and its events, if any.
         self.on_commit: list[Callable[[Snapshot, list[Event]], None]] = []
         self.ready = False
+        # This goes with the snapshot. Its value for a pod is the latest event that added or modified the pod.
+        self.containers = ContainerIndex[Event]()
         self._node, self._framer = settings.node, Framer()
         self._counted_since: float | None = None
         self._freeze_seconds, self._thawed_at = min(_FREEZE_SECONDS, settings.longest_silence), 0.0
@@ -92,6 +95,11 @@ class Feed:
             if frame := self._framer.frame(now, self.snapshot, events, sources.tracking, sources.checkpoints):
                 recorder.backlog.frames.append(frame)
         self._published_at.extend([time.monotonic()] * len(events))
+        for event in events:
+            if event.pod and event.action is not Action.DELETED:
+                self.containers.put(event.pod, event, time.monotonic())
+            elif event.pod and event.reason is Reason.POD_ENDED:
+                self.containers.end(event.pod, time.monotonic())
         for callback in self.on_commit:
             callback(before, events)
         for event in events:

@@ -71,7 +71,7 @@ class SyncLoop:
         self._claims = ClaimSource(settings, problems, self._schedule.now)
         self.pods_api = PodsApiSource(settings, problems, self.rejections, self._schedule.now)
         self.configz = ConfigzSource(settings, problems, self._schedule.now)
-        self._has_answered = False
+        self._has_answered = self._is_reading = False
         self._api_server_due_at = time.monotonic() + _API_SERVER_SECONDS
         # This is when the read began that the published pods rest on.
         self._read_at = 0.0
@@ -109,6 +109,11 @@ class SyncLoop:
         return self._pipeline.facts.cgroups
 
     @property
+    def has_cgroup_v1(self) -> bool:
+        place = next(iter(self._pipeline.files.cgroups.places.values()), None)
+        return place is not None and not place.is_v2
+
+    @property
     def has_metadata(self) -> bool:
         """Whether there is a source of labels and owners, even if it is stale."""
         return bool(self.api_server.view or self.pods_api.view)
@@ -144,6 +149,12 @@ class SyncLoop:
         self._schedule.now()
         return await self.next_read()
 
+    async def read_if_behind(self) -> None:
+        """Wait for a new read, unless file events show that nothing has happened since the last one."""
+        self._events.drain()
+        if self._is_reading or self._schedule.is_requested or self.tracking.pending or not self._events.is_working:
+            await self.read_now()
+
     async def run(self) -> None:
         if self._settings.file_events:
             self._events.start(asyncio.get_running_loop(), self._on_file_events)
@@ -159,7 +170,9 @@ class SyncLoop:
                     # We wait for our turn first, so that the files are fresh and all callers until then are served.
                     if delay := self._kubelet.pacer.delay():
                         await asyncio.sleep(delay)
+                    self._is_reading = True
                     await self._read()
+                    self._is_reading = False
                     await asyncio.sleep(0)  # Watchers and callers come first.
                     await self._schedule.wait()
         finally:

@@ -30,6 +30,8 @@ from podresources_agent.model.labels import LabelFilter
 from podresources_agent.model.pci import pci_address
 from podresources_agent.model.pods import Assignment, Claim, ClaimDevice, Container, Memory, Pod, TrackedPod
 from podresources_agent.model.quantity import parse_bytes, parse_millis
+from podresources_agent.procfs.cgroup import Memberships
+from podresources_agent.procfs.stat import read_stat
 from podresources_agent.settings.load import SPECS, SettingsError, load_settings
 from podresources_agent.settings.schema import Settings
 from podresources_agent.simulator.kubelet import list_reply
@@ -49,8 +51,6 @@ from podresources_agent.sources.kubelet.client import KubeletError
 from podresources_agent.sources.kubelet.pod_objects import KubeletPods
 from podresources_agent.sources.kubelet.replies import AllocatableParser, ListParser
 from podresources_agent.sources.kubelet_config.reader import PolicyReader
-from podresources_agent.sources.processes.cgroup import Memberships
-from podresources_agent.sources.processes.stat import read_stat
 from podresources_agent.sources.resctrl import ResctrlReader
 from podresources_agent.sources.sysfs import files as sysfs_files
 from podresources_agent.sources.sysfs.topology import TopologyReader

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from podresources_agent.procfs.cgroup import Memberships
 from podresources_agent.sources.processes import threads
-from podresources_agent.sources.processes.cgroup import Memberships
 from podresources_agent.sources.processes.threads import busy_threads, sees_node
 from tests.support.procfs import KERNEL_THREAD, write_task
 

@@ -20,6 +20,12 @@ class LaidOutCgroups(SimulatedCgroups):
         self._layout, self._mount = layout, mount
         super().__init__(mount if layout.version == 2 else mount / "cpuset")
 
+    def start_containers(self, pod):
+        """A container gets its cgroup when a test writes it, since each new cgroup is a MODIFIED event."""
+        if self._layout.version == 1:
+            (self.pod_path(pod) / "processes").mkdir(exist_ok=True)  # Under v1, a child shows that the pod runs.
+        self._set_populated(pod, True)
+
     def container_path(self, pod, name, restart_count=0):
         if self._layout.driver == "systemd":
             return super().container_path(pod, name, restart_count)

@@ -1,16 +1,17 @@
 """Finds each container's cgroup, and reads it again when there is reason to."""
 
 import os
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import islice
 
 from podresources_agent.logs import Problems, Source
 from podresources_agent.model.api_pod import ApiPod, ApiView
+from podresources_agent.model.cgroups import CONTAINER_CGROUP
 from podresources_agent.model.details import PodEnforcement
 from podresources_agent.model.evidence import apply_changes
 from podresources_agent.model.pods import PodName, TrackedPod
 from podresources_agent.sources.cgroups.files import CgroupFiles, read_cpus
+from podresources_agent.sources.cgroups.ids import read_cgroup
 from podresources_agent.sources.cgroups.pods import CgroupReader, PodPlace
 from podresources_agent.sources.container_logs import ContainerLink, ContainerLogReader
 from podresources_agent.sources.faults import report_faults
@@ -19,9 +20,6 @@ from podresources_agent.sources.files import subdirectories
 
 CONTAINER_CGROUPS = Source("container-cgroups", "what these files enforce is unknown")
 
-# Containerd, CRI-O and cri-dockerd name them so, under either driver. CRI-O's monitor is "crio-conmon-ID".
-# The sandbox's name is no different, but it has no log link and no status.
-CONTAINER_CGROUP = re.compile(r"(?:cri-containerd-|crio-|docker-)?([0-9a-f]{64})(?:\.scope)?")
 # One pod a poll is read in turn. Reading three on every third poll costs less, because the CPU's caches are cold.
 _SWEEP_POLLS = 3
 
@@ -99,7 +97,9 @@ class ContainerCgroupReader:
         self._events.take(place.path)
         directories, containers, rdt_classes, children, is_crio = {place.path}, {}, {}, {}, False
         links = self._logs.links.get(self._names[uid], {}).values()
-        names = _cgroup_names(place.path, links, api_pod)
+        ids = _container_ids(place.path)
+        owners = _owners(ids, links, api_pod)
+        names = {container: name for name, container in owners.items()}
         for container, name in names.items():
             paths = {controller: f"{path}/{name}" for controller, path in place.by_controller()}
             is_crio = name.startswith("crio-")
@@ -122,7 +122,9 @@ class ContainerCgroupReader:
         self._watched[uid] = place, directories
         self._owners.update(dict.fromkeys(directories, uid))
         cpus = read_cpus(place.path, place.is_v2)
-        return PodEnforcement(place.qos_class, containers, rdt_classes, cpus, is_crio, children, names)
+        found = {name: read_cgroup(place, name, owners.get(name, ""), ids[name]) for name in sorted(ids)}
+        cgroups = {name: cgroup for name, cgroup in found.items() if cgroup}
+        return PodEnforcement(place.qos_class, containers, rdt_classes, cpus, is_crio, children, names, cgroups)
 
     def _unwatch(self, directories: set[str]) -> None:
         for directory in directories:
@@ -130,16 +132,19 @@ class ContainerCgroupReader:
             self._events.forget(directory)
 
 
-def _cgroup_names(pod_directory: str, links: Collection[ContainerLink], api_pod: ApiPod | None) -> dict[str, str]:
-    """The cgroup of each container. A restarted one can have two for a moment, and the later run wins."""
+def _container_ids(pod_directory: str) -> dict[str, str]:
+    """The container ID in the name of each directory in a pod's cgroup. It is empty if the name has none."""
     try:
-        matches = [
-            match for entry in subdirectories(pod_directory) if (match := CONTAINER_CGROUP.fullmatch(entry.name))
-        ]
+        names = [entry.name for entry in subdirectories(pod_directory)]
     except OSError:
         return {}
+    return {name: match[1] if (match := CONTAINER_CGROUP.fullmatch(name)) else "" for name in names}
+
+
+def _owners(ids: Mapping[str, str], links: Collection[ContainerLink], api_pod: ApiPod | None) -> dict[str, str]:
+    """The container of each directory. A restarted container can have two for a moment, and the later run is last."""
     ordered = sorted(links, key=lambda link: (link.restart_count, link.id))
-    linked = {link.container: match[0] for link in ordered for match in matches if match[1].startswith(link.id)}
-    # Kubelet makes the link before it reports the status, so the link wins.
-    by_id = {match[1]: match[0] for match in matches}
-    return {each.name: by_id[each.id] for each in (api_pod.containers if api_pod else ()) if each.id in by_id} | linked
+    linked = {name: link.container for link in ordered for name, each in ids.items() if each.startswith(link.id)}
+    by_id = {each: name for name, each in ids.items() if each and name not in linked}
+    # Kubelet makes the link before it reports the status, so a run that has a link is the later one.
+    return {by_id[each.id]: each.name for each in (api_pod.containers if api_pod else ()) if each.id in by_id} | linked

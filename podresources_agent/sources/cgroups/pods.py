@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from podresources_agent.logs import Problems, Source
+from podresources_agent.model.cgroups import POD_CGROUP
 from podresources_agent.model.evidence import PodCgroup, apply_changes
 from podresources_agent.sources.directory import Directory
 from podresources_agent.sources.file_events import FileEvents
@@ -20,9 +21,6 @@ _V1_HIERARCHIES = ("cpuset", "cpu,cpuacct", "cpu", "memory", "pids", "systemd", 
 # The systemd driver repeats the parents' names in each slice, so a custom root shows up as a prefix.
 _KUBEPODS = re.compile(r"kubepods|(.+-)?kubepods\.slice")
 _QOS_TIER = re.compile(r"burstable|besteffort|.*kubepods-(burstable|besteffort)\.slice")
-POD_CGROUP = re.compile(
-    r"pod(?P<plain>[\w.-]+)(?<!\.slice)|.*kubepods(-burstable|-besteffort)?-pod(?P<slice>[\w.]+)\.slice", re.ASCII
-)
 # These are services and containers, which may hold another cluster's pods.
 _FOREIGN = re.compile(r".*\.(scope|service|mount|socket)|user\.slice|docker|lxc.*|[0-9a-f]{64}")
 _MAX_ROOT_DEPTH = 4

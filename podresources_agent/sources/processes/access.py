@@ -12,9 +12,9 @@ from pathlib import Path
 
 from podresources_agent.model.pci import pci_address
 from podresources_agent.model.processes import DeviceAccess
+from podresources_agent.procfs.cgroup import Memberships, sees_node
+from podresources_agent.procfs.stat import read_stat, task_ids
 from podresources_agent.sources.files import read_bytes, read_text
-from podresources_agent.sources.processes.cgroup import Memberships, sees_node
-from podresources_agent.sources.processes.stat import read_stat, task_ids
 
 # A line of mountinfo begins with two IDs, the device, the root of the mount in that device, and the mount point.
 # A container that has the node's root as a volume has thousands of lines, so only those that matter are taken apart.

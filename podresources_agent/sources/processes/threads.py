@@ -7,9 +7,9 @@ from pathlib import Path
 
 from podresources_agent.model.processes import BusyThread
 from podresources_agent.model.text import printable
+from podresources_agent.procfs.cgroup import Membership, Memberships, sees_node
+from podresources_agent.procfs.stat import read_stat, task_ids
 from podresources_agent.sources.files import read_bytes
-from podresources_agent.sources.processes.cgroup import Membership, Memberships, sees_node
-from podresources_agent.sources.processes.stat import read_stat, task_ids
 
 __all__ = ["busy_threads", "sees_node"]
 

@@ -9,11 +9,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from podresources_agent.model.cgroups import CONTAINER_CGROUP, POD_CGROUP
 from podresources_agent.model.text import printable
-from podresources_agent.sources.cgroups.containers import CONTAINER_CGROUP
-from podresources_agent.sources.cgroups.pods import POD_CGROUP
-from podresources_agent.sources.files import read_bytes
-from podresources_agent.sources.processes.stat import read_stat
+from podresources_agent.procfs.stat import read_stat
 
 _UNIT = re.compile(r".+\.(service|scope|mount|socket|swap)")
 
@@ -59,21 +57,36 @@ class Memberships:
         return found
 
 
+def is_in_own_cgroup(task: str) -> bool:
+    """Whether the task is at or below the root of the reader's cgroup namespace, in the v2 hierarchy."""
+    return ".." not in _paths(task).get("", [".."])
+
+
+def parse_path(path: str) -> Membership:
+    """Return whose a cgroup is. Unlike a process's path, this one may end at the pod's cgroup."""
+    return _parse(_levels(path), may_end_at_pod=True)
+
+
 def _paths(task: str) -> dict[str, list[str]]:
     try:
-        lines = read_bytes(f"{task}/cgroup", 1 << 20).decode(errors="backslashreplace").split("\n")
-    except (OSError, ValueError):
+        lines = Path(task, "cgroup").read_bytes().decode(errors="backslashreplace").split("\n")
+    except OSError:
         return {}
     rows = (line.split(":", 2) for line in lines)
+    return {row[1]: _levels(row[2]) for row in rows if len(row) == 3}
+
+
+def _levels(path: str) -> list[str]:
     # A runtime that does not use kubelet's systemd driver makes one directory named "SLICE:cri-containerd:ID".
-    return {row[1]: re.findall("[^/:]+", row[2]) for row in rows if len(row) == 3}
+    # The kernel adds the suffix for a zombie whose cgroup has been removed.
+    return re.findall("[^/:]+", path.removesuffix(" (deleted)"))
 
 
 def _shared_levels(one: list[str], other: list[str]) -> int:
     return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))))
 
 
-def _parse(path: list[str]) -> Membership:
+def _parse(path: list[str], *, may_end_at_pod: bool = False) -> Membership:
     """The outermost pod, container and unit count, since each may have cgroups of its own below it."""
     container = unit = ""
     for level, name in enumerate(path):
@@ -81,7 +94,7 @@ def _parse(path: list[str]) -> Membership:
             unit = unit or printable(name)
         elif not container and (pod := POD_CGROUP.fullmatch(name)):
             below = next(filter(None, map(CONTAINER_CGROUP.fullmatch, path[level + 1 :])), None)
-            if below or pod["slice"] or path[-1].startswith("crio-conmon-"):
+            if below or pod["slice"] or (may_end_at_pod and name == path[-1]) or path[-1].startswith("crio-conmon-"):
                 return Membership(pod["plain"] or pod["slice"].replace("_", "-"), below[1] if below else "")
         if not container and (match := CONTAINER_CGROUP.fullmatch(name)):
             container = match[1]

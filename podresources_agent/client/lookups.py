@@ -1,0 +1,97 @@
+"""Looks up pods by PID for every client, and by any ID in pods that are at hand, without a call."""
+
+import os
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.errors import InvalidArgumentError, NotFoundError
+from podresources_agent.model.container_index import ContainerIndex, absence, check_keys
+from podresources_agent.procfs.cgroup import Membership, Memberships, is_in_own_cgroup, sees_node
+
+Event = pb.WatchEvent
+PROC_VARIABLE = "HOST_PROC"
+_OWN_CGROUP = "/sys/fs/cgroup"
+_OWN_PIDS = (
+    ". This program sees only its own container's PIDs. To look up the node's PIDs, run it on the node or in a pod "
+    "with hostPID"
+)
+
+
+def get_requests(request: pb.GetRequest, pid: int | None, *, is_local: bool) -> list[pb.GetRequest]:
+    """Return the requests to try in turn, until one finds a pod. Only a PID can lead to more than one."""
+    if pid is None:
+        try:
+            check_keys(request.uid, request.namespace, request.name, request.container_id, request.cgroup_id)
+        except ValueError as error:
+            raise InvalidArgumentError(str(error)) from None
+        return [request]
+    if request != pb.GetRequest(consistent=request.consistent):
+        raise InvalidArgumentError("give a PID alone, without a name or another ID")
+    if not is_local:
+        raise InvalidArgumentError(
+            "a PID is looked up in this machine's /proc, so it works only with the agent's socket, and not through "
+            "the API server or with a snapshot. Give the container ID, which is in /proc/PID/cgroup on the node"
+        )
+    return _process_requests(pid, request.consistent)
+
+
+def cgroup_requests(cgroup: Membership, consistent: bool) -> list[pb.GetRequest]:
+    """The pod's UID finds what the container ID cannot, such as CRI-O's conmon or a container that is not seen yet."""
+    requests = [pb.GetRequest(container_id=cgroup.container_id), pb.GetRequest(uid=cgroup.pod_uid)]
+    for request in (requests := [each for each in requests if each.container_id or each.uid]):
+        request.consistent = consistent
+    return requests
+
+
+def _process_requests(pid: int, consistent: bool) -> list[pb.GetRequest]:
+    proc = Path(os.environ.get(PROC_VARIABLE) or "/proc")
+    task = f"{proc}/{pid:d}"
+    if requests := cgroup_requests(cgroup := Memberships(proc).of(task), consistent):
+        return requests
+    hint = "" if sees_node(proc) else _OWN_PIDS
+    if not os.path.exists(f"{task}/cgroup"):
+        raise NotFoundError(f"there is no process {pid} in {proc}{hint or '. It may have ended'}")
+    if not hint and is_in_own_cgroup(task):
+        # A cgroup namespace hides the name of our own container's cgroup, but the runtime mounts that cgroup for us.
+        with suppress(OSError):
+            os.stat(f"{_OWN_CGROUP}/cgroup.type")  # The node's root cgroup lacks this file.
+            return [pb.GetRequest(cgroup_id=os.stat(_OWN_CGROUP).st_ino, consistent=consistent)]
+    if hint:
+        raise NotFoundError(f"the cgroup of process {pid} names no pod{hint}")
+    raise NotFoundError(f"process {pid} is in no pod" + f": it belongs to {cgroup.unit}" * bool(cgroup.unit))
+
+
+class PodCache:
+    """Answers Get from pods that are at hand. Any thread may call `get`."""
+
+    def __init__(self, pods: Iterable[pb.Pod] = ()) -> None:
+        self._index, self._lock = ContainerIndex[pb.Pod](), threading.Lock()
+        for pod in pods:
+            self._index.put(pod, pod)
+
+    def apply(self, event: Event) -> None:
+        if event.action == Event.BOOKMARK:
+            return
+        with self._lock:
+            if event.action != Event.DELETED:
+                self._index.put(event.pod, event.pod, time.monotonic())
+            elif event.reason not in (Event.ASSIGNMENT_CHANGED, Event.UID_LEARNT):  # An ADDED follows these two.
+                self._index.end(event.pod, time.monotonic(), remember=event.reason == Event.POD_ENDED)
+            if not event.resource_version:  # The event sums up a gap, in which the node may have rebooted.
+                self._index.forget_ended_cgroup_ids()
+
+    def get(self, request: pb.GetRequest, *, stale: bool) -> pb.GetResponse:
+        """The request has a container ID, a cgroup ID or a UID. Raises NotFoundError and InvalidArgumentError."""
+        container_id, cgroup_id, uid = request.container_id, request.cgroup_id, request.uid
+        with self._lock:
+            try:
+                match = self._index.find(container_id=container_id, cgroup_id=cgroup_id, uid=uid, now=time.monotonic())
+            except ValueError as error:
+                raise InvalidArgumentError(str(error)) from None
+            if match is None:
+                raise NotFoundError(absence(uid, container_id, cgroup_id, stale=stale), stale)
+            return pb.GetResponse(pod=match.value, stale=stale, **match.fields())

@@ -1,0 +1,40 @@
+"""Reads the paths and the IDs of the cgroups in a pod."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from podresources_agent.model.cgroups import Cgroup
+from podresources_agent.sources.cgroups.pods import PodPlace
+from podresources_agent.sources.files import subdirectories
+
+# A container that runs systemd or Docker can make any number of cgroups.
+_MOST_IDS = 64
+
+
+def read_cgroup(place: PodPlace, name: str, container: str, container_id: str) -> Cgroup | None:
+    """`name` is a directory in the pod's cgroup. Return None if it has gone, or has no ID of either kind."""
+    top = f"{place.path}/{name}"
+    if not top.isprintable():
+        return None
+    if not place.is_v2:  # eBPF programs get IDs from the v2 hierarchy, so an inode here would be a wrong answer.
+        return Cgroup(container, container_id, top.removeprefix(place.hierarchy)) if container_id else None
+    if not (ids := dict(islice(_walk(top), _MOST_IDS))):
+        return None
+    # With crun, the processes run in a child.
+    home = child if (child := f"{top}/container") in ids else top
+    return Cgroup(
+        container, container_id, home.removeprefix(place.hierarchy), ids.pop(home), tuple(sorted(ids.values()))
+    )
+
+
+def _walk(top: str) -> Iterator[tuple[str, int]]:
+    """Yield each directory with its inode, which is the cgroup's ID. The upper levels come first."""
+    paths = [top]
+    for path in paths:
+        with suppress(OSError):
+            status = os.stat(path)
+            yield path, status.st_ino
+            if status.st_nlink != 2:  # A directory with two links has no subdirectories.
+                paths += sorted(entry.path for entry in subdirectories(path))
