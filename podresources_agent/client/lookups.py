@@ -6,14 +6,19 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.errors import InvalidArgumentError, NotFoundError
 from podresources_agent.model.container_index import ContainerIndex, absence, check_keys
-from podresources_agent.procfs.cgroup import Membership, Memberships, is_in_own_cgroup, sees_node
+from podresources_agent.procfs.cgroup import Memberships, is_in_own_cgroup, sees_node
 
 Event = pb.WatchEvent
 PROC_VARIABLE = "HOST_PROC"
+NEEDS_SOCKET = (
+    "a PID is looked up in this machine's /proc, so it works only with the agent's socket, and not through the API "
+    "server or with a snapshot. Give the container ID instead, which is in /proc/PID/cgroup on the node"
+)
 _OWN_CGROUP = "/sys/fs/cgroup"
 _OWN_PIDS = (
     ". This program sees only its own container's PIDs. To look up the node's PIDs, run it on the node or in a pod "
@@ -32,25 +37,17 @@ def get_requests(request: pb.GetRequest, pid: int | None, *, is_local: bool) -> 
     if request != pb.GetRequest(consistent=request.consistent):
         raise InvalidArgumentError("give a PID alone, without a name or another ID")
     if not is_local:
-        raise InvalidArgumentError(
-            "a PID is looked up in this machine's /proc, so it works only with the agent's socket, and not through "
-            "the API server or with a snapshot. Give the container ID, which is in /proc/PID/cgroup on the node"
-        )
+        raise InvalidArgumentError(NEEDS_SOCKET)
     return _process_requests(pid, request.consistent)
-
-
-def cgroup_requests(cgroup: Membership, consistent: bool) -> list[pb.GetRequest]:
-    """The pod's UID finds what the container ID cannot, such as CRI-O's conmon or a container that is not seen yet."""
-    requests = [pb.GetRequest(container_id=cgroup.container_id), pb.GetRequest(uid=cgroup.pod_uid)]
-    for request in (requests := [each for each in requests if each.container_id or each.uid]):
-        request.consistent = consistent
-    return requests
 
 
 def _process_requests(pid: int, consistent: bool) -> list[pb.GetRequest]:
     proc = Path(os.environ.get(PROC_VARIABLE) or "/proc")
     task = f"{proc}/{pid:d}"
-    if requests := cgroup_requests(cgroup := Memberships(proc).of(task), consistent):
+    cgroup = Memberships(proc).of(task)
+    # The UID finds what the container ID cannot, such as CRI-O's conmon or a container that the agent has not seen yet.
+    keys: dict[str, Any] = {"container_id": cgroup.container_id, "uid": cgroup.pod_uid}
+    if requests := [pb.GetRequest(**{field: key}, consistent=consistent) for field, key in keys.items() if key]:
         return requests
     hint = "" if sees_node(proc) else _OWN_PIDS
     if not os.path.exists(f"{task}/cgroup"):

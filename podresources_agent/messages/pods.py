@@ -89,9 +89,9 @@ def container_message(container: Container) -> pb.Container:
         cpu_resize_policy=_resize_policy(container.cpu_resize_policy),
         memory_resize_policy=_resize_policy(container.memory_resize_policy),
         classes=(pb.ResourceClass(**fields_of(each)) for each in container.classes),
-        id=cgroup.container_id if cgroup else None,
-        cgroup_path=cgroup.path if cgroup else None,
-        cgroup_id=cgroup.id if cgroup else None,
+        id=cgroup.container_id if cgroup else "",
+        cgroup_path=cgroup.path if cgroup else "",
+        cgroup_id=cgroup.id if cgroup else 0,
     )
 
 

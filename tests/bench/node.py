@@ -80,6 +80,7 @@ def build(root, pods, devices=None, machine=None):
     for pod in pods:
         make_directories(node, pod)
         node.cgroups.start_containers(pod)
+        node.cgroups.container_path(pod, "the sandbox").mkdir()
         node.enforce(pod)
     return node
 

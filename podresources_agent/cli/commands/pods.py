@@ -7,9 +7,17 @@ import click
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli import terminal
+from podresources_agent.cli.commands import by_id
 from podresources_agent.cli.commands.completion import pod_names
 from podresources_agent.cli.commands.connection import client_command, utf8
-from podresources_agent.cli.commands.lookup import WantedPod, ambiguity, namespace_options, not_found, wanted_pod
+from podresources_agent.cli.commands.lookup import (
+    WantedPod,
+    ambiguity,
+    is_uid,
+    namespace_options,
+    not_found,
+    wanted_pod,
+)
 from podresources_agent.cli.commands.times import at_option
 from podresources_agent.cli.render import words
 from podresources_agent.cli.render.pods import pod_row, pod_table
@@ -17,11 +25,18 @@ from podresources_agent.cli.render.text import Line, separated
 from podresources_agent.cli.targets.answers import Answer, Answers
 from podresources_agent.cli.targets.target import Target
 from podresources_agent.client import Client, NotFoundError
+from podresources_agent.settings.values import positive_integer
 
 _RESOURCE_HELP = "Show only pods that hold this resource, such as nvidia.com/gpu."
 _consistent_option = click.option(
     "--consistent", is_flag=True, help="Read kubelet first, and fail if the answer would be stale."
 )
+
+
+def _cgroup_id(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text) < 2**64):
+        raise ValueError(f"expected a cgroup ID, which is a positive number of at most 64 bits, got {text!r}")
+    return int(text)
 
 
 def filter_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -80,51 +95,82 @@ def _has_lost(pod: pb.Pod, resource: str) -> bool:
 
 
 @client_command("wide")
-@click.argument("pod", type=utf8, metavar="NAMESPACE/POD", shell_complete=pod_names)
+@click.argument("pod", type=utf8, metavar="[NAMESPACE/POD]", required=False, shell_complete=pod_names)
+@click.option(
+    "--container-id", type=utf8, metavar="ID", help="Find the pod of this container. The ID may be cut short."
+)
+@click.option("--cgroup-id", type=_cgroup_id, metavar="ID", help="Find the pod of this cgroup, as eBPF names it.")
+@click.option("--pid", type=positive_integer, metavar="PID", help="Find the pod of this process.")
 @namespace_options
 @_consistent_option
-def get(target: Target, pod: str, namespace: str, consistent: bool) -> None:
+def get(target: Target, pod: str | None, namespace: str, consistent: bool, **ids: object) -> None:
     """Show everything that is known about one pod.
 
-    You can also give the pod's UID, or only its name. The exit code is 1 if there is no such pod.
+    In place of NAMESPACE/POD, you can give the pod's name or UID, the ID of one of its containers, or a cgroup's path.
+    An ID is also found for five minutes after its container has ended. The exit code is 1 if there is no such pod.
+
+    A PID is looked up in this command's own /proc. Under kubectl exec, that has only the PIDs of the agent's container,
+    unless the chart's hostPID is on. Cgroup IDs need cgroup v2, and each node has its own.
 
     \b
     Examples:
       podresources-agent get ml/train-0
       podresources-agent get train-0 -n ml -o yaml
+      podresources-agent get --pid 48213
+      podresources-agent get --cgroup-id 10482
       kubectl podresources get train-0 -n ml
       kubectl podresources get 6e78cff5-befb-451e-bc11-eeae4cdaaa9d -o yaml
+      kubectl podresources get --container-id 3f9c2a71b04de
+      kubectl podresources get --cgroup-id 10482 --node gpu-17
     """
+    keys = [{field: value} for field, value in ids.items() if value is not None]
+    if len(keys) + (pod is not None) != 1:
+        raise click.UsageError("give exactly one of NAMESPACE/POD, --container-id, --cgroup-id and --pid")
     try:
-        wanted = wanted_pod(target, pod, namespace)
-        answers = _search(target, wanted, consistent)
+        answers = _find(target, pod, keys or by_id.keys_in(pod or ""), namespace, consistent)
     except NotFoundError as error:
         raise not_found(error) from None
-    found = [(node, pod) for node, pods in answers.values.items() for pod in pods]
-    if len(names := sorted({words.name(pod) for _, pod in found})) > 1:
-        raise ambiguity(wanted.name, names)
+    found = [(node, reply) for node, replies in answers.values.items() for reply in replies]
+    if len(names := sorted({words.name(reply.pod) for _, reply in found})) > 1:
+        raise ambiguity(pod or "", names)
     if target.wants_document:
         answers.show_document(only=[node for node, _ in found])
     else:
-        from podresources_agent.cli.render.describe import describe  # `list` starts sooner without it.
+        from podresources_agent.cli.render.describe import describe_reply  # `list` starts sooner without it.
 
-        terminal.show(separated(describe(pod, node or target.node, terminal.text_width()) for node, pod in found))
+        width = terminal.text_width()
+        terminal.show(separated(describe_reply(each, node or target.node, width) for node, each in found))
     if not found:
-        terminal.note(f"No agent that answered has a pod {wanted}.")
+        terminal.note(f"No agent that answered has a {f'pod {pod}' if pod else 'pod with that ID'}.")
     answers.exit(0 if found else 1)
 
 
-def _search(target: Target, wanted: WantedPod, consistent: bool) -> Answers[list[pb.Pod]]:
-    def fetch(client: Client) -> Answer[list[pb.Pod]]:
+def _find(
+    target: Target, pod: str | None, keys: list[by_id.Key], namespace: str, consistent: bool
+) -> Answers[list[pb.GetResponse]]:
+    if pod is None or (keys and not pod.isalnum()):
+        return by_id.search(target, keys, namespace, consistent)
+    if pod.startswith("/") and pod.count("/") > 1:
+        raise NotFoundError(f"the cgroup path {pod} names no pod and no container")
+    # Hexadecimal digits can also be a pod's name, or a static pod's UID.
+    try:
+        answers = _search(target, wanted_pod(target, pod, namespace), consistent)
+        if not keys or any(answers.values.values()):
+            return answers
+    except NotFoundError:
+        if not keys or is_uid(pod):
+            raise
+    return by_id.search(target, keys, namespace, consistent)
+
+
+def _search(target: Target, wanted: WantedPod, consistent: bool) -> Answers[list[pb.GetResponse]]:
+    def fetch(client: Client) -> Answer[list[pb.GetResponse]]:
         listed = client.list(namespace=wanted.namespace, consistent=consistent)
-        if not (pods := wanted.among(listed, target)):
-            return Answer([], stale=listed.stale)
-        reply = pb.GetResponse(
-            pod=pods[0],
-            resource_version=listed.resource_version,
-            stale=listed.stale,
-            metadata_problem=listed.metadata_problem,
-        )
-        return Answer(pods, reply, listed.stale, words.stale_metadata(listed.metadata_problem))
+        version, stale, problem = listed.resource_version, listed.stale, listed.metadata_problem
+        replies = [
+            pb.GetResponse(pod=pod, resource_version=version, stale=stale, metadata_problem=problem)
+            for pod in wanted.among(listed, target)
+        ]
+        return Answer(replies, replies[0], stale, words.stale_metadata(problem)) if replies else Answer([], stale=stale)
 
     return target.ask(fetch)

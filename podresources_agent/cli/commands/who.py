@@ -1,5 +1,6 @@
 """podresources-agent who"""
 
+import shlex
 from datetime import datetime
 from functools import partial
 
@@ -7,14 +8,16 @@ import click
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli import terminal
+from podresources_agent.cli.commands.by_id import keys_in
 from podresources_agent.cli.commands.completion import device_ids
 from podresources_agent.cli.commands.connection import client_command, utf8
 from podresources_agent.cli.commands.times import at_option, check_period, moment
+from podresources_agent.cli.program import AGENT, PLUGIN, is_plugin
 from podresources_agent.cli.render.gaps import gap_warnings
 from podresources_agent.cli.render.who import Holders, When, unhealthy_holdings, who_report
 from podresources_agent.cli.targets.answers import NO_ANSWER, PARTIAL, Answer
 from podresources_agent.cli.targets.target import Target
-from podresources_agent.client import Client
+from podresources_agent.client import Client, InvalidArgumentError
 
 Reply = pb.GetHoldersResponse
 
@@ -30,6 +33,8 @@ def who(target: Target, thing: str, at: datetime | None, since: datetime | None,
     THING is any name of a device: its ID, UUID, PCI address or device node, or an Xid message from the kernel's log.
     It can also be the name of a DRA device or claim, or CPUs. The exit code is 3 if the answer is unknown, because the
     agent has no record of that time, or because a pod has hardware that might be part of the device.
+
+    To find the pod of a container ID, a cgroup or a PID, use get.
 
     For a GPU, an agent with the chart's hostPID also names the containers that can reach it now without holding it.
 
@@ -47,7 +52,11 @@ def who(target: Target, thing: str, at: datetime | None, since: datetime | None,
         raise click.UsageError("give either --at, or --since and --until")
     check_period(since, until)
     when = When(at, since, until)
-    answers = target.ask(partial(_fetch, target, thing, when))
+    pointer = _pointer_to_get(target, thing)
+    try:
+        answers = target.ask(partial(_fetch, target, thing, when, is_id=bool(pointer)))
+    except InvalidArgumentError as error:  # A large number is refused as a CPU.
+        raise click.UsageError(f"{error}. {pointer}" if pointer else str(error)) from None
     # Once some node has the thing, the nodes that have never seen it have nothing to add but their caveats, which say
     # that they may have it under another name. Only a UUID cannot be on a second node.
     found = {node: each for node, each in answers.values.items() if each.reply.thing_is_known}
@@ -55,6 +64,11 @@ def who(target: Target, thing: str, at: datetime | None, since: datetime | None,
         others = {} if thing.startswith(("GPU-", "MIG-")) else answers.values
         caveats = {node: [each.reply.caveat] for node, each in others.items() if each.reply.caveat}
         answers.warnings = caveats | {node: answers.warnings.get(node, ()) for node in found}
+    elif pointer and target.wants_document:
+        terminal.warn(" ".join(pointer.split()))
+    elif pointer:
+        terminal.show([line] for line in (f"Unknown name: no device or CPU is called {thing}.", *pointer.splitlines()))
+        answers.exit(0 if all(each.reply.answer == Reply.NOBODY for each in answers.values.values()) else NO_ANSWER)
     elif target.is_many and target.wants_document:
         terminal.warn(f"no agent that answered knows of a device or CPU {thing!r}: check the spelling")
     found = found or answers.values
@@ -67,7 +81,23 @@ def who(target: Target, thing: str, at: datetime | None, since: datetime | None,
     answers.exit(0 if not any(unsure) else PARTIAL if is_held else NO_ANSWER)
 
 
-def _fetch(target: Target, thing: str, when: When, client: Client) -> Answer[Holders]:
+def _pointer_to_get(target: Target, thing: str) -> str:
+    """Return the command to run if the thing looks like a container ID, a cgroup or a PID, and otherwise nothing."""
+    command = f"{PLUGIN if is_plugin() else AGENT} get"
+    if thing.isascii() and thing.isdigit() and len(thing) < 12:
+        if target.as_nodes():
+            return (
+                f"If it is a cgroup ID, run: {command} --cgroup-id {thing} --node {target.node or 'NODE'}\n"
+                f"If it is a PID, run this on its node: {AGENT} get --pid {thing}"
+            )
+        return f"If it is a PID, run: {command} --pid {thing}\nIf it is a cgroup ID, run: {command} --cgroup-id {thing}"
+    if keys_in(thing):
+        kind = "cgroup's path" if "/" in thing.replace("://", "") else "container ID"
+        return f"It looks like a {kind}. To find its pod, run:\n  {command} {shlex.quote(thing)}"
+    return ""
+
+
+def _fetch(target: Target, thing: str, when: When, client: Client, *, is_id: bool) -> Answer[Holders]:
     reply = client.holders(thing, at=when.at, since=when.since, until=when.until)
     # Only the pods have the health of DRA devices, and only as it is now.
     pods = client.list().pods if not any(when) and any(holding.claim for holding in reply.holdings) else ()
@@ -75,7 +105,7 @@ def _fetch(target: Target, thing: str, when: When, client: Client) -> Answer[Hol
     warnings = list(gap_warnings(gaps, briefly=target.is_many and not target.is_wide))
     warnings += [reply.caveat] if reply.caveat else []
     is_doubtful = reply.answer == reply.UNKNOWN_HARDWARE
-    if not (reply.thing_is_known or target.is_many or is_doubtful) and (
+    if not (reply.thing_is_known or target.is_many or is_doubtful or is_id) and (
         target.wants_document or reply.answer != reply.NOBODY
     ):
         warnings.append(f"the agent knows of no device or CPU {thing!r} on this node: check the spelling")

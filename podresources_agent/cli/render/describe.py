@@ -11,6 +11,8 @@ from podresources_agent.model.units import format_size_down
 
 _LABEL_WIDTH = 16
 _NONE = "<none>"
+# This is how many digits of a container ID crictl prints.
+_SHORT_ID = 13
 _NO_METADATA = f"{UNKNOWN} (needs pod metadata: see doctor)"
 _RESIZE_POLICIES = {pb.NOT_REQUIRED: "in place", pb.RESTART_CONTAINER: "restarts it"}
 
@@ -18,18 +20,47 @@ _RESIZE_POLICIES = {pb.NOT_REQUIRED: "in place", pb.RESTART_CONTAINER: "restarts
 Field = tuple[str, Iterable[Piece]]
 
 
+def describe_reply(reply: pb.GetResponse, node: str, width: int) -> Iterator[Line]:
+    """If the pod was found by an ID, the first line says whose ID it is."""
+    if reply.container_id or reply.ended:
+        name, short_id = words.name(reply.pod), reply.container_id[:_SHORT_ID]
+        text = f"Container {reply.container} ({short_id}) of pod {name}."
+        if not reply.container:
+            unnamed = f"The sandbox or an unnamed container ({short_id})" if short_id else "A cgroup"
+            text = f"{unnamed} of pod {name}."
+        if reply.pod_ended:
+            text += " The pod has ended, and this is its last known state."
+        elif reply.ended:
+            text += " That container has ended, and this is the pod as it is now."
+        yield from (*paragraph([], text, width, "yellow" if reply.ended else "bold"), [])
+    yield from describe(reply.pod, node, width)
+
+
 def describe(pod: pb.Pod, node: str, width: int) -> Iterator[Line]:
     yield from _lines(_pod_fields(pod, node), "", width)
     for container in pod.containers:
         alignment = [("Alignment", _alignment(container.alignment))] if len(pod.containers) > 1 else []
+        ids = _ids(container.id, container.cgroup_path, container.cgroup_id)
         yield []
         yield [Span(f"Container {container.name}:", "bold")]
-        yield from _lines([*_assignment(container, pod), *alignment, *_enforcement(container, pod)], "  ", width)
+        yield from _lines([*ids, *_assignment(container, pod), *alignment, *_enforcement(container, pod)], "  ", width)
     for container in pod.unlisted_containers:
         enforcement = _enforcement(container, pod) if container.HasField("enforced") else ()
         yield []
         yield [Span(f"Container {container.name}", "bold"), " (holds these, though kubelet does not list it):"]
-        yield from _lines([*_assignment(container, pod), *enforcement], "  ", width)
+        ids = _ids(container.id, container.cgroup_path, container.cgroup_id)
+        yield from _lines([*ids, *_assignment(container, pod), *enforcement], "  ", width)
+    shown = {"", *(each.name for each in (*pod.containers, *pod.unlisted_containers))}
+    for cgroup in (each for each in pod.cgroups if each.container not in shown):
+        yield []
+        yield [Span(f"Container {cgroup.container}", "bold"), " (an init or ephemeral container):"]
+        yield from _lines(_ids(cgroup.container_id, cgroup.path, cgroup.id), "  ", width)
+
+
+def _ids(container_id: str, path: str, cgroup_id: int) -> Iterator[Field]:
+    yield "ID", [container_id or UNKNOWN]
+    yield "Cgroup", [path] if path else []
+    yield "Cgroup ID", [str(cgroup_id)] if cgroup_id else []
 
 
 def _lines(fields: Iterable[Field], indent: str, width: int) -> Iterator[Line]:
