@@ -45,12 +45,12 @@ class _Life(Generic[T]):
 
     value: T
     uid: str
-    running: "dict[str | int, Match[T]]"
+    running: "dict[str | int, IdMatch[T]]"
     has_ended: bool = False
 
 
 @dataclass(slots=True, eq=False)
-class Match(Generic[T]):
+class IdMatch(Generic[T]):
     """What one ID leads to."""
 
     _life: _Life[T]
@@ -88,7 +88,7 @@ class ContainerIndex(Generic[T]):
         self._lives: dict[tuple[str, str], _Life[T]] = {}
         self._by_uid: dict[str, _Life[T]] = {}
         # A string is a container ID, and a number is a cgroup ID.
-        self._matches: dict[str | int, Match[T]] = {}
+        self._matches: dict[str | int, IdMatch[T]] = {}
         self._sorted_ids: list[str] = []
         # This has the time at which each remembered ID went, oldest first.
         self._gone: dict[str | int, float] = {}
@@ -108,7 +108,7 @@ class ContainerIndex(Generic[T]):
                 if isinstance(key, str) and key not in self._matches:
                     insort(self._sorted_ids, key)
                 self._gone.pop(key, None)
-                life.running[key] = self._matches[key] = Match(life, cgroup.container, cgroup.container_id)
+                life.running[key] = self._matches[key] = IdMatch(life, cgroup.container, cgroup.container_id)
         self._retire({key: match for key, match in before.items() if key not in life.running}, now)
 
     def end(self, pod: _Pod, now: float, *, remember: bool = True) -> None:
@@ -125,10 +125,10 @@ class ContainerIndex(Generic[T]):
         """The kernel never reuses a cgroup ID until the node reboots, so call this if it may have rebooted."""
         self._forget([key for key in self._gone if isinstance(key, int)])
 
-    def find(self, *, container_id: str = "", cgroup_id: int = 0, uid: str = "", now: float = 0.0) -> Match[T] | None:
+    def find(self, *, container_id: str = "", cgroup_id: int = 0, uid: str = "", now: float = 0.0) -> IdMatch[T] | None:
         """Give one ID. Raises ValueError if a container ID is malformed, or is the beginning of several."""
         if uid:
-            return Match(self._by_uid[uid]) if uid in self._by_uid else None
+            return IdMatch(self._by_uid[uid]) if uid in self._by_uid else None
         self._expire(now)
         if not container_id:
             return self._matches.get(cgroup_id)
@@ -138,7 +138,7 @@ class ContainerIndex(Generic[T]):
             raise ValueError(f"several containers have an ID that begins with {prefix}: give more of the ID")
         return self._matches[ids[0]] if ids else None
 
-    def _retire(self, matches: dict[str | int, Match[T]], now: float) -> None:
+    def _retire(self, matches: dict[str | int, IdMatch[T]], now: float) -> None:
         for key, match in matches.items():
             if self._matches.get(key) is match:  # Otherwise a later container has the ID.
                 match._is_gone, self._gone[key] = True, now

@@ -20,7 +20,7 @@ from podresources_agent.messages.node import (
     topology_message,
 )
 from podresources_agent.messages.pods import pod_message
-from podresources_agent.model.container_index import Match, absence, check_keys
+from podresources_agent.model.container_index import IdMatch, absence, check_keys
 from podresources_agent.model.pods import PodName
 from podresources_agent.nrt.export import TopologyExport
 from podresources_agent.nrt.resource_topology import NoZonesError, StaleError
@@ -129,7 +129,7 @@ class AgentService:
             raise RefusalError(StatusCode.NOT_FOUND, message + self._why_unknown(request) * has_id)
         return reply.SerializeToString()
 
-    def _find(self, request: pb.GetRequest) -> Match[Event] | None:
+    def _find(self, request: pb.GetRequest) -> IdMatch[Event] | None:
         try:
             return self._feed.containers.find(
                 container_id=request.container_id, cgroup_id=request.cgroup_id, uid=request.uid, now=time.monotonic()

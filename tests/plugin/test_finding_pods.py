@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
+
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.client import Client
+from podresources_agent.client import Client, InvalidArgumentError
 from tests.support.cluster_api import NARROW_ROLE, Pod
+from tests.support.lookups import run_container
 from tests.support.past import next_second, settled
 from tests.support.plugin import document, expect, gpu_spec, manifest, plugin
 from tests.support.pods import pod, static_pod
@@ -97,3 +100,27 @@ def test_why_names_the_nodes_that_may_have_missed_a_later_rejection(fleet, monke
     expect(
         plugin("why gone --all-nodes"), 0, "rejected on node node-b", "2 nodes (node-a, node-c)", "no current source"
     )
+
+
+def test_a_container_id_is_found_on_any_node(fleet):
+    trainer = fleet.run("node-b", pod("trainer", namespace="ml"))
+    identifier, _, inode = run_container(fleet.nodes["node-b"], trainer)
+    for command in (
+        f"get containerd://{identifier}",
+        f"get {identifier[:13]}",
+        f"get --cgroup-id {inode} --node node-b",
+    ):
+        expect(plugin(command), 0, "Node: node-b", "Name: trainer", f"ID: {identifier}")
+    expect(plugin("get --container-id", "f" * 13), 1, "No agent that answered has")
+    expect(plugin("get --cgroup-id", inode), 2, "--node")
+    expect(plugin("get --pid 1 --node node-b"), 2, "only with the agent's socket")
+    expect(plugin("who", identifier), 0, f"kubectl podresources get {identifier}")
+    with Client(node="node-b") as client, pytest.raises(InvalidArgumentError, match="agent's socket"):
+        client.get(pid=1)
+
+    other = fleet.run("node-a", pod("other"))
+    for digit, text in (("0", "both node-a and node-b"), ("1", "several containers")):
+        twin = identifier[:13] + digit * 51
+        (fleet.nodes["node-a"].cgroups.pod_path(other) / twin).mkdir()
+        expect(plugin("get --container-id", twin), 0, "Name: other")
+        expect(plugin("get --container-id", identifier[:13]), 2, text)

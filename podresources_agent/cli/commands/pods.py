@@ -127,7 +127,7 @@ def get(target: Target, pod: str | None, namespace: str, consistent: bool, **ids
     if len(keys) + (pod is not None) != 1:
         raise click.UsageError("give exactly one of NAMESPACE/POD, --container-id, --cgroup-id and --pid")
     try:
-        answers = _find(target, pod, keys or by_id.keys_in(pod or ""), namespace, consistent)
+        answers, wanted = _find(target, pod, keys or by_id.keys_in(pod or ""), namespace, consistent)
     except NotFoundError as error:
         raise not_found(error) from None
     found = [(node, reply) for node, replies in answers.values.items() for reply in replies]
@@ -141,26 +141,26 @@ def get(target: Target, pod: str | None, namespace: str, consistent: bool, **ids
         width = terminal.text_width()
         terminal.show(separated(describe_reply(each, node or target.node, width) for node, each in found))
     if not found:
-        terminal.note(f"No agent that answered has a {f'pod {pod}' if pod else 'pod with that ID'}.")
+        terminal.note(f"No agent that answered has a pod {wanted}.")
     answers.exit(0 if found else 1)
 
 
 def _find(
     target: Target, pod: str | None, keys: list[by_id.Key], namespace: str, consistent: bool
-) -> Answers[list[pb.GetResponse]]:
-    if pod is None or (keys and not pod.isalnum()):
-        return by_id.search(target, keys, namespace, consistent)
-    if pod.startswith("/") and pod.count("/") > 1:
+) -> tuple[Answers[list[pb.GetResponse]], str]:
+    """Return the answers, and the words for the pod that was wanted."""
+    if pod and not keys and pod.startswith("/") and pod.count("/") > 1:
         raise NotFoundError(f"the cgroup path {pod} names no pod and no container")
-    # Hexadecimal digits can also be a pod's name, or a static pod's UID.
-    try:
-        answers = _search(target, wanted_pod(target, pod, namespace), consistent)
-        if not keys or any(answers.values.values()):
-            return answers
-    except NotFoundError:
-        if not keys or is_uid(pod):
-            raise
-    return by_id.search(target, keys, namespace, consistent)
+    # An argument of hexadecimal digits can also be a pod's name, or a static pod's UID.
+    if pod is not None and (not keys or pod.isalnum()):
+        try:
+            answers = _search(target, wanted := wanted_pod(target, pod, namespace), consistent)
+            if not keys or any(answers.values.values()):
+                return answers, str(wanted)
+        except NotFoundError:
+            if not keys or is_uid(pod):
+                raise
+    return by_id.search(target, keys, namespace, consistent), "with that ID"
 
 
 def _search(target: Target, wanted: WantedPod, consistent: bool) -> Answers[list[pb.GetResponse]]:
