@@ -1,9 +1,12 @@
 """Parses YAML or JSON within bounds. Errors never quote the file, because it may hold credentials."""
 
+import io
 import json
 import re
 import sys
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
 from typing import Any, TypeAlias
 
 import yaml
@@ -16,18 +19,25 @@ _MAX_DEPTH = 64
 # Parsing has a budget of six times the limit on bytes. These are roughly the bytes of memory that each thing takes.
 _VALUE_COST, _LIST_COST, _MAP_COST = 160, 64, 256
 _JSON_MARK = re.compile(r'"(?:[^"\\]++|\\.)*+"?|([,:])|(\[)|(\{)', re.DOTALL)
-_TOO_MUCH = "it has too many values, or expands to too much through its aliases"
+_TOO_MUCH = "the file has too many values, or its YAML aliases expand to too many"
 _VISIBLE = re.compile(r"\S")
 # An escape can spell half of a character, which could not be encoded again.
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 # Go's parser is a port of libyaml. The parser written in Python is slower, and refuses tabs that those two accept.
 _PARSER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _PLAINER = {
-    "found character that cannot start any token": "a tab, `, @ or % cannot begin a key or a value",
+    "found character that cannot start any token": (
+        "a tab, `, @ or % cannot begin a key or a value; indent with spaces, quote the value, or remove the ``` line"
+    ),
     "mapping values are not allowed in this context": (
-        "unexpected colon; look for wrong indentation, missing quotes, a // comment or a non-breaking space"
+        "unexpected colon; look for wrong indentation, missing quotes or a // comment"
     ),
 }
+# Text that is copied from a web page has these. They look like spaces, but YAML takes them for part of a word.
+_FALSE_SPACE = r"([\xa0\u2000-\u200b\u202f\u3000])"
+_IN_TEXT = re.compile(_FALSE_SPACE)
+# This finds one that stands for indentation, or for the space after a list's dash or a key's colon.
+_IN_SYNTAX = re.compile(rf"^(?:-|\S+:)?{_FALSE_SPACE}")
 
 
 class Map(dict[str, Value]):
@@ -47,10 +57,13 @@ def parse_documents(
         raise ValueError(f"larger than {max_bytes >> 20} MiB")
     loader = _Loader(6 * max_bytes, unique, unquoted)
     try:
-        yield from map(loader.expand, loader.trees(data.decode(json.detect_encoding(data))))
+        text = data.decode(json.detect_encoding(data))
+        yield from map(loader.expand, loader.trees(text))
     except UnicodeDecodeError:
         raise ValueError("not text in UTF-8 or UTF-16") from None
     except yaml.MarkedYAMLError as error:
+        for line in (_line(error.context_mark), _line(error.problem_mark)):
+            _refuse_false_space(_IN_TEXT, "".join(islice(io.StringIO(text, None), max(line - 1, 0), line)), line)
         # The messages of the parser written in Python quote the file.
         cause = f": {_PLAINER.get(str(error.problem), error.problem)}" if yaml.__with_libyaml__ else ""
         raise ValueError(f"not valid YAML or JSON{_at(_line(error.problem_mark))}{cause}") from None
@@ -83,7 +96,8 @@ class _Loader:
 
     def _document(self, events: Iterator[Any]) -> object:
         self._tally = 0
-        return self._tree(next(events), events, {}, 1)
+        _check_spaces(root := next(events), _IN_SYNTAX)
+        return self._tree(root, events, {}, 1)
 
     def _tree(self, event: Any, events: Iterator[Any], anchors: dict[str, object], depth: int) -> object:
         self._spend(depth, 0)
@@ -97,11 +111,15 @@ class _Loader:
             text = self._unquoted(event.value) if event.implicit[0] else event.value
             tree: object = None if is_null or event.tag == "tag:yaml.org,2002:null" else text
         else:
-            items, lines = [], []
+            items, lines = list[object](), list[int]()
+            is_list = isinstance(event, yaml.SequenceStartEvent)
             while not isinstance(child := next(events), yaml.CollectionEndEvent):
+                if not is_list and len(items) % 2 == 0:
+                    _check_spaces(child, _IN_TEXT)
+                elif is_list or _line(child.start_mark) != lines[-1]:  # A value beside its key may be any prose.
+                    _check_spaces(child, _IN_SYNTAX)
                 items.append(self._tree(child, events, anchors, depth + 1))
                 lines.append(_line(child.start_mark))
-            is_list = isinstance(event, yaml.SequenceStartEvent)
             tree = items if is_list else tuple(zip(items[::2], items[1::2], lines[::2], strict=True))
         anchors[event.anchor] = tree
         return tree
@@ -161,6 +179,18 @@ def _json_trees(text: str, unquoted: type[str]) -> Iterator[object]:
             raise ValueError("not JSON")
         tree, position = decoder.raw_decode(text, start.start())
         yield tree
+
+
+def _check_spaces(event: Any, pattern: re.Pattern[str]) -> None:
+    """Such a file is often valid YAML that means something else, such as a container without limits."""
+    if isinstance(event, yaml.ScalarEvent) and not event.style:
+        _refuse_false_space(pattern, event.value, _line(event.start_mark))
+
+
+def _refuse_false_space(pattern: re.Pattern[str], text: str, line: int) -> None:
+    if found := pattern.search(text):
+        name = f"{unicodedata.name(found[1]).lower()} (U+{ord(found[1]):04X})"
+        raise ValueError(f"line {line} has a Unicode {name}; replace it with an ordinary space") from None
 
 
 def _line(mark: Any) -> int:

@@ -123,6 +123,7 @@ def test_a_request_is_not_overwritten_by_its_limit():
     ("data", "words"),
     [
         (b"just words", "document 1 is not a Kubernetes object"),
+        (b"apiVersion: v1\nkind: POD.", "no such kind; did you mean Pod?"),
         (b"kind: Pod\n---\n", "Pod (document 1), in spec: expected a pod's spec"),
         (b"kind: Pod\nspec: {containers: []}", "at least one"),
         (b"kind: Pod\nspec: {containers: [{}]}", "containers[0]: expected a name"),

@@ -146,7 +146,7 @@ UNUSABLE = {
     "only comments": (b"# SECRET\n", "empty"),
     "no kind": (b"cpuManagerPolicy: static\n", "has no kind"),
     "JSON with a comment": (b'// SECRET\n{\n  "kind": "KubeletConfiguration"\n}', "// comment"),
-    "non-breaking space": (FULL.replace("kind:", "kind\xa0:").encode(), "non-breaking space"),
+    "no-break space": (FULL.replace("kind:", "kind\xa0:").encode(), "no-break space"),
     "a list": (b"- SECRET\n", "has no kind"),
     "another version": (FULL.replace("v1beta1", "SECRET").encode(), "apiVersion"),
     "syntax": (b"a: b\ntoken: SECRET: x\n", "line 2"),
@@ -161,9 +161,9 @@ UNUSABLE = {
     "deep YAML": (b"a: " + b"[" * 200 + b"]" * 200, "nested"),
     "deeper than the stack": (b"[" * 100_000, ""),
     "deep JSON": (b"[" * 200 + b"]" * 200, "nested"),
-    "many aliased values": (aliases("x", 12).encode(), "expands"),
-    "many merges": (f"a: &a {dict.fromkeys(range(2000), 1)}\n<<: [{'*a,' * 2000}]".encode(), "expands"),
-    "long aliased values": (aliases("x" * 100_000, 2).encode(), "expands"),
+    "many aliased values": (aliases("x", 12).encode(), "aliases expand"),
+    "many merges": (f"a: &a {dict.fromkeys(range(2000), 1)}\n<<: [{'*a,' * 2000}]".encode(), "aliases expand"),
+    "long aliased values": (aliases("x" * 100_000, 2).encode(), "aliases expand"),
 }
 
 

@@ -1,5 +1,7 @@
 """Sorts the objects of a file into workloads and objects that run no pods. None is passed over."""
 
+import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -40,6 +42,7 @@ def find_workloads(data: bytes, *, trust_templates: bool = False) -> Contents:
     for number, document in enumerate(parse_documents(data, MAX_BYTES, _UNIQUE_KEYS), 1):
         for title, kind, value in _objects(document, f"document {number}") if document is not None else ():
             group = str(value.get("apiVersion") or "").rpartition("/")[0]
+            _check_spelling(title, group, kind)
             if runs_no_pods(group, kind):
                 contents.skipped.append(title)
             else:
@@ -48,6 +51,13 @@ def find_workloads(data: bytes, *, trust_templates: bool = False) -> Contents:
             if len(contents.workloads) + len(contents.skipped) > MAX_OBJECTS:
                 raise ValueError(f"more than {MAX_OBJECTS} objects and pod templates")
     return contents
+
+
+def _check_spelling(title: str, group: str, kind: str) -> None:
+    letters = re.sub(r"\W", "", unicodedata.normalize("NFKC", kind)).lower()
+    meant = next((each for each in SPEC_PATHS if each.lower() == letters), kind)
+    if group in BUILT_IN_GROUPS and meant != kind:
+        raise ValueError(f"{title}: Kubernetes has no such kind; did you mean {meant}?")
 
 
 def _add(contents: Contents, title: str, found: Iterator[Workload]) -> None:

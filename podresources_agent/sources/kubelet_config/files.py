@@ -10,8 +10,8 @@ from podresources_agent.sources.kubelet_config.settings import Layer, our_settin
 from podresources_agent.sources.yaml_files import read_documents
 
 _API_VERSION = "kubelet.config.k8s.io/v1beta1"
-# A // comment or a non-breaking space can turn a whole file into one long, valid string.
-_NO_KIND = "has no kind; if it appears to have one, look for a // comment or a non-breaking space"
+# A // comment can turn a whole file into one long, valid string.
+_NO_KIND = "the file has no kind; if it appears to have one, look for a // comment"
 _MAX_DEPTH = 16
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
