@@ -112,7 +112,8 @@ class Problems:
             self._logged_at[source, cause] = now
             self._announced.add(source)
             level = logging.INFO if cause_type is CauseType.NOT_FOUND and source.optional else logging.WARNING
-            log.log(level, "%s: %s; %s", source.name, cause, source.consequence)
+            hint = ". Run 'podresources-agent doctor' for the fix" if level == logging.WARNING else ""
+            log.log(level, "%s: %s; %s%s", source.name, cause, source.consequence, hint)
 
     def report_error(self, source: Source, path: object, error: OSError | ValueError) -> None:
         self.report(source, f"cannot read {path}: {reason(error)}", cause_type_of(error))

@@ -19,8 +19,8 @@ CHANNEL_OPTIONS = (
 _DEFAULT_HANDSHAKE_SECONDS = 20
 
 _CAUSES = {
-    errno.ENOENT: "no such file (is its directory mounted, and the server started?)",
-    errno.EACCES: "permission denied (check this user against the modes of the socket and its directory)",
+    errno.ENOENT: "no such file (is its directory mounted, and is the server running?)",
+    errno.EACCES: "permission denied (this user needs write access to the socket, and access to its directory)",
     errno.ECONNREFUSED: "connection refused (nothing listens there: the server has stopped)",
     errno.EMFILE: "too many open files (this process has reached its limit on file descriptors)",
 }

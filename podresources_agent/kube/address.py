@@ -52,7 +52,11 @@ def _url(text: str, default_scheme: str, name: str, source: str = "the kubeconfi
     with suppress(ValueError):
         url = URL(text if "://" in text else f"{default_scheme}://{text}")
         if ":" in (url.user or "") or max(f" {url.user}{url.password}") > "\xff":
-            raise KubeconfigError(f"{name} has a user name or password that cannot be sent", source)
+            raise KubeconfigError(
+                f"{name} has a user name or password that cannot be sent: basic authentication allows only Latin-1, "
+                "and no colon in the name",
+                source,
+            )
         if url.scheme in ("http", "https") and url.host:
             return url
     raise KubeconfigError(f"{name} is not an https:// or http:// URL", source)

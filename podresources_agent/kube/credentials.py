@@ -75,7 +75,9 @@ class Credentials:
         secrets = _secrets(user, context.cluster)
         headers = [*_authorization(user, secrets.token), *_impersonation(context.user)]
         if not all(value.isprintable() for _, value in headers):
-            raise KubeconfigError("the user's token or name has characters that cannot be sent")
+            raise KubeconfigError(
+                "the user's token or name has characters that cannot be sent in an HTTP header, such as a line break"
+            )
         authority = cluster.content("certificate-authority")
         tls = _trusting(authority, is_verified=not cluster.is_true("insecure-skip-tls-verify"))
         if secrets.certificate:
@@ -141,7 +143,9 @@ def _trusting(authority: bytes, *, is_verified: bool) -> ssl.SSLContext:
     tls.hostname_checks_common_name = False
     if not is_verified:
         if authority:
-            raise KubeconfigError("it has both a certificate authority and insecure-skip-tls-verify")
+            raise KubeconfigError(
+                "it has both a certificate authority and insecure-skip-tls-verify; remove one of them"
+            )
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     return tls
 
@@ -157,4 +161,6 @@ def _present(tls: ssl.SSLContext, secrets: Secrets) -> None:
     except ssl.SSLError:
         raise KubeconfigError("the client certificate and key are not a matching, unencrypted PEM pair") from None
     except OSError as error:
-        raise KubeconfigError(f"cannot write its certificate to a temporary directory: {error.strerror}") from None
+        raise KubeconfigError(
+            f"cannot write the client certificate to a temporary directory: {error.strerror}"
+        ) from None

@@ -26,9 +26,9 @@ def refusal(response: aiohttp.ClientResponse, body: bytes) -> ApiError:
     code = next((f"{status} {known.phrase}" for known in HTTPStatus if known == status), status)
     match status:
         case HTTPStatus.UNAUTHORIZED:
-            problem, cause_type = "the server does not accept our credentials", CauseType.UNAUTHENTICATED
+            problem, cause_type = "the server does not accept the credentials", CauseType.UNAUTHENTICATED
         case HTTPStatus.FORBIDDEN if "cannot impersonate" in text:
-            return KubeconfigError(f'its user lacks the permission to impersonate, which "as" needs ({code})')
+            return KubeconfigError(f'its user lacks the permission to impersonate, which the field "as" needs ({code})')
         case HTTPStatus.FORBIDDEN:
             problem, cause_type = f"the permission to {action} is missing", CauseType.FORBIDDEN
         case _ if status // 100 == 3:

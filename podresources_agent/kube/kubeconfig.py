@@ -108,7 +108,9 @@ def daemon_context(kubeconfig: Path | None) -> Context:
 
 @cache
 def _warn_once(kubeconfig: Path) -> None:
-    log.warning("%s turns off the check of the API server's certificate", kubeconfig)
+    log.warning(
+        "%s sets insecure-skip-tls-verify, which turns off the check of the API server's certificate", kubeconfig
+    )
 
 
 def context_names(kubeconfig: str | os.PathLike[str] | None = None) -> list[str]:

@@ -101,7 +101,9 @@ class Watcher(Generic[V]):
                 self._version = ""
             raise
         if not found:
-            problem = f"the server has {table.plural} in no API version that the agent knows (404 Not Found)"
+            problem = (
+                f"the server does not serve {table.plural} in any API version that the agent knows (404 Not Found)"
+            )
             raise ApiError(problem, CauseType.NOT_FOUND)
         self._path, reply = found
         items, version = reply.get("items") or [], find(reply, str, "metadata", "resourceVersion")
@@ -136,7 +138,7 @@ class Watcher(Generic[V]):
             await self._pause(error)
             return
         if time.monotonic() - began_at < _SHORTEST_WATCH_SECONDS:
-            raise ApiError("the server ended the watch at once")
+            raise ApiError("the server ended the watch as soon as it began")
         self._lost_watches, self._was_cut, self._error = 0, False, None
         self._backoff.reset()
         await self._publish()

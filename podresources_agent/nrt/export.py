@@ -40,8 +40,9 @@ class TopologyExport:
 
         if self._rule.counts_finished and not self._settings.pod_metadata:
             log.warning(
-                "pod-metadata is off, so the NodeResourceTopology's fingerprint lacks finished pods, and one such pod "
-                "freezes a scheduler cache that has the default informerMode"
+                "pod-metadata is off, so the NodeResourceTopology's fingerprint lacks finished pods. With the default "
+                "informerMode, the scheduler stops updating its cache of this node while a finished pod exists. "
+                "Turn pod-metadata on, or use informerMode: Shared and set fingerprint-finished-pods to false"
             )
         self._publisher = publisher = TopologyPublisher(self._settings, self.current, self._problems)
         # Without the API server's pods, the first write could replace a right fingerprint with a wrong one.

@@ -34,9 +34,9 @@ def resource_topology(node_name: str, snapshot: Snapshot, specs: Specs, rule: Ru
     if snapshot.stale:
         raise StaleError("kubelet is down, or does not list every running pod yet")
     if node.allocatable is None or node.availability is None or node.allocatable_is_stale:
-        raise StaleError("kubelet does not say what is allocatable")
+        raise StaleError("kubelet has not reported its allocatable resources")
     if node.policies.is_stale:
-        raise StaleError("kubelet has not said yet which policies it runs with")
+        raise StaleError("kubelet's /configz has not reported its policies yet")
     if not node.topology.numa_nodes:
         raise NoZonesError("the NUMA nodes are unknown, since sysfs cannot be read")
 

@@ -45,10 +45,16 @@ class TopologyObject:
             if is_new and error.status == HTTPStatus.NOT_FOUND:
                 raise ApiError(_NO_CRD, CauseType.CRD_MISSING) from None
             if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                raise OutdatedError("another program keeps changing the object") from None
+                raise OutdatedError(
+                    "another program keeps changing the NodeResourceTopology: check that no other exporter runs on "
+                    "this node"
+                ) from None
             raise
         if not self.matches(wanted):
-            raise BadReplyError("the server alters the object that we write: check the CRD and admission webhooks")
+            raise BadReplyError(
+                "the API server alters the NodeResourceTopology that the agent writes: check the CRD and admission "
+                "webhooks"
+            )
 
     def _merged(self, wanted: Json) -> Json:
         """Replaces the content, but keeps the labels, annotations and owners that others have added."""
@@ -61,7 +67,9 @@ class TopologyObject:
     async def _read_owner(self) -> Json:
         node = await self._get(f"/api/v1/nodes/{self._name_in_path}")
         if node is None:
-            raise ApiError(f"there is no Node named {self._node_name}: check node-name", CauseType.NODE_MISSING)
+            raise ApiError(
+                f"there is no Node named {self._node_name}: check the setting node-name", CauseType.NODE_MISSING
+            )
         if not (uid := find(node, str, "metadata", "uid")):
             raise BadReplyError("the server's reply is not a Node")
         return {"apiVersion": "v1", "kind": "Node", "name": self._node_name, "uid": uid}

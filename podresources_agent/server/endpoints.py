@@ -15,7 +15,7 @@ from podresources_agent.sources.kubelet.client import KubeletClient
 from podresources_agent.sync.feed import Feed
 from podresources_agent.sync.loop import SyncLoop
 
-_METRICS = Source("metrics", "there are no metrics and no probes on that address")
+_METRICS = Source("metrics", "/metrics, /healthz and /readyz are not served on that address")
 
 
 @contextmanager
@@ -30,7 +30,11 @@ def serve_endpoints(
 ) -> Iterator[None]:
     def stuck() -> str | None:
         gap = time.monotonic() - loop.last_read_at
-        return f"the sync loop has not finished a read for {gap:.0f}s" if gap > settings.longest_silence else None
+        return (
+            f"the agent is stuck: no attempt to read kubelet has ended for {gap:.0f}s"
+            if gap > settings.longest_silence
+            else None
+        )
 
     def unready() -> str | None:
         return None if feed.ready else "kubelet has not answered yet"

@@ -76,7 +76,7 @@ def serve_http(
     def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if route := routes.get(environ["PATH_INFO"]):
             return list(route(environ, start_response))
-        return _reply(start_response, "404 Not Found", f"try {', '.join(routes)}")
+        return _reply(start_response, "404 Not Found", f"no such path; try {', '.join(routes)}")
 
     try:
         server = _Server(address, secure)

@@ -39,7 +39,10 @@ class Measurements:
             limits = f"from {SHORTEST_MEASUREMENT} to {LONGEST_MEASUREMENT}"
             raise RefusalError(StatusCode.INVALID_ARGUMENT, f"seconds: expected a number {limits}, got {seconds:g}")
         if self._room.locked():
-            raise RefusalError(StatusCode.RESOURCE_EXHAUSTED, f"{_MOST_AT_ONCE} measurements are already under way")
+            raise RefusalError(
+                StatusCode.RESOURCE_EXHAUSTED,
+                f"{_MOST_AT_ONCE} measurements are already under way; try again when one has ended",
+            )
         async with self._room:
             containers: Sequence[pb.Interference] = ()
             if before := await asyncio.to_thread(self._begin, request):

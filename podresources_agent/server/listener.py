@@ -74,7 +74,9 @@ class Listener:
             try:
                 server.add_insecure_port(grpc_target(path))
             except RuntimeError:
-                raise ListenError(f"cannot create a socket in {path.parent}") from None
+                raise ListenError(
+                    f"cannot create a socket in {path.parent}: check that the agent may write there"
+                ) from None
 
         self._socket.claim(bind)
         await server.start()
@@ -107,7 +109,7 @@ class Listener:
         while True:
             await next_wake_up(_CHECK_SECONDS)
             if not self._socket.is_ours():
-                log.warning("%s was removed or replaced", self._path)
+                log.warning("%s was removed or replaced, so the agent is creating its socket again", self._path)
                 await self._stop_server()
                 await self._serve_socket()
 

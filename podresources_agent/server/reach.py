@@ -33,4 +33,8 @@ class Searcher:
         if not self._running or self._running.done():
             self._running = asyncio.create_task(asyncio.to_thread(quick_turns()(read_access), self._settings.procfs))
         done, _ = await asyncio.wait([running := self._running], timeout=_SEARCH_SECONDS)
-        return (running.result(), "") if done else (None, "the search for containers that can reach it took too long")
+        return (
+            (running.result(), "")
+            if done
+            else (None, "the search for containers that can open the device took too long")
+        )

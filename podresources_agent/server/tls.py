@@ -72,7 +72,9 @@ def _load(cert: Path, key: Path, client_ca: Path | None) -> ssl.SSLContext:
         except ssl.SSLError as error:
             if error.reason not in _TOO_WEAK:
                 raise
-            raise _unusable("metrics-tls-cert-file", cert, "a key or a signature in the chain is too weak") from None
+            raise _unusable(
+                "metrics-tls-cert-file", cert, "a key or a signature in the chain is too weak for OpenSSL"
+            ) from None
     if client_ca:
         with _blaming("metrics-tls-client-ca-file", client_ca, "it holds no certificate in PEM format"):
             context.load_verify_locations(client_ca)
@@ -97,4 +99,4 @@ def _unusable(setting: str, path: Path, cause: str) -> ListenError:
 
 def _refuse_password() -> NoReturn:
     """Without this, OpenSSL would ask for the password on the terminal."""
-    raise ValueError("the key is encrypted")
+    raise ValueError("the key is encrypted, and the agent needs an unencrypted one")

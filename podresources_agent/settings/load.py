@@ -46,11 +46,13 @@ def load_settings(flags: Mapping[str, str], environment: Mapping[str, str], conf
         settings = replace(settings, pod_metadata=True)
     if settings.labels and not (settings.pod_metadata or settings.pods_api):
         raise SettingsError(
-            "labels: they come from kubelet's Pods API or the API server, so set pods-api or pod-metadata too"
+            "labels: pod labels come from kubelet's Pods API or the API server, so set pods-api or pod-metadata too"
         )
     _check_tls(settings)
     if given.get("fingerprint_finished_pods") and not settings.pod_metadata:
-        raise SettingsError("fingerprint-finished-pods: only the API server knows them, so set pod-metadata too")
+        raise SettingsError(
+            "fingerprint-finished-pods: only the API server lists finished pods, so set pod-metadata too"
+        )
     return settings
 
 
@@ -115,5 +117,5 @@ def _as_flag(value: object, spec: Spec, origin: str) -> str:
         raise SettingsError(f"{origin}: expected a single value")
     entries = value.items() if isinstance(value, dict) else [(item,) for item in value]
     if not all(isinstance(part, str | None) for entry in entries for part in entry):
-        raise SettingsError(f"{origin}: expected plain values")
+        raise SettingsError(f"{origin}: expected plain values, not nested lists or maps")
     return ",".join("=".join(part or "" for part in entry) for entry in entries)

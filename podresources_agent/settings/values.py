@@ -101,7 +101,7 @@ def patterns(text: str) -> tuple[str, ...]:
 def source_patterns(text: str) -> tuple[str, ...]:
     names = tuple(part.strip() for part in text.split(","))
     if not all(re.fullmatch(r"[a-z_*-]+", each) for each in names):
-        raise ValueError("expected the names that doctor shows with commas between them, such as pod-logs,*_state")
+        raise ValueError("expected source names with commas between them, such as pod-logs,*_state")
     return names
 
 

@@ -58,7 +58,9 @@ class FileEvents:
                     self._watches[directory] = self._open().add_watch(directory, _MASK)
             except OSError as error:
                 self._refused.add(directory)
-                self._problems.report(FILE_EVENTS, f"inotify refused ({error.strerror}): see the fs.inotify sysctls")
+                self._problems.report(
+                    FILE_EVENTS, f"cannot watch files with inotify ({error.strerror}): raise the fs.inotify sysctls"
+                )
             else:
                 self._accept(directory)
         return None

@@ -20,7 +20,11 @@ from podresources_agent.sources.sysfs.device_nodes import addresses_behind
 from podresources_agent.sources.sysfs.files import SysfsFiles
 from podresources_agent.sources.sysfs.pci import read_place
 
-PCI = Source("pci", "the hardware behind some devices is unknown, and so are NUMA nodes that no plugin or driver gives")
+PCI = Source(
+    "pci",
+    "the hardware behind some device IDs is unknown, and so are their NUMA nodes unless a plugin or driver reports "
+    "them",
+)
 
 
 class HardwareReader:

@@ -12,7 +12,7 @@ from podresources_agent.model.text import printable
 from podresources_agent.sources.files import read_text, subdirectories
 
 RESCTRL = Source("resctrl", "the node's RDT classes are unknown", optional=True)
-RESCTRL_TASKS = Source("resctrl-tasks", "the RDT class in force for a container is unknown", optional=True)
+RESCTRL_TASKS = Source("resctrl-tasks", "the agent cannot tell which RDT class a container is in", optional=True)
 
 _NOT_CLASSES = ("info", "mon_groups", "mon_data")
 
@@ -68,7 +68,7 @@ class ResctrlReader:
             # If this kernel supports it, the directory is hidden from us and may well have classes.
             with suppress(FileNotFoundError):
                 if "resctrl" in read_text(self._proc_root / "filesystems").split():
-                    raise ValueError("the kernel has resctrl, but it is not mounted here") from None
+                    raise ValueError("the kernel has resctrl, but it is not mounted in the agent's container") from None
             return False
 
     def _max_classes(self) -> int | None:

@@ -24,7 +24,11 @@ def log_event(event: Event, before: Snapshot) -> None:
     reason = f" ({event.reason.name})" if event.reason else ""
     log.debug("%d %s %s uid=%s%s", event.version, event.action.name, pod.key, pod.uid, reason)
     if event.action is Action.ADDED and not pod.uid:
-        log.warning("%s is published without a UID: nothing on the node proves one", pod.key)
+        log.warning(
+            "%s is served without a UID, because the node's cgroups, log directories and checkpoints do not identify "
+            "the pod",
+            pod.key,
+        )
     if event.action is Action.ADDED and pod.conflict:
         log.warning("kubelet lists %s with CPUs or devices that it also lists for another pod", pod.key)
     if pod.rivals and event.action is not Action.DELETED:
@@ -32,7 +36,13 @@ def log_event(event: Event, before: Snapshot) -> None:
         for rival in (each for each in pod.rivals if each.route is not RivalRoute.KUBELET and each.uid not in known):
             ids = [*(name for _, name in rival.devices.keys()), *(each.key.id for each in rival.claim_devices)]
             names = [f"cpu {format_cpu_list(rival.cpu_ids)}"] * bool(rival.cpu_ids) + sorted(ids)[:_MOST_IDS_IN_TEXT]
-            log.warning("%s was given what %s/%s has too: %s", pod.key, rival.namespace, rival.name, ", ".join(names))
+            log.warning(
+                "%s was given CPUs or devices that %s/%s also has: %s",
+                pod.key,
+                rival.namespace,
+                rival.name,
+                ", ".join(names),
+            )
 
 
 def log_change(change: Change, node: str) -> None:

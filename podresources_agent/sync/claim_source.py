@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 # This maps a claim's namespace/name to the UIDs of the pods that have it.
 Wanted = Mapping[str, frozenset[str]]
 
-DRA_CLAIMS = Source("dra-claims", "some claims' admin access, consumed capacity and unnamed devices are unknown")
+DRA_CLAIMS = Source(
+    "dra-claims",
+    "for some ResourceClaims, the agent does not know whether they have admin access, how much of a shared device "
+    "they use, or which devices they have if the driver names none",
+)
 
 # A claim that is missing, malformed or reserved for others is likely to stay so.
 _SLOW_RETRY_SECONDS = 300.0

@@ -30,7 +30,7 @@ def log_lingering(before: Collection[Lingerer], after: Collection[Lingerer], nod
         for _, allotment in each.allotments:
             ids.setdefault(allotment.resource_name, set()).update(allotment.shown_ids)
         held = "; ".join(f"{resource} {_abridged(of_resource)}" for resource, of_resource in sorted(ids.items()))
-        held = held.strip() or "whatever it had"
+        held = held.strip() or "the pod's resources"
         fields = {"node": node, "namespace": each.pod.namespace, "pod": each.pod.name, "uid": each.uid}
         if each in after:
             text = "%s (uid %s) lingers: kubelet has released %s, but the pod's processes still run"

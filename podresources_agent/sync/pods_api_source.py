@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from podresources_agent.sources.kubelet.pods_api import PodsApiWatch
 
 PODS_API = Source(
-    "pods-api", "only the API server can give current labels, owners, resizes and requested classes", optional=True
+    "pods-api",
+    "pods' labels, owners, resizes and requested classes are stale or unknown, unless pod-metadata is on",
+    optional=True,
 )
 
 _SOCKET = "pods-api/pods-api.sock"

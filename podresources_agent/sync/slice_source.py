@@ -8,7 +8,7 @@ from podresources_agent.model.dra import Inventory, Pools
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.faults import report_faults
 
-DRA_INVENTORY = Source("dra-inventory", "the DRA devices are the last known, if any")
+DRA_INVENTORY = Source("dra-inventory", "the list of the node's DRA devices is stale or unknown")
 DRA_SLICES = Source("dra-slices", "the DRA devices of these ResourceSlices are left out")
 
 

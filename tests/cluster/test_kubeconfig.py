@@ -194,7 +194,7 @@ def test_a_refused_token_is_renewed_but_not_for_each_request(api, plugin, monkey
         assert cluster.node_names() == ["node-a"]
         api.tokens = set()
         for _ in range(3):
-            with pytest.raises(ClusterError, match=r"our credentials \(401 Unauthorized\)\. Fix: Log in"):
+            with pytest.raises(ClusterError, match=r"the credentials \(401 Unauthorized\)\. Fix: Log in"):
                 cluster.node_names()
     assert len(plugin.runs()) == 2
 

@@ -33,7 +33,7 @@ def test_unhealthy_while_the_event_loop_is_stuck(node, start, tmp_path):
     agent = start(metrics_address=ANY_PORT, env={"PYTHONPATH": str(tmp_path)}, **limits)
     agent.process.send_signal(signal.SIGUSR1)
     wait_for(lambda: agent.http("/healthz")[0] == 503)
-    assert "the sync loop has not finished a read" in agent.http("/healthz")[1]
+    assert "no attempt to read kubelet has ended" in agent.http("/healthz")[1]
     assert Scrape(agent).value("agent_ready") == 1
     pipe.write_text("")
     wait_for(lambda: agent.http("/healthz")[0] == 200)

@@ -118,7 +118,7 @@ def test_at_the_limit_of_watches_the_daemon_polls_until_there_is_room(node, star
         node.run(each)
         node.enforce(each)
         wait_for(lambda each=each: str(each.key) in agent.uids())
-    agent.wait_for_problem("file-events", "inotify refused")
+    agent.wait_for_problem("file-events", "cannot watch files with inotify")
     node.enforce(last, cpu_limit_millis=500)
     wait_for(lambda: agent.get(last.name).containers[0].enforced.cpu_limit_millis == 500)
     for each in others:
@@ -131,6 +131,6 @@ def test_without_inotify_the_daemon_says_so_and_polls(node, start):
         pytest.skip("needs user namespaces")
     agent = start(prefix=WITHOUT_INOTIFY)
     mirror = agent.watch()
-    agent.wait_for_problem("file-events", "inotify refused")
+    agent.wait_for_problem("file-events", "cannot watch files with inotify")
     node.run(pod("a"))
     assert mirror.wait_for_changes(1)[0].pod.name == "a"

@@ -203,7 +203,7 @@ class TestConfigz:
         port.failures["list"] = 404
         assert "enableDebuggingHandlers" in refusal(port)
         port.token = "another"
-        assert refusal(port).startswith("kubelet does not accept our credentials")
+        assert refusal(port).startswith("kubelet does not accept the agent's credentials")
 
     @pytest.mark.parametrize("value", ["newer-policy", 5, ["none"]])
     def test_a_surprising_value_costs_only_itself(self, port, value):

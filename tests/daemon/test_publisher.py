@@ -226,7 +226,7 @@ class TestAlone:
     def test_a_server_that_alters_the_object_is_a_problem(self, api, publish):
         api.bodies["post"] = {"metadata": {"name": NODE}}
         state = publish()
-        assert "the server alters the object" in wait_for(lambda: state.problems)[0]
+        assert "the API server alters the NodeResourceTopology" in wait_for(lambda: state.problems)[0]
 
     def test_retry_after_is_honoured(self, api, publish):
         api.failures["get"], api.retry_after = 429, "1"

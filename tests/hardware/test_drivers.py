@@ -81,7 +81,7 @@ def test_field_case_71_a_plugin_and_a_driver_offer_one_gpu(node, api, connect, s
     assert "It is contested: it was given to default/a and default/b" in said("who", A)
     wait_for(lambda: [(each.name, each.route) for each in agent.get("a").rivals] == [("b", pb.Rival.HARDWARE)])
     assert said("check", code=1).endswith("2 pods: 2 faulty")
-    assert "default/b was given what default/a has too: node-a/gpu-0" in agent.log()
+    assert "default/b was given CPUs or devices that default/a also has: node-a/gpu-0" in agent.log()
     assert not [each for each in agent.settled_story(mirror) if each.startswith("DELETED")]
 
     node.delete(first)

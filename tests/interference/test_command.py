@@ -66,7 +66,7 @@ def test_what_is_not_measured_is_named_is_not_called_fine_and_leaves_the_exit_co
         "2 pods: 1 partly checked, 1 fine"
     )
     output = said("check", "--measure", "100ms")
-    assert "Not checked: memory placement: cannot read its cgroup's memory.numa_stat: no such file" in output
+    assert "Not checked: memory placement: cannot read the container's memory.numa_stat: no such file" in output
     assert output.endswith("2 pods: 1 partly checked, 1 fine")
     assert said("check", "shared").endswith("Checked: alignment, drift and held devices 1 pod: 1 fine")
 
@@ -120,7 +120,7 @@ def test_the_call_has_limits_and_an_abandoned_one_gives_up_its_place(kernel, sta
     calls = [agent.stub.MeasureInterference.future(pb.MeasureInterferenceRequest(seconds=300)) for _ in range(9)]
     (refused,) = wait_for(lambda: [each for each in calls if each.done()])
     assert refused.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
-    assert "8 measurements are already under way (default/pinned)" in said("check")
+    assert "8 measurements are already under way; try again when one has ended (default/pinned)" in said("check")
     for call in calls:
         call.cancel()
     wait_for(lambda: code_of(measure, agent, seconds=0.1) is grpc.StatusCode.OK)

@@ -96,7 +96,7 @@ def test_replaced_token_file_is_read_after_a_refusal(tls_server, tmp_path, conne
     (tmp_path / "token").write_text("expired\n")
     tls_server.write_kubeconfig(user={"tokenFile": "token"})
     request = connect(tls_server.kubeconfig)
-    with pytest.raises(ApiError, match=r"does not accept our credentials \(401"):
+    with pytest.raises(ApiError, match=r"does not accept the credentials \(401"):
         request("GET", PODS)
     assert len(tls_server.requests) == 1
     (tmp_path / "token").write_text(f"{tls_server.token}\n")

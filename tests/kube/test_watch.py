@@ -189,7 +189,7 @@ def test_forbidden_watch_neither_flaps_nor_lists_again(server, watch):
 @pytest.mark.parametrize(
     ("body", "problem"),
     [
-        (b"", "the server ended the watch at once"),
+        (b"", "the server ended the watch as soon as it began"),
         (b"<html>\n", "the server's reply is not a JSON object"),
         ({"type": "NEW"}, "the server sent an event of an unknown type"),
         ({"type": "ERROR", "object": {"code": 410}}, "the server broke off the watch with error 410"),

@@ -193,6 +193,8 @@ tests:
           - exp_labels: {severity: warning, node: a, namespace: left, pod: left, resource: gpu.nvidia.com, device: a/gpu-1-mig-3g40gb-9-0}
             exp_annotations:
               summary: left/left holds a/gpu-1-mig-3g40gb-9-0, which its driver reports as unhealthy.
+              description: >-
+                Check the log of the DRA driver gpu.nvidia.com on node a.
 
   - name: Two nodes have one PCI address, and a pod has it in two containers
     interval: 1m
@@ -302,6 +304,8 @@ tests:
           - exp_labels: {severity: warning, job: podresources-agent, instance: "a:9480"}
             exp_annotations:
               summary: The agent at a:9480 cannot be scraped.
+              description: >-
+                Check that the agent's pod is running, and that no NetworkPolicy or TLS setting keeps Prometheus out.
 
   - name: A restart of kubelet is no alert
     interval: 1m
@@ -317,7 +321,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a}
             exp_annotations:
-              summary: Kubelet on a is down or incomplete, so the agent's answers are stale.
+              summary: Kubelet on a is down or does not list every running pod, so the agent's answers are stale.
+              description: >-
+                Check that kubelet is running and can reach the API server. The agent's log names the cause.
 
   - name: Kubelet is flaky on a, down on b and nearly sound on c
     interval: 1m
@@ -341,7 +347,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a}
             exp_annotations:
-              summary: Kubelet on a fails more than a tenth of the agent's reads.
+              summary: More than a tenth of the agent's calls to kubelet on a fail.
+              description: >-
+                The agent's log names the error. Look for an overloaded kubelet, or another client that uses up its rate
+                limit.
 
   - name: Optional sources and kubelet are left out
     interval: 1m
@@ -359,7 +368,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a, source: api-server}
             exp_annotations:
-              summary: The agent on a cannot use api-server. Its log says why.
+              summary: The agent on a cannot use api-server.
+              description: >-
+                The agent's log says why, and which answers are affected. `kubectl podresources doctor --node a` gives the
+                fix.
 
   - name: A call that failed because kubelet went down raises no second alert
     interval: 1m
@@ -378,7 +390,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: b, source: kubelet-allocatable}
             exp_annotations:
-              summary: The agent on b cannot use kubelet-allocatable. Its log says why.
+              summary: The agent on b cannot use kubelet-allocatable.
+              description: >-
+                The agent's log says why, and which answers are affected. `kubectl podresources doctor --node b` gives the
+                fix.
 
   - name: Refusals are routine after a restart
     interval: 1m
@@ -394,7 +409,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, node: a}
             exp_annotations:
-              summary: A watcher on a read too slowly, and has to list again.
+              summary: A Watch client on a read events too slowly, and has to list again.
+              description: >-
+                Make the client faster, or raise the agent's settings history-size and history-bytes.
 
   - name: Pods without a UID
     interval: 1m
@@ -411,6 +428,9 @@ tests:
           - exp_labels: {severity: info, node: a}
             exp_annotations:
               summary: The agent on a serves pods without a UID.
+              description: >-
+                The agent finds UIDs in the node's cgroups and in /var/log/pods. `kubectl podresources doctor --node a`
+                shows whether it can read them.
 
   - name: Misalignment counts only under a policy
     interval: 1m
@@ -432,7 +452,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, node: a, namespace: ml, pod: train}
             exp_annotations:
-              summary: No one NUMA node is local to all that ml/train holds.
+              summary: The CPUs, memory and devices of ml/train are not local to one NUMA node.
+              description: >-
+                `kubectl podresources check ml/train` shows where each of them is.
 
   - name: Drift
     interval: 1m
@@ -449,6 +471,9 @@ tests:
           - exp_labels: {severity: warning, node: a, namespace: ml, pod: train, container: main}
             exp_annotations:
               summary: The cpuset of main in ml/train is not what kubelet assigned.
+              description: >-
+                Another program may have changed the container's cgroup. `kubectl podresources check ml/train` shows the
+                difference.
 
   - name: A device in two containers is one alert
     interval: 1m
@@ -465,6 +490,9 @@ tests:
           - exp_labels: {severity: warning, node: a, namespace: ml, pod: train, resource: nvidia.com/gpu, device: GPU-a}
             exp_annotations:
               summary: ml/train holds GPU-a, which is unhealthy or has lost its plugin.
+              description: >-
+                Check the device plugin's pod and its log on node a. If the device is faulty, delete the pod that holds
+                it.
 
   - name: An idle device is lost, and a pod contests both a device and CPUs
     interval: 1m
@@ -484,18 +512,20 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a, resource: nvidia.com/gpu}
             exp_annotations:
-              summary: a has lost 2 of its nvidia.com/gpu to bad health or a missing plugin.
+              summary: Node a has 2 nvidia.com/gpu that are unhealthy or have lost their plugin.
+              description: >-
+                Check the device plugin's pod and its log. If the devices were removed on purpose, restart the agent's pod
+                on that node.
       - {alertname: PodResourcesContested, eval_time: 4m}
       - alertname: PodResourcesContested
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: warning, node: a, namespace: ml, pod: train}
             exp_annotations:
-              summary: A device or exclusive CPU of ml/train was given out twice.
+              summary: ml/train has a device or an exclusive CPU that another pod has too.
               description: >-
-                Kubelet lists another pod with it, or another pod has the same hardware by another route, such as a device
-                plugin and a DRA driver, or a pod that kubelet no longer lists still runs on it.
-                `kubectl podresources check --node a` names the other pod.
+                Kubelet may have assigned it twice, a device plugin and a DRA driver may offer the same hardware, or a
+                deleted pod may still be running. `kubectl podresources check --node a` names the other pod.
 
   - name: One pod lingers on a GPU and CPUs, and another only takes a while to stop
     interval: 1m
@@ -536,7 +566,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a, namespace: ml, pod: train}
             exp_annotations:
-              summary: The resize of ml/train does not complete.
+              summary: The in-place resize of ml/train has not completed.
+              description: >-
+                The conditions PodResizePending and PodResizeInProgress in `kubectl get pod -n ml train -o yaml` say why.
 
   - name: A missing class
     interval: 1m
@@ -551,6 +583,8 @@ tests:
           - exp_labels: {severity: warning, node: a, namespace: ml, pod: train, container: main, resource: rdt}
             exp_annotations:
               summary: a lacks the rdt class that ml/train asks for.
+              description: >-
+                Define the class in the container runtime's configuration on that node, or correct the pod's annotation.
 
   - name: Interfaces have the same names on every node, and an RDMA device has several ports
     interval: 1m
@@ -627,4 +661,5 @@ tests:
           - exp_labels: {severity: warning, node: a, link: "0000:41:00.0"}
             exp_annotations:
               summary: The PCIe link of 0000:41:00.0 on a runs at x8, although both its ends allow more.
-              description: "`kubectl podresources check -A --node a` names the pods below it and the usual fix."
+              description: >-
+                `kubectl podresources check -A --node a` names the pods whose devices use the link, and the usual fix.

@@ -314,7 +314,7 @@ class Soak:
 
     def inotify_unavailable(self):
         self.daemon_killed(WITHOUT_INOTIFY)
-        self.agent.wait_for_problem("file-events", "inotify refused")
+        self.agent.wait_for_problem("file-events", "cannot watch files with inotify")
         self.churn()
         self.settle()
         self.daemon_killed()

@@ -112,7 +112,10 @@ def test_a_file_that_sets_the_policy_gives_the_defaults_that_go_with_it(read):
 def test_the_distributions_drop_ins_may_be_out_of_sight(read, file, unseen, is_named):
     policies = read({file: STRICT}, **({"kubelet_config": file} if is_named else {}))
     assert (policies.topology_manager_policy, policies.cpu_manager_options) == ("single-numa-node", None)
-    assert policies.findings()["topology_manager_scope"].detail == f"{unseen} may set it, and is absent or not mounted"
+    assert (
+        policies.findings()["topology_manager_scope"].detail
+        == f"{unseen} may set this value, but is absent or not mounted"
+    )
 
 
 def test_drop_ins_give_no_defaults_without_the_file_below_them(read):

@@ -51,10 +51,10 @@ class AgentCollector(Collector):
         self._families = families = Families(self.settings.node)
         self._interference = InterferenceMetrics(ActivityReader(self.settings, self.loop.cgroup_of))
         self.loop.observe_duration = families.histogram(
-            "agent_sync_duration_seconds", "How long a read of the node takes."
+            "agent_sync_duration_seconds", "Time that the agent takes to read kubelet and the node's files."
         )
         self.watches.observe_delay = families.histogram(
-            "agent_watch_delivery_seconds", "From publishing events to handing them to a stream."
+            "agent_watch_delivery_seconds", "Time from when Watch events are published until a stream has taken them."
         )
 
     def application(self) -> WSGIApplication:
@@ -84,7 +84,7 @@ class AgentCollector(Collector):
         )
         yield families.counter(
             "rejected_pods",
-            "Pods that kubelet refused to admit, as far as a source of pods shows them.",
+            "Pods that kubelet refused to admit. Needs pod-metadata or kubelet's Pods API.",
             ("reason",),
             (
                 ((reason,), count)
@@ -100,18 +100,35 @@ class AgentCollector(Collector):
 
     def _state(self, families: Families, snapshot: Snapshot) -> Iterator[Metric]:
         versions = __version__, platform.python_version()
-        yield families.info("agent_build_info", "The agent's release.", ("version", "python_version"), [versions])
-        yield families.value("agent_tasks", "Unfinished asyncio tasks.", len(asyncio.all_tasks(self.event_loop)))
-        yield families.value("agent_ready", "1 from when calls first succeed.", self.feed.ready)
-        yield families.value("agent_stale", "1 while kubelet is down or incomplete.", snapshot.stale)
+        yield families.info(
+            "agent_build_info",
+            "Always 1. The labels give the versions of the agent and of Python.",
+            ("version", "python_version"),
+            [versions],
+        )
+        yield families.value(
+            "agent_tasks",
+            "Unfinished asyncio tasks in the agent. Steady growth is a leak.",
+            len(asyncio.all_tasks(self.event_loop)),
+        )
+        yield families.value(
+            "agent_ready", "1 once the agent has read kubelet for the first time and answers calls.", self.feed.ready
+        )
+        yield families.value(
+            "agent_stale",
+            "1 while the agent's answers may be out of date, because kubelet is down or does not list every running "
+            "pod yet.",
+            snapshot.stale,
+        )
         yield families.value(
             "agent_metadata_stale",
-            "1 while what comes from the API server or kubelet's Pods API is not current.",
+            "1 while pods' labels, owners and resizes may be out of date, because neither the API server nor "
+            "kubelet's Pods API can be read.",
             bool(snapshot.metadata_problem or not self.feed.ready) if self.loop.has_metadata else None,
         )
         yield families.info(
             "agent_source_failing",
-            "1 for each source that cannot be used. Healthy nodes may lack an optional one.",
+            "1 for each source of data that the agent cannot use. Healthy nodes may lack an optional source.",
             ("source", "optional"),
             ((source.name, str(source.optional).lower()) for source in self.problems.current.copy()),
         )
@@ -129,7 +146,10 @@ class AgentCollector(Collector):
             "agent_kubelet_calls", "Calls made to kubelet.", ("method", "code"), dict(self.kubelet.calls).items()
         )
         yield families.counter(
-            "agent_syncs", "Reads of the node.", ("result",), (((result,), n) for result, n in loop.results.items())
+            "agent_syncs",
+            "Attempts to read kubelet and the node's files, by result.",
+            ("result",),
+            (((result,), n) for result, n in loop.results.items()),
         )
         yield families.value(
             "agent_last_sync_timestamp_seconds",
@@ -142,7 +162,7 @@ class AgentCollector(Collector):
         yield families.value("agent_watchers", "Open Watch streams.", watches.count)
         yield families.counter(
             "agent_watches_expired",
-            "Watch calls that ended with OUT_OF_RANGE.",
+            "Watch calls that ended with OUT_OF_RANGE, which makes the client list again.",
             ("reason",),
             [(("refused",), watches.refused), (("fell_behind",), watches.fell_behind)],
         )

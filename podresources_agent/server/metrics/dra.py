@@ -20,7 +20,7 @@ _DEVICE = ("resource", "device")
 _AMOUNTS = {
     "capacity": "in the node's ResourceSlices",
     "held": "that claims hold",
-    "free": "that no claim holds, and that nothing known keeps the scheduler from",
+    "free": "that no claim holds, and that the scheduler can allocate as far as the agent knows",
     "unhealthy": "that their driver reports as unhealthy, held or not",
 }
 
@@ -60,7 +60,8 @@ def dra_metrics(families: Families, pods: Collection[Pod], dra: DraAvailability 
             )
         yield families.info(
             f"{level}_dra_free_accuracy",
-            "1 for how far the number of free DRA devices can be trusted.",
+            "Always 1. The label accuracy says whether the number of free DRA devices is exact, an upper bound or "
+            "unknown.",
             (*labels, "resource", "accuracy"),
             ((*place, _word(each.accuracy)) for place, each in rows),
         )
@@ -79,7 +80,7 @@ def _device_metrics(families: Families, pods: Collection[Pod], dra: DraAvailabil
     shown = [((key.driver, clip(key.id)), key, *value) for key, value in _limited(known.items())]
     yield families.info(
         "dra_device_info",
-        "A DRA device that a pod holds or a ResourceSlice has.",
+        "1 for each DRA device that a pod holds or a ResourceSlice lists.",
         (*_DEVICE, "dra_pool_name", "dra_device_name", "uuid", "parent_uuid", "pci_address", "pcie_root", "numa_nodes"),
         ((*labels, clip(key.pool), clip(key.name), *_trait_labels(traits)) for labels, key, traits, _ in shown),
     )
@@ -97,7 +98,7 @@ def _device_metrics(families: Families, pods: Collection[Pod], dra: DraAvailabil
     )
     yield families.info(
         "dra_device_state",
-        "1 for the state of a device in the node's ResourceSlices.",
+        "1 for each device in the node's ResourceSlices. The label state is free, held, tainted and so on.",
         (*_DEVICE, "state"),
         (
             (*labels, _word(dra.states.get(key, DeviceState.FREE)))

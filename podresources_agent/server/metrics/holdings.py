@@ -52,7 +52,7 @@ def holding_metrics(families: Families, pods: Collection[Pod], node: NodeState) 
     )
     yield families.info(
         "cpuset_info",
-        "A set of exclusive CPUs and its holder.",
+        "1 for each container or pod with exclusive CPUs. The label cpus lists them.",
         (*CONTAINER, "cpus", "numa_nodes"),
         (
             (*labels_of(pod), name, format_cpu_list(holder.cpu_ids), numa_label(holder.cpu_numa_nodes))
@@ -63,13 +63,13 @@ def holding_metrics(families: Families, pods: Collection[Pod], node: NodeState) 
     )
     yield families.info(
         "cpuset_contested",
-        "1 for each holder of CPUs that several pods have.",
+        "1 for each container or pod whose exclusive CPUs another pod has too.",
         (*CONTAINER, "cpus", "confirmed"),
         (row for pod in pods if pod.rivals for row in _contested_cpus(pod)),
     )
     yield families.gauge(
         "pinned_memory_bytes",
-        "Memory or hugepages that the memory manager pinned.",
+        "Memory or hugepages that kubelet's Memory Manager has pinned to NUMA nodes for a container or pod.",
         (*CONTAINER, "resource", "numa_nodes"),
         (row for pod in pods for row in _pinned_memory(pod)),
     )
@@ -88,7 +88,7 @@ def _device_metrics(families: Families, pods: Collection[Pod], places: Mapping[s
                 counts[resource] += count
     yield families.info(
         "device_info",
-        "A device and its holder.",
+        "1 for each device and each container that holds it.",
         (*CONTAINER, "resource", "device", "base_device", "numa_nodes", "claim", "physical_device", "admin_access"),
         (
             (*d.holder, d.resource, clip(d.id), clip(d.base_id), places.get(d.physical_id) or d.numa_nodes, d.claim)
@@ -111,7 +111,8 @@ def _device_metrics(families: Families, pods: Collection[Pod], places: Mapping[s
     )
     yield families.gauge(
         "agent_omitted_devices",
-        "Held devices that have no series, because their resource has too many.",
+        f"Held devices that podresources_device_info leaves out, because it lists at most {MAX_DEVICES_PER_RESOURCE} "
+        "of each resource.",
         ("resource",),
         (((name,), n - MAX_DEVICES_PER_RESOURCE) for name, n in counts.items() if n > MAX_DEVICES_PER_RESOURCE),
     )

@@ -27,11 +27,14 @@ _NAMED_PER_SECOND = 100
 _OWNERS = {IrqOwner.OWN: "own", IrqOwner.OTHER: "other", IrqOwner.OWNER_UNKNOWN: "unknown"}
 # Each counter has its help text, and the labels that follow the container's.
 _COUNTERS = {
-    "pinned_cpu_seconds": ("Time on a container's exclusive CPUs, by who took it.", ("mode",)),
+    "pinned_cpu_seconds": (
+        "CPU time on a container's exclusive CPUs, by what used it: the container, other tasks, steal or interrupts.",
+        ("mode",),
+    ),
     "pinned_throttled_seconds": ("Time for which a CPU limit stopped a container with exclusive CPUs.", ()),
     "pinned_waiting_seconds": ("Time for which a container with exclusive CPUs waited for a CPU.", ()),
-    "pinned_sibling_busy_seconds": ("Time for which the other threads of a container's cores were busy.", ()),
-    "pinned_interrupts": ("Devices' interrupts on a container's exclusive CPUs.", ("owner", "source")),
+    "pinned_sibling_busy_seconds": ("Time for which the SMT siblings of a container's exclusive CPUs were busy.", ()),
+    "pinned_interrupts": ("Device interrupts handled on a container's exclusive CPUs.", ("owner", "source")),
 }
 
 
@@ -101,7 +104,7 @@ class InterferenceMetrics:
         latest = {labels: tally.latest for labels, tally in self._tallies.items()}
         yield families.gauge(
             "pinned_resident_bytes",
-            "The anonymous memory and hugepages of a container with exclusive CPUs, by where they really are.",
+            "The anonymous memory and hugepages of a container with exclusive CPUs, by the NUMA node that they are on.",
             (*CONTAINER, "resource", "numa_node", "far"),
             (
                 ((*labels, pages.type, str(node), str(node in pages.far_nodes).lower()), size)
@@ -112,8 +115,16 @@ class InterferenceMetrics:
             ),
         )
         for name, text, severity in (
-            ("interference", "1 for each fault that check would have found since the last scrape.", Severity.FAULT),
-            ("interference_unmeasured", "1 for each cause that could not be measured.", Severity.NOT_MEASURED),
+            (
+                "interference",
+                "1 for each cause that slowed a container with exclusive CPUs since the last scrape.",
+                Severity.FAULT,
+            ),
+            (
+                "interference_unmeasured",
+                "1 for each possible cause of a slow container that the agent could not measure.",
+                Severity.NOT_MEASURED,
+            ),
         ):
             causes = ((labels, *each) for labels, found in latest.items() for each in found.outcomes.items())
             found_so = ((*labels, cause.word) for labels, cause, outcome in causes if outcome is severity)

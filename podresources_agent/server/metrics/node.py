@@ -16,35 +16,40 @@ from podresources_agent.server.metrics.holdings import MAX_DEVICES_PER_RESOURCE,
 _POLICIES = ("topology_manager_policy", "topology_manager_scope", "cpu_manager_policy", "memory_manager_policy")
 # The keys are the fields of Amounts.
 _AMOUNTS = {
-    "capacity": "in all",
-    "allocatable": "that kubelet can hand out",
+    "capacity": "in total",
+    "allocatable": "that kubelet can assign to pods",
     "held": "that pods hold",
-    "free": "that kubelet can hand out and no pod holds",
+    "free": "that kubelet can assign and that no pod holds",
 }
 _PHYSICAL = {
-    "physical": "Physical devices behind the allocatable ones, which may be replicas or partitions.",
+    "physical": "Physical devices behind the allocatable device IDs. A GPU that is shared or partitioned counts once.",
     "free_physical": "Physical devices of which no pod has any part, under any resource or driver.",
 }
 
 
 def node_metrics(families: Families, node: NodeState) -> Iterator[Metric]:
     policies = [getattr(node.policies, name) or "" for name in _POLICIES]
-    yield families.info("node_info", "Kubelet's policies. Those that are unknown are empty.", _POLICIES, [policies])
+    yield families.info(
+        "node_info",
+        "Always 1. The labels give kubelet's policies, and are empty where a policy is unknown.",
+        _POLICIES,
+        [policies],
+    )
     yield families.gauge(
         "node_class_containers",
-        "Containers in each of the node's classes.",
+        "Containers in each of the node's RDT and block I/O classes.",
         ("resource", "class"),
         (((r.resource_name, clip(c.name)), c.container_count) for r in node.class_resources for c in r.classes),
     )
     known = node.availability
     yield families.value(
         "node_free_is_upper_bound",
-        "1 while a checkpoint is unreadable, so that less may be free than is said.",
+        "1 while the free amounts may be too high, because kubelet's CPU or device checkpoint is unreadable.",
         known.free_is_upper_bound if known else None,
     )
     yield families.info(
         "physical_device_info",
-        "A physical device, whichever resources and drivers offer it.",
+        "1 for each physical device that a device plugin or a DRA driver offers.",
         ("physical_device", "pci_address", "pcie_root", "numa_nodes"),
         (
             (clip(each.id), each.pci_address, each.pcie_root, numa_label(each.numa_nodes))
@@ -55,7 +60,8 @@ def node_metrics(families: Families, node: NodeState) -> Iterator[Metric]:
     groups = {each: group_of(each, known.groups_in_force) for each in chain(*known.groups_in_force)} if known else {}
     yield families.gauge(
         "numa_memory_group_nodes",
-        "NUMA nodes in this one's memory group. Its free memory goes only to containers that use exactly that group.",
+        "Number of NUMA nodes that the Memory Manager has grouped with this NUMA node, itself included. Their free "
+        "memory goes only to containers that use exactly that group.",
         ("numa_node", "numa_nodes"),
         (((str(each), numa_label(group)), len(group)) for each, group in groups.items()),
     )
@@ -70,7 +76,7 @@ def _unallocatable(families: Families, node: NodeState) -> Iterator[Metric]:
     healthy = dict.fromkeys(node.allocatable.devices.counts() if node.allocatable else (), 0)
     yield families.gauge(
         "node_unallocatable_devices",
-        "Device-plugin devices that kubelet no longer hands out, held or not.",
+        "Device-plugin devices that are unhealthy or whose plugin is gone, whether or not a pod holds them.",
         ("resource",),
         (((name,), count) for name, count in (healthy | devices.counts()).items()),
     )
@@ -81,7 +87,7 @@ def _unallocatable(families: Families, node: NodeState) -> Iterator[Metric]:
     )
     yield families.info(
         "node_device_unallocatable",
-        "1 for a device that kubelet no longer hands out, held or not.",
+        "1 for each device that is unhealthy or whose plugin is gone, whether or not a pod holds it.",
         ("resource", "device", "base_device", "numa_nodes"),
         ((resource, clip(device), clip(base), nodes) for resource, device, base, nodes in shown),
     )

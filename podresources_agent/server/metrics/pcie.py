@@ -24,13 +24,14 @@ def pcie_metrics(families: Families, pods: Collection[Pod], survey: PcieSurvey) 
     pairs = [(pod, pair, pair.level.name) for pod, pair in every if pair.level and not pair.problem]
     yield families.info(
         "pcie_distance_info",
-        "The distance between a pod's GPU and the pod's nearest NIC, in the terms of nvidia-smi topo -m.",
+        "1 for each GPU of a pod. The labels give the pod's nearest NIC, and the distance as nvidia-smi topo -m "
+        "names it.",
         (*POD, "gpu", "nic", "distance"),
         ((*pod, pair.gpu, pair.nic, level) for pod, pair, level in pairs),
     )
     yield families.gauge(
         "pcie_closer_free",
-        "1 if a free NIC or GPU would shorten that distance, and 0 if none would.",
+        "1 if a free NIC or GPU would shorten the PCIe distance between a pod's GPU and its NIC, and 0 if none would.",
         (*POD, "gpu"),
         (((*pod, pair.gpu), None if pair.closer_problem else bool(pair.closer)) for pod, pair, _ in pairs),
     )
@@ -46,14 +47,14 @@ def pcie_metrics(families: Families, pods: Collection[Pod], survey: PcieSurvey) 
     )
     yield families.gauge(
         "pcie_link_possible_lanes",
-        "The lanes that both ends of that link allow.",
+        "The lanes that both ends of a PCIe link support.",
         ("pci_address", "link"),
         ((labels, link.possible_width) for labels, link in links),
     )
     # These labels are not on device_info, because a device can have several names, and loses them when it enters a pod.
     yield families.info(
         "device_interface_info",
-        "A network interface or an RDMA device that belongs to a held device, under the name that the node has for it.",
+        "1 for each network interface or RDMA device of a held device, under its name on the node.",
         (*CONTAINER, "resource", "device", "pci_address", "type", "interface"),
         (
             (*labels, address, label, name)

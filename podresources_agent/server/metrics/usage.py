@@ -12,20 +12,23 @@ def usage_metrics(families: Families, totals: Mapping[Account, Totals], since: f
     accounts = [(dict(_labels(account)), each) for account, each in sorted(totals.items())]
     yield families.sparse_counter(
         "held_seconds",
-        "Seconds for which pods held exclusive CPUs, devices or shares of devices, times their number.",
+        "CPU-seconds and device-seconds that pods have held. A share of a device counts as one device.",
         ((labels, each.held) for labels, each in accounts),
     )
     yield families.sparse_counter(
         "physical_seconds",
-        "The held seconds whose size is known, in whole physical devices or CPUs.",
+        "Held seconds in whole physical devices or CPUs: a quarter of a GPU for 100 seconds is 25. Shares of unknown "
+        "size are left out.",
         ((labels, each.physical) for labels, each in accounts if each.physical or not each.unsized),
     )
     yield families.sparse_counter(
         "unsized_seconds",
-        "The held seconds whose size is unknown.",
+        "Held seconds of device shares whose size is unknown, which podresources_physical_seconds_total leaves out.",
         ((labels, each.unsized) for labels, each in accounts if each.unsized),
     )
-    yield families.value("held_seconds_start_timestamp_seconds", "From when the held seconds are counted.", since)
+    yield families.value(
+        "held_seconds_start_timestamp_seconds", "When podresources_held_seconds_total began to count.", since
+    )
 
 
 def _labels(account: Account) -> Iterator[tuple[str, str]]:

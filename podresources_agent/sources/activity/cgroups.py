@@ -57,7 +57,7 @@ def read_hugepages(place: CgroupPlace, size_bytes: int) -> Pages | Unread:
 
 
 def _read(directory: str, name: str, parse: Callable[[str], T]) -> T | Unread:
-    return read(f"{directory}/{name}", parse, f"its cgroup's {name}")
+    return read(f"{directory}/{name}", parse, f"the container's {name}")
 
 
 def _line(key: str, rest: str, text: str) -> str:

@@ -17,8 +17,10 @@ from podresources_agent.sources.cgroups.pods import PodPlace
 
 T = TypeVar("T")
 
-_NOT_RUNNING = Unread("the agent finds no cgroup with its processes: it has not started, or runs in a sandbox")
-_CHANGED = Unread("it started, or its CPUs changed, during the measurement")
+_NOT_RUNNING = Unread(
+    "the agent finds no cgroup with the container's processes: the container has not started, or runs in a sandbox"
+)
+_CHANGED = Unread("the container started, or its CPUs changed, during the measurement")
 
 # Containers that share their CPUs add up their use and their I/O. For throttling and waiting, the worst of them counts.
 _COMBINED: tuple[Callable[[list[float]], float], ...] = sum, max, max, max, sum

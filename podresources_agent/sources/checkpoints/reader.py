@@ -17,18 +17,16 @@ from podresources_agent.sources.files import MAX_FILE_BYTES, file_stamp, read_by
 DEVICE_CHECKPOINT = "kubelet_internal_checkpoint"
 # The device checkpoint names each device twice, and often a third time in the plugin's reply.
 _MAX_DEVICE_BYTES = 256 << 20
-_NO_UID = "until it has a log directory, a pod's UID cannot be told by its"
-_CPUS = Source("cpu_manager_state", f"init containers' CPUs may count as free, and {_NO_UID} CPUs")
-_DEVICES = Source(
-    DEVICE_CHECKPOINT, f"init containers' devices may count as free, and {_NO_UID} devices", optional=True
-)
-_MEMORY = Source("memory_manager_state", f"{_NO_UID} memory", optional=True)
+_NO_UID = "a new pod's UID may be unknown until the pod has a log directory"
+_CPUS = Source("cpu_manager_state", f"init containers' CPUs may count as free, and {_NO_UID}")
+_DEVICES = Source(DEVICE_CHECKPOINT, f"init containers' devices may count as free, and {_NO_UID}", optional=True)
+_MEMORY = Source("memory_manager_state", _NO_UID, optional=True)
 _ALLOCATED = Source(
     "allocated_pods_state",
-    f"allocated requests and limits need pod metadata, and {_NO_UID} containers",
+    f"containers' allocated requests and limits are known only from pod metadata, and {_NO_UID}",
     optional=True,
 )
-_CLAIMS = Source("dra_manager_state", f"{_NO_UID} claims", optional=True)
+_CLAIMS = Source("dra_manager_state", _NO_UID, optional=True)
 
 
 class CheckpointReader:

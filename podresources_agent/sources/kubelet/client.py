@@ -115,7 +115,7 @@ class KubeletClient:
                     raise
             if time.monotonic() >= deadline:
                 raise KubeletUnavailableError(
-                    f"other clients have used up its rate limit for {self._timeout:g}s", CauseType.RATE_LIMITED
+                    f"other clients have used up kubelet's rate limit for {self._timeout:g}s", CauseType.RATE_LIMITED
                 )
             await asyncio.sleep(backoff.delay())
 
@@ -155,7 +155,9 @@ class KubeletClient:
         self.calls[method, StatusCode.OK.name] += 1
         if connection.socket_changed():
             self._drop(connection)
-            raise KubeletUnavailableError(f"{connection.path} was replaced")
+            raise KubeletUnavailableError(
+                f"{connection.path} was replaced during the call, as happens when kubelet restarts"
+            )
         connection.has_answered = True
         if self._announced != connection.path:
             self._announced = connection.path
@@ -193,7 +195,7 @@ class KubeletClient:
             paths_by_cause.setdefault((explain(error), cause_type_of(error)), []).append(str(path))
         # A socket that is there but fails is the likelier one, and it comes alone with its cause.
         tried = sorted(paths_by_cause.items(), key=lambda item: len(item[1]))
-        causes = "; nor to ".join(f"{', '.join(paths)}: {cause}" for (cause, _), paths in tried)
+        causes = "; also tried ".join(f"{', '.join(paths)}: {cause}" for (cause, _), paths in tried)
         types = [cause_type for (_, cause_type), _ in tried if cause_type is not CauseType.NOT_FOUND]
         raise KubeletUnavailableError(f"cannot connect to {causes}", types[0] if types else CauseType.NOT_FOUND)
 

@@ -164,7 +164,9 @@ def _ids(numbers: Iterable[int]) -> tuple[int, ...]:
     """A negative NUMA node is how plugins say that they do not know."""
     ids = tuple(sorted({number for number in numbers if number >= 0}))
     if ids and ids[-1] > MAX_ID:
-        raise KubeletError(StatusCode.INTERNAL, f"the reply has ID {ids[-1]}, above the highest supported, {MAX_ID}")
+        raise KubeletError(
+            StatusCode.INTERNAL, f"the reply has the CPU ID {ids[-1]}, and the highest supported is {MAX_ID}"
+        )
     return ids
 
 

@@ -18,9 +18,11 @@ from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.kubelet_config.settings import Layer, our_settings, resolve
 
 _REFUSALS: dict[int | None, str] = {
-    HTTPStatus.UNAUTHORIZED: "kubelet does not accept our credentials (401 Unauthorized)",
-    HTTPStatus.FORBIDDEN: "the permission to get nodes/configz is missing, or kubelet is before 1.33 (403 Forbidden)",
-    HTTPStatus.NOT_FOUND: "kubelet serves no /configz, as when enableDebuggingHandlers is false (404 Not Found)",
+    HTTPStatus.UNAUTHORIZED: "kubelet does not accept the agent's credentials (401 Unauthorized)",
+    HTTPStatus.FORBIDDEN: (
+        "the permission to get nodes/configz is missing, or kubelet is older than 1.33 (403 Forbidden)"
+    ),
+    HTTPStatus.NOT_FOUND: "kubelet does not serve /configz: check that enableDebuggingHandlers is true (404 Not Found)",
 }
 # Kubelet fills in its defaults, so a reply without these is not what we take it for.
 _ALWAYS_SET = ("topologyManagerPolicy", "topologyManagerScope", "cpuManagerPolicy", "memoryManagerPolicy")

@@ -75,7 +75,13 @@ def flags_in_files(paths: Iterable[Path]) -> Flags:
             flags = _parse([("", words)])
             other, earlier = assigned.setdefault(name, (path, flags))
             if name and flags != earlier:
-                return Flags([Layer(str(path), None, f"{other} sets {name[:40]} otherwise, and either may be in use")])
+                return Flags(
+                    [
+                        Layer(
+                            str(path), None, f"{other} gives {name[:40]} another value, and kubelet may use either file"
+                        )
+                    ]
+                )
             sources.append((str(path), words))
     return _parse(sources)
 

@@ -22,11 +22,11 @@ from podresources_agent.sources.kubelet_config.layouts import ANY_LAYOUT, COMMON
 from podresources_agent.sources.kubelet_config.settings import Layer, resolve
 
 # The source is optional, because healthy nodes keep their configuration where the agent cannot see it.
-KUBELET_CONFIG = Source("kubelet-config", "the policies that depend on it are unknown", optional=True)
+KUBELET_CONFIG = Source("kubelet-config", "some of kubelet's policies are unknown", optional=True)
 
 # The chart mounts kubelet's /proc/PID/cmdline under this name in the host root. It dies with that process.
 _COMMAND_LINE = "kubelet-cmdline"
-_RESTARTED = "kubelet has restarted, so restart the agent's pod to let it see the new command line"
+_RESTARTED = "kubelet has restarted, so restart the agent's pod to let the agent read kubelet's new command line"
 _RESTART_BOTH = "restart kubelet and then the agent's pod, or let the agent read kubelet's /configz"
 
 # Nothing that kubelet does shows these, whereas its checkpoints would expose a wrong CPU or memory policy.
@@ -66,7 +66,10 @@ class PolicyReader:
             readings = {"": self._as_started(named, paths, flags)}
             findings = self._findings(readings)
         elif has_ended:
-            findings |= dict.fromkeys(self._misleading, unknown("kubelet's last command line overrode its files"))
+            findings |= dict.fromkeys(
+                self._misleading,
+                unknown("before kubelet restarted, its command line overrode the value in its configuration files"),
+            )
             doubted = {name: each for name, each in findings.items() if each.basis is Basis.UNKNOWN}
             findings |= {name: unknown(f"{each.detail}; {_RESTARTED}") for name, each in doubted.items()}
         faults = {path: fault for each in readings.values() for path, fault in each.faults.items()}
@@ -176,13 +179,20 @@ class PolicyReader:
             if not directory and reading.findings["topology_manager_policy"][:2] == ("none", Basis.FILE):
                 as_default = {"topology_manager_policy": Finding("none", Basis.DEFAULT)}
                 reading = reading._replace(findings={**reading.findings, **as_default})
-            return _without_defaults(reading, SETTING_NAMES, f"{unseen[0]} may set it, and is absent or not mounted")
+            return _without_defaults(
+                reading, SETTING_NAMES, f"{unseen[0]} may set this value, but is absent or not mounted"
+            )
         if self._settings.kubelet_config:
             return reading
-        reading = _without_defaults(reading, LIMIT_NAMES, "kubelet may have other flags or files that set it")
+        reading = _without_defaults(
+            reading, LIMIT_NAMES, "kubelet may get this value from flags or files that the agent cannot see"
+        )
         # The settings of one manager are kept together. So the files that set its policy are where the rest would be.
         if reading.findings["topology_manager_policy"].basis is Basis.DEFAULT:
-            why = f"{reading.where} sets no Topology Manager policy, and kubelet may have other flags or files that do"
+            why = (
+                f"{reading.where} sets no Topology Manager policy, but kubelet may get one from flags or files that "
+                "the agent cannot see"
+            )
             return _without_defaults(reading, _UNOBSERVABLE, why)
         return reading
 

@@ -126,7 +126,10 @@ def resolve(main: Layer | None, others: Iterable[Layer]) -> tuple[dict[str, Find
             if key not in _KEYS:
                 # Kubelet ignores such a key in the main file, but in a drop-in it competes with the proper one.
                 if layer is not main:
-                    fault = f"{(proper := _BY_LOWER_CASE[key.lower()])} is written in the wrong case"
+                    fault = (
+                        f"{(proper := _BY_LOWER_CASE[key.lower()])} is written in the wrong case (keys are "
+                        "case-sensitive)"
+                    )
                     faults.setdefault(layer.path, fault)
                     miscased[proper] = unknown(f"{layer.path}: {fault}")
             # A map is only merged in, so an unknown value stays unknown.

@@ -14,7 +14,7 @@ from podresources_agent.sources.faults import report_faults
 from podresources_agent.sources.sysfs.cpus import CpuGroups, read_offline, read_online
 from podresources_agent.sources.sysfs.files import SysfsFiles, parse_count, parse_mem_total, parse_nonempty_list
 
-TOPOLOGY = Source("topology", "the parts of topology, free capacity and alignment that depend on this are unknown")
+TOPOLOGY = Source("topology", "parts of the node's topology, free capacity and NUMA alignment are unknown")
 
 # After a walk meets a bad file, the next one follows this many seconds later.
 RETRY_AFTER = 10.0

@@ -30,13 +30,17 @@ groups:
           severity: warning
         annotations:
           summary: The agent at {{ $labels.instance }} cannot be scraped.
+          description: >-
+            Check that the agent's pod is running, and that no NetworkPolicy or TLS setting keeps Prometheus out.
       - alert: PodResourcesAgentStale
         expr: max by (node) (podresources_agent_stale) == 1
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: Kubelet on {{ $labels.node }} is down or incomplete, so the agent's answers are stale.
+          summary: Kubelet on {{ $labels.node }} is down or does not list every running pod, so the agent's answers are stale.
+          description: >-
+            Check that kubelet is running and can reach the API server. The agent's log names the cause.
       - alert: PodResourcesAgentSyncErrors
         expr: |
           sum by (node) (rate(podresources_agent_syncs_total{result="failed"}[5m]))
@@ -46,7 +50,10 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Kubelet on {{ $labels.node }} fails more than a tenth of the agent's reads.
+          summary: More than a tenth of the agent's calls to kubelet on {{ $labels.node }} fail.
+          description: >-
+            The agent's log names the error. Look for an overloaded kubelet, or another client that uses up its rate
+            limit.
       - alert: PodResourcesAgentSourceFailing
         # A call that was under way when kubelet went down stays failed until it is back. That is one outage.
         expr: |
@@ -59,13 +66,18 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The agent on {{ $labels.node }} cannot use {{ $labels.source }}. Its log says why.
+          summary: The agent on {{ $labels.node }} cannot use {{ $labels.source }}.
+          description: >-
+            The agent's log says why, and which answers are affected.
+            `kubectl podresources doctor --node {{ $labels.node }}` gives the fix.
       - alert: PodResourcesAgentWatchersFallingBehind
         expr: sum by (node) (increase(podresources_agent_watches_expired_total{reason="fell_behind"}[15m])) > 0
         labels:
           severity: info
         annotations:
-          summary: A watcher on {{ $labels.node }} read too slowly, and has to list again.
+          summary: A Watch client on {{ $labels.node }} read events too slowly, and has to list again.
+          description: >-
+            Make the client faster, or raise the agent's settings history-size and history-bytes.
       - alert: PodResourcesAgentUnknownUIDs
         expr: max by (node) (podresources_agent_pods_without_uid) > 0
         for: 15m
@@ -73,6 +85,9 @@ groups:
           severity: info
         annotations:
           summary: The agent on {{ $labels.node }} serves pods without a UID.
+          description: >-
+            The agent finds UIDs in the node's cgroups and in /var/log/pods.
+            `kubectl podresources doctor --node {{ $labels.node }}` shows whether it can read them.
 
   - name: podresources-agent.pods
     rules:
@@ -85,7 +100,9 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: No one NUMA node is local to all that {{ $labels.namespace }}/{{ $labels.pod }} holds.
+          summary: The CPUs, memory and devices of {{ $labels.namespace }}/{{ $labels.pod }} are not local to one NUMA node.
+          description: >-
+            `kubectl podresources check {{ $labels.namespace }}/{{ $labels.pod }}` shows where each of them is.
       - alert: PodResourcesContainerDrifted
         expr: max by (node, namespace, pod, container) (podresources_container_drifted) == 1
         for: 5m
@@ -93,6 +110,9 @@ groups:
           severity: warning
         annotations:
           summary: The cpuset of {{ $labels.container }} in {{ $labels.namespace }}/{{ $labels.pod }} is not what kubelet assigned.
+          description: >-
+            Another program may have changed the container's cgroup.
+            `kubectl podresources check {{ $labels.namespace }}/{{ $labels.pod }}` shows the difference.
       # The agent applies the thresholds. A cause that comes and goes must not start the wait again at each scrape.
       - alert: PodResourcesInterference
         expr: max by (node, namespace, pod, container, cause) (max_over_time(podresources_interference[2m])) == 1
@@ -109,7 +129,9 @@ groups:
           severity: warning
         annotations:
           summary: The PCIe link of {{ $labels.link }} on {{ $labels.node }} runs at x{{ $value }}, although both its ends allow more.
-          description: "`kubectl podresources check -A --node {{ $labels.node }}` names the pods below it and the usual fix."
+          description: >-
+            `kubectl podresources check -A --node {{ $labels.node }}` names the pods whose devices use the link, and
+            the usual fix.
       - alert: PodResourcesHeldDeviceUnallocatable
         expr: max by (node, namespace, pod, resource, device) (podresources_device_unallocatable) == 1
         for: 5m
@@ -117,6 +139,9 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} holds {{ $labels.device }}, which is unhealthy or has lost its plugin."
+          description: >-
+            Check the device plugin's pod and its log on node {{ $labels.node }}. If the device is faulty, delete the
+            pod that holds it.
       - alert: PodResourcesHeldDraDeviceUnhealthy
         expr: |
           max by (node, namespace, pod, resource, device) (podresources_device_info{admin_access=""})
@@ -126,24 +151,29 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} holds {{ $labels.device }}, which its driver reports as unhealthy."
+          description: >-
+            Check the log of the DRA driver {{ $labels.resource }} on node {{ $labels.node }}.
       - alert: PodResourcesDevicesUnallocatable
         expr: max by (node, resource) (podresources_node_unallocatable_devices) > 0
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.node }} has lost {{ $value }} of its {{ $labels.resource }} to bad health or a missing plugin."
+          summary: Node {{ $labels.node }} has {{ $value }} {{ $labels.resource }} that are unhealthy or have lost their plugin.
+          description: >-
+            Check the device plugin's pod and its log. If the devices were removed on purpose, restart the agent's pod
+            on that node.
       - alert: PodResourcesContested
         expr: max by (node, namespace, pod) (podresources_device_contested or podresources_cpuset_contested) == 1
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: A device or exclusive CPU of {{ $labels.namespace }}/{{ $labels.pod }} was given out twice.
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} has a device or an exclusive CPU that another pod has too."
           description: >-
-            Kubelet lists another pod with it, or another pod has the same hardware by another route, such as a device
-            plugin and a DRA driver, or a pod that kubelet no longer lists still runs on it.
-            `kubectl podresources check --node {{ $labels.node }}` names the other pod.
+            Kubelet may have assigned it twice, a device plugin and a DRA driver may offer the same hardware, or a
+            deleted pod may still be running. `kubectl podresources check --node {{ $labels.node }}` names the other
+            pod.
       # A pod that was deleted by force lingers for as long as it takes to stop, which is usually 30 seconds at most.
       - alert: PodResourcesDeviceLingering
         expr: max by (node, namespace, pod, uid) (podresources_device_lingering) == 1
@@ -162,7 +192,10 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The resize of {{ $labels.namespace }}/{{ $labels.pod }} does not complete.
+          summary: The in-place resize of {{ $labels.namespace }}/{{ $labels.pod }} has not completed.
+          description: >-
+            The conditions PodResizePending and PodResizeInProgress in
+            `kubectl get pod -n {{ $labels.namespace }} {{ $labels.pod }} -o yaml` say why.
       - alert: PodResourcesClassMissing
         expr: max by (node, namespace, pod, container, resource) (podresources_container_class_missing) == 1
         for: 5m
@@ -170,3 +203,5 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.node }} lacks the {{ $labels.resource }} class that {{ $labels.namespace }}/{{ $labels.pod }} asks for."
+          description: >-
+            Define the class in the container runtime's configuration on that node, or correct the pod's annotation.
