@@ -3,6 +3,9 @@
 isort:skip_file
 Which pod holds which CPU, device and memory on this node, with UIDs, versions and a Watch.
 
+A pod's assignment is its exclusive CPUs, its devices and its pinned memory. The agent publishes a pod once it knows
+the whole assignment. A resource version counts the changes in one run of one agent, and is not the API server's.
+
 Repeated fields are sorted, except containers, which keep kubelet's order. docs/api.md states what
 Watch promises.
 """
@@ -68,7 +71,7 @@ class _NumaSourceEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enu
     DEVICE_PLUGIN: _NumaSource.ValueType  # 1
     """The device plugin told kubelet, so the Topology Manager takes it into account."""
     SYSFS: _NumaSource.ValueType  # 2
-    """We looked up the hardware behind the ID. Kubelet does not know where it sits."""
+    """The agent found the NUMA node in sysfs. Kubelet does not know it, so the Topology Manager ignores it."""
 
 class NumaSource(_NumaSource, metaclass=_NumaSourceEnumTypeWrapper): ...
 
@@ -76,7 +79,7 @@ NUMA_SOURCE_UNKNOWN: NumaSource.ValueType  # 0
 DEVICE_PLUGIN: NumaSource.ValueType  # 1
 """The device plugin told kubelet, so the Topology Manager takes it into account."""
 SYSFS: NumaSource.ValueType  # 2
-"""We looked up the hardware behind the ID. Kubelet does not know where it sits."""
+"""The agent found the NUMA node in sysfs. Kubelet does not know it, so the Topology Manager ignores it."""
 global___NumaSource = NumaSource
 
 @typing.final
@@ -98,19 +101,19 @@ class ListRequest(google.protobuf.message.Message):
     exclusive_only: builtins.bool
     """Only pods that hold an exclusive CPU, a device, pinned memory or a DRA claim."""
     consistent: builtins.bool
-    """Read kubelet first, and wait for the pods that it lists but that are not published yet (usually
-    5 s at most). Fails with UNAVAILABLE rather than answer stale or without such a pod.
+    """Read kubelet first, and wait for the pods that kubelet lists but the agent has not published yet, which usually
+    takes at most 5 s. The call fails with UNAVAILABLE if its answer would be stale or lack such a pod.
     """
     @property
     def at(self) -> google.protobuf.timestamp_pb2.Timestamp:
-        """Answer for this past time. OUT_OF_RANGE if the agent was not observing then, or no longer remembers it.
-        An older agent ignores this field, so check that the reply has `at` too. Not with `consistent`.
+        """Answer for this past time. Fails with OUT_OF_RANGE if the agent has no record of that time. An older agent ignores
+        this field, so check that the reply has `at` too. It cannot be combined with `consistent`.
         """
 
     @property
     def now(self) -> google.protobuf.timestamp_pb2.Timestamp:
-        """The present by the caller's clock. Set it to ask for "so long ago": the agent then counts back from its own
-        present, so that neither a step of the node's clock nor a difference between the two clocks matters.
+        """The current time by the caller's clock. If it is set, the agent goes back from its own current time by `now` minus
+        `at`. The answer is then right even if the two clocks differ, or the node's clock has been stepped.
         """
 
     def __init__(
@@ -139,16 +142,16 @@ class ListResponse(google.protobuf.message.Message):
     AT_FIELD_NUMBER: builtins.int
     LINGERING_FIELD_NUMBER: builtins.int
     resource_version: builtins.int
-    """Watch from here to miss and repeat nothing."""
+    """A Watch from this version misses and repeats nothing."""
     stale: builtins.bool
-    """This is the last known state. A pod's absence from it does not mean that the pod has ended."""
+    """Kubelet is down or incomplete, so the reply is the last known state. A pod that it lacks may still exist."""
     metadata_problem: builtins.str
-    """Neither kubelet's Pods API nor the API server answers, so the fields that come from them are the last
-    known. It says why. Empty while they are fresh, and when neither source is in use.
+    """Why neither kubelet's Pods API nor the API server answers. The pod fields that come from them are then the last
+    known values. Empty while one of them answers, and when neither is in use.
     """
     @property
     def pods(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Pod]:
-        """By namespace, then name."""
+        """Sorted by namespace, then by name."""
 
     @property
     def at(self) -> google.protobuf.timestamp_pb2.Timestamp:
@@ -158,7 +161,9 @@ class ListResponse(google.protobuf.message.Message):
 
     @property
     def lingering(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Holding]:
-        """What pods that kubelet no longer lists still have, without times. Only the filter by namespace applies."""
+        """The CPUs and devices of lingering pods, which kubelet no longer lists although their processes still run. These
+        entries have no times, and only the namespace filter applies to them.
+        """
 
     def __init__(
         self,
@@ -389,18 +394,18 @@ class WatchEvent(google.protobuf.message.Message):
     """Where to resume. Zero on initial events, which cannot be resumed from."""
     reason: global___WatchEvent.Reason.ValueType
     stale: builtins.bool
-    """Whether answers were stale as of this version."""
+    """Whether the agent's answers were stale at this version."""
     initial_events_end: builtins.bool
-    """The initial events are all sent."""
+    """Set on the BOOKMARK that follows the last initial event."""
     allocatable_changed: builtins.bool
-    """On a BOOKMARK: what GetAllocatableResources or GetTopology says changed at this version, other than
-    by an ADDED or DELETED.
+    """Set on a BOOKMARK if the reply of GetAllocatableResources or GetTopology changed at this version, and no ADDED or
+    DELETED event explains the change.
     """
     metadata_problem: builtins.str
     """As in ListResponse, as of this version. A change of it is sent as a BOOKMARK."""
     only_use_changed: builtins.bool
-    """With `allocatable_changed`: the node offers the same as before, and only what is held or free changed.
-    Usually kubelet is admitting a pod, whose ADDED follows.
+    """Set with `allocatable_changed` if only the held and free amounts changed, and not what the node offers. Usually
+    kubelet is admitting a pod, whose ADDED event follows.
     """
     skipped_seconds: builtins.float
     """On a BOOKMARK: the node's clock was stepped forward, so this many seconds before `time` never happened."""
@@ -410,15 +415,15 @@ class WatchEvent(google.protobuf.message.Message):
 
     @property
     def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
-        """When the change was committed, by the node's clock. It never decreases within a run of the agent, and a
-        resumed stream gets the same time as a live one. Initial events and periodic bookmarks have the present time.
-        So after a step back of that clock, it is ahead by that step for the rest of the run.
+        """When the change was committed, by the node's clock. A resumed stream gets the same time as a live one. Initial
+        events and periodic bookmarks have the current time. Times never decrease while the agent runs, so if the node's
+        clock is set back, they stay ahead of it by that step until the agent restarts.
         """
 
     @property
     def earliest_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
-        """Set when `time` is only a bound, because kubelet was away or the agent did not run: the pod changed between
-        this time and that. It is also set for an end that was confirmed just after such a gap.
+        """Set if the exact time is unknown, because kubelet was down or the agent was not running. The pod then changed
+        between `earliest_time` and `time`. It is also set if a pod's end was confirmed just after such a gap.
         """
 
     def __init__(
@@ -499,17 +504,17 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
     MEMORY_GROUPS_FIELD_NUMBER: builtins.int
     resource_version: builtins.int
     stale: builtins.bool
-    """Kubelet is down or incomplete, or its last answer to this question was an error."""
+    """Kubelet is down or incomplete, or its own GetAllocatableResources failed the last time that it was called."""
     cpu_management: global___Management.ValueType
-    """Whether kubelet hands out exclusive CPUs. If not, amounts have a capacity and nothing else."""
+    """Whether kubelet allocates exclusive CPUs. If it does not, the Amounts for CPUs have only a capacity."""
     memory_management: global___Management.ValueType
-    """Whether kubelet pins memory and hugepages, likewise."""
+    """Whether kubelet pins memory and hugepages. If it does not, their Amounts have only a capacity."""
     free_is_upper_bound: builtins.bool
-    """A checkpoint that would show such holders is unreadable, so less may be free than is said here."""
+    """The agent cannot read a checkpoint that would show `unlisted_holders`, so less may be free than this reply says."""
     dra_inventory: builtins.bool
     """The agent runs with --dra-inventory."""
     dra_inventory_problem: builtins.str
-    """The ResourceSlices cannot be watched, so the DRA devices are the last known, if any. It says why."""
+    """Why the agent cannot watch the ResourceSlices. The DRA devices are then the last known ones, if any."""
     @property
     def cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """CPUs that can be held exclusively. Empty unless the CPU manager's policy is static."""
@@ -538,7 +543,9 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
 
     @property
     def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Capacity]:
-        """A device on several NUMA nodes counts on each, and one whose node is unknown on none."""
+        """The amounts on each NUMA node. A device on several NUMA nodes counts on each of them. A device whose NUMA node is
+        unknown counts only in `total`.
+        """
 
     @property
     def total(self) -> global___Capacity:
@@ -546,11 +553,11 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
 
     @property
     def unlisted_holders(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___UnlistedHolder]:
-        """Who holds what kubelet does not list."""
+        """The containers that hold CPUs or devices although kubelet does not list them, such as finished init containers."""
 
     @property
     def class_resources(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ClassResource]:
-        """The node's classes. A resource is left out when its classes are unknown."""
+        """The node's RDT and block I/O classes. A resource is left out when its classes are unknown."""
 
     @property
     def dra_devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ClaimDevice]:
@@ -572,7 +579,7 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
 
     @property
     def physical_devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PhysicalDevice]:
-        """The hardware behind the plugins' and drivers' devices, as far as something on the node proves it."""
+        """The hardware behind the devices of plugins and DRA drivers, as far as the agent can identify it."""
 
     @property
     def lingering(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Holding]:
@@ -580,17 +587,19 @@ class GetAllocatableResourcesResponse(google.protobuf.message.Message):
 
     @property
     def occupied_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """The free lists and amounts above are kubelet's accounts. The next three fields say where the hardware differs.
-        Kubelet takes these CPUs to be free, but a lingering pod still has them.
+        """The free lists and amounts above follow kubelet's accounting. The next three fields say where the hardware differs.
+        Kubelet counts these CPUs as free, but a lingering pod still has them.
         """
 
     @property
     def occupied_devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Device]:
-        """Kubelet takes these devices to be free, but a pod has their hardware: it lingers, or got it by another route."""
+        """Kubelet counts these devices as free, but their hardware is in use: by a lingering pod, or by a pod that got it
+        under another ID, resource or claim.
+        """
 
     @property
     def vacant_devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Device]:
-        """Kubelet takes these devices to be held, but their plugin gave the pod other hardware."""
+        """Kubelet counts these devices as held, but their plugin gave the pod other hardware."""
 
     @property
     def memory_groups(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___MemoryGroup]:
@@ -666,7 +675,7 @@ class PhysicalDevice(google.protobuf.message.Message):
     pcie_root: builtins.str
     @property
     def names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """All that it is called: the above, and each plugin's and driver's name for the whole device."""
+        """All of its names, including `id` and each plugin's and driver's name for the whole device."""
 
     @property
     def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
@@ -763,7 +772,7 @@ class Capacity(google.protobuf.message.Message):
 
     @property
     def devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Amounts]:
-        """In devices, by resource. Kubelet hides an unhealthy device unless a pod holds it, and so does `capacity`."""
+        """In devices, by resource. `capacity` leaves out an unhealthy device unless a pod holds it, as kubelet does."""
 
     @property
     def dra_devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DraAmounts]:
@@ -999,7 +1008,7 @@ global___GetTopologyRequest = GetTopologyRequest
 
 @typing.final
 class GetTopologyResponse(google.protobuf.message.Message):
-    """What cannot be read is unset or empty, never a default. GetStatus names the files at fault."""
+    """A value that the agent cannot read is unset or empty, and never a default. GetStatus names the unreadable files."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -1053,7 +1062,7 @@ class GetTopologyResponse(google.protobuf.message.Message):
     """"None" or "Static"."""
     resource_version: builtins.int
     stale: builtins.bool
-    """Kubelet is down or incomplete, or has yet to say which policies it has restarted with."""
+    """Kubelet is down or incomplete, or it has restarted and its policies are not known yet."""
     @property
     def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___NumaNode]:
         """IDs can have gaps, and node 0 need not exist. A kernel without NUMA has the one node 0."""
@@ -1072,11 +1081,11 @@ class GetTopologyResponse(google.protobuf.message.Message):
     def offline_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
     @property
     def isolated_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """Taken from the kernel's scheduler by isolcpus."""
+        """The CPUs that the kernel's isolcpus parameter isolates."""
 
     @property
     def reserved_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """Kept from exclusive use by kubelet."""
+        """The CPUs that kubelet reserves for the system, and never allocates exclusively."""
 
     @property
     def topology_manager_options(self) -> global___PolicyOptions: ...
@@ -1249,12 +1258,12 @@ class NumaNode(google.protobuf.message.Message):
     def hugepages(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Hugepages]: ...
     @property
     def distances(self) -> google.protobuf.internal.containers.ScalarMap[builtins.int, builtins.int]:
-        """To every NUMA node, by its ID. The distance to itself is 10."""
+        """The distance to each NUMA node, by that node's ID. A node's distance to itself is 10."""
 
     @property
     def other_local_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """Online CPUs that sysfs puts on this node too, as it does under emulated NUMA. They are local to it, but are
-        counted only on the node that has them in `cpu_ids`, which is the highest.
+        """Under emulated NUMA, sysfs puts a CPU on several NUMA nodes. The highest of them has the CPU in `cpu_ids` and
+        counts it. The others have it in this field.
         """
 
     def __init__(
@@ -1379,9 +1388,9 @@ class GetHoldersResponse(google.protobuf.message.Message):
         NOT_OBSERVING: GetHoldersResponse._Answer.ValueType  # 3
         """The agent had not started, or kubelet was down or incomplete."""
         OLDER_THAN_HISTORY: GetHoldersResponse._Answer.ValueType  # 4
-        """The agent was watching, but has since dropped holdings of that time."""
+        """The agent was observing at that time, but the history no longer has its records."""
         UNKNOWN_HARDWARE: GetHoldersResponse._Answer.ValueType  # 5
-        """A pod has a device whose hardware is unknown, and that might be part of this one. `caveat` names it."""
+        """A pod has a device that is not identified, and that might be part of the requested device. `caveat` names it."""
 
     class Answer(_Answer, metaclass=_AnswerEnumTypeWrapper): ...
     ANSWER_UNSPECIFIED: GetHoldersResponse.Answer.ValueType  # 0
@@ -1391,9 +1400,9 @@ class GetHoldersResponse(google.protobuf.message.Message):
     NOT_OBSERVING: GetHoldersResponse.Answer.ValueType  # 3
     """The agent had not started, or kubelet was down or incomplete."""
     OLDER_THAN_HISTORY: GetHoldersResponse.Answer.ValueType  # 4
-    """The agent was watching, but has since dropped holdings of that time."""
+    """The agent was observing at that time, but the history no longer has its records."""
     UNKNOWN_HARDWARE: GetHoldersResponse.Answer.ValueType  # 5
-    """A pod has a device whose hardware is unknown, and that might be part of this one. `caveat` names it."""
+    """A pod has a device that is not identified, and that might be part of the requested device. `caveat` names it."""
 
     ANSWER_FIELD_NUMBER: builtins.int
     HOLDINGS_FIELD_NUMBER: builtins.int
@@ -1408,7 +1417,7 @@ class GetHoldersResponse(google.protobuf.message.Message):
     REACHERS_SEARCHED_FIELD_NUMBER: builtins.int
     answer: global___GetHoldersResponse.Answer.ValueType
     thing_is_known: builtins.bool
-    """The node has such a thing, or had. If not, NOBODY may well mean a misspelling."""
+    """The node has or had such a device or CPU. If this is false, NOBODY may mean that the name is misspelt."""
     caveat: builtins.str
     """What limits this answer, in words. Usually empty."""
     stale: builtins.bool
@@ -1420,7 +1429,7 @@ class GetHoldersResponse(google.protobuf.message.Message):
 
     @property
     def history_since(self) -> google.protobuf.timestamp_pb2.Timestamp:
-        """From when on the history is whole, apart from times when answers were stale."""
+        """The history is complete from this time on, apart from its gaps."""
 
     @property
     def unallocatable_devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Device]:
@@ -1497,7 +1506,7 @@ global___Reacher = Reacher
 
 @typing.final
 class Holding(google.protobuf.message.Message):
-    """Times are when the agent published the change, by the node's clock."""
+    """One container's use of CPUs or a device. Times are when the agent published the change, by the node's clock."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -1528,18 +1537,18 @@ class Holding(google.protobuf.message.Message):
     id: builtins.str
     """The container's CPUs such as "2-3", the device's raw ID, or a DRA device as "pool/name"."""
     since_earlier: builtins.bool
-    """It was held already when the agent began or resumed observing, at `since`."""
+    """The holding may have begun before `since`, which is when the agent began or resumed observing."""
     claim: builtins.str
-    """The claim through which it holds a DRA device."""
+    """For a DRA device, the name of the claim."""
     contested: builtins.bool
-    """Another pod had it at the same time, and it was not meant to be shared."""
+    """Another pod had the same CPUs or device at the same time, although they were not meant to be shared."""
     unconfirmed: builtins.bool
-    """It is contested, and the node's files do not favour this pod, which has it under `conflict`."""
+    """The holding is contested, and the node's files do not confirm this pod as the holder. See `Pod.conflict`."""
     until_later: builtins.bool
-    """It was last seen at `until`, and may have lasted longer."""
+    """The holding was last seen at `until`, and may have lasted longer."""
     lingering: builtins.bool
-    """Kubelet had released it at `since`, but the pod's processes still ran. It is not billed. If there is no
-    record of what the pod had, `resource_name` and `id` are empty.
+    """Kubelet released the CPUs or the device at `since`, but the pod's processes still ran. This time is not billed. If
+    there is no record of what the pod had, `resource_name` and `id` are empty.
     """
     admin_access: builtins.bool
     """As in ClaimDevice."""
@@ -1549,7 +1558,7 @@ class Holding(google.protobuf.message.Message):
     def since(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     @property
     def until(self) -> google.protobuf.timestamp_pb2.Timestamp:
-        """Unset while it lasts."""
+        """Unset while the holding lasts."""
 
     @property
     def physical_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -1671,18 +1680,20 @@ class GetUsageResponse(google.protobuf.message.Message):
     LABEL_SELECTOR_FIELD_NUMBER: builtins.int
     LABELS_UNKNOWN_FIELD_NUMBER: builtins.int
     stale: builtins.bool
-    """The last gap has not ended, so the pods that outlast it will be counted for it later."""
+    """The last gap has not ended yet. A later call will count that gap for the pods that outlast it."""
     caveat: builtins.str
     """What limits this answer, in words. Usually empty."""
     label_selector: builtins.str
     """The selector that was applied."""
     labels_unknown: builtins.bool
-    """For some pods it is not on record whether they had a label that the request names. They count as lacking it."""
+    """For some pods, the history does not say whether they had a label that the request names. They are counted as if
+    they did not have it.
+    """
     @property
     def rows(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___UsageRow]: ...
     @property
     def gaps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Gap]:
-        """In a gap, only a pod that held the same things before and after it is counted."""
+        """The times without a record. A pod is counted during a gap only if it held the same resources before and after it."""
 
     @property
     def since(self) -> google.protobuf.timestamp_pb2.Timestamp:
@@ -1732,8 +1743,8 @@ class UsageRow(google.protobuf.message.Message):
     held_seconds: builtins.float
     """Seconds, multiplied by the number of CPUs, devices or shares."""
     shared: builtins.bool
-    """These are shares and not whole devices: replicas, partitions, DRA shares, or the devices of a claim that
-    other pods had at the same time.
+    """The row counts shares and not whole devices: replicas, partitions, DRA shares, or the devices of a claim that other
+    pods had at the same time.
     """
     owner: builtins.str
     """The pod's controller, such as "Job/train", when the rows are by pod or by owner. Empty when there is none or
@@ -1772,7 +1783,7 @@ global___UsageRow = UsageRow
 
 @typing.final
 class Gap(google.protobuf.message.Message):
-    """A time in which nobody was observing, or of which the record is not whole."""
+    """A period in which the agent was not observing, or for which its record is incomplete."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -1792,7 +1803,7 @@ class Gap(google.protobuf.message.Message):
         CLOCK_STEP: Gap._Cause.ValueType  # 4
         """The node's clock skipped this time. Nothing is counted in it."""
         NOT_SAVED: Gap._Cause.ValueType  # 5
-        """The state directory could not be written for longer than memory could make up for."""
+        """The state directory was unwritable for so long that the records no longer fitted in memory."""
 
     class Cause(_Cause, metaclass=_CauseEnumTypeWrapper): ...
     CAUSE_UNSPECIFIED: Gap.Cause.ValueType  # 0
@@ -1805,7 +1816,7 @@ class Gap(google.protobuf.message.Message):
     CLOCK_STEP: Gap.Cause.ValueType  # 4
     """The node's clock skipped this time. Nothing is counted in it."""
     NOT_SAVED: Gap.Cause.ValueType  # 5
-    """The state directory could not be written for longer than memory could make up for."""
+    """The state directory was unwritable for so long that the records no longer fitted in memory."""
 
     SINCE_FIELD_NUMBER: builtins.int
     UNTIL_FIELD_NUMBER: builtins.int
@@ -1850,7 +1861,7 @@ class GetNodeResourceTopologyResponse(google.protobuf.message.Message):
     JSON_FIELD_NUMBER: builtins.int
     RESOURCE_VERSION_FIELD_NUMBER: builtins.int
     json: builtins.str
-    """A topology.node.k8s.io/v1alpha2 object, without the owner reference, which takes the API server."""
+    """A topology.node.k8s.io/v1alpha2 object. It has no owner reference, since only the API server knows the Node's UID."""
     resource_version: builtins.int
     def __init__(
         self,
@@ -1884,7 +1895,7 @@ class FitRequest(google.protobuf.message.Message):
     replicas: builtins.int
     """Count the room for up to this many copies of the pod. The default is 1."""
     make_room: builtins.bool
-    """If there is room for fewer than `replicas`, search for a `remedy`. Not with `at`."""
+    """If there is room for fewer than `replicas`, search for a `remedy`. It cannot be combined with `at`."""
     @property
     def spec(self) -> global___PodSpec: ...
     @property
@@ -1895,11 +1906,13 @@ class FitRequest(google.protobuf.message.Message):
     def now(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     @property
     def without(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Answer as if these pods had gone. Each is "namespace/name". Not with `at`."""
+        """Answer as if these pods had gone. Each is "namespace/name". It cannot be combined with `at`."""
 
     @property
     def totals(self) -> global___NodeTotals:
-        """What the caller has read on the API server. The agent fills in the rest as far as the node's files allow."""
+        """The node's totals, if the caller has read them on the API server. The agent takes what is missing from the node's
+        files where it can.
+        """
 
     @property
     def before(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Replicas]:
@@ -1975,10 +1988,10 @@ class NodeTotals(google.protobuf.message.Message):
     PODS_FIELD_NUMBER: builtins.int
     HAS_PODS_FIELD_NUMBER: builtins.int
     has_pods: builtins.bool
-    """`pods` was read. Without this, an empty list means unknown."""
+    """The caller has read the node's pods. If this is false, an empty `pods` means unknown."""
     @property
     def allocatable(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
-        """The Node's status.allocatable. An extended resource with the amount 0 is one that DRA does not serve either."""
+        """The Node's status.allocatable. Give an extended resource the amount 0 if neither a device plugin nor DRA serves it."""
 
     @property
     def pods(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___BoundPod]:
@@ -2006,7 +2019,7 @@ class BoundPod(google.protobuf.message.Message):
     class _ControllerEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[BoundPod._Controller.ValueType], builtins.type):
         DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
         CONTROLLER_UNKNOWN: BoundPod._Controller.ValueType  # 0
-        """Nothing has said whether the pod has a controller."""
+        """It is unknown whether the pod has a controller."""
         NO_CONTROLLER: BoundPod._Controller.ValueType  # 1
         """Nothing would create the pod again after an eviction."""
         WORKLOAD: BoundPod._Controller.ValueType  # 2
@@ -2016,7 +2029,7 @@ class BoundPod(google.protobuf.message.Message):
 
     class Controller(_Controller, metaclass=_ControllerEnumTypeWrapper): ...
     CONTROLLER_UNKNOWN: BoundPod.Controller.ValueType  # 0
-    """Nothing has said whether the pod has a controller."""
+    """It is unknown whether the pod has a controller."""
     NO_CONTROLLER: BoundPod.Controller.ValueType  # 1
     """Nothing would create the pod again after an eviction."""
     WORKLOAD: BoundPod.Controller.ValueType  # 2
@@ -2065,7 +2078,7 @@ global___BoundPod = BoundPod
 
 @typing.final
 class PodSpec(google.protobuf.message.Message):
-    """What matters of a Kubernetes PodSpec. In JSON, the two look alike."""
+    """The fields of a Kubernetes PodSpec that affect admission. Their JSON is the same as in a manifest."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -2256,27 +2269,27 @@ class FitResponse(google.protobuf.message.Message):
     LACKS_ROOM_FIELD_NUMBER: builtins.int
     verdict: global___FitResponse.Verdict.ValueType
     explanation: builtins.str
-    """Why it is rejected, or why we cannot tell."""
+    """Why the pod would be rejected, or why the agent cannot tell."""
     kubelet_reason: builtins.str
     """The reason that kubelet would put in the rejected pod's status, such as "TopologyAffinityError". Empty
     if that depends on chance.
     """
     policy: builtins.str
-    """The settings that it was judged under. Empty when unknown."""
+    """The Topology Manager's policy and scope that the prediction used. Each is empty when unknown."""
     scope: builtins.str
     resource_version: builtins.int
-    """The state that it was judged against."""
+    """The version of the node's state that the prediction used."""
     lacks_room: builtins.bool
-    """It is rejected only because of the node's total requests or its limit on pods. The scheduler checks those too, so
-    a pod that does not name the node would stay Pending.
+    """The pod is rejected only because of the node's total requests or its limit on pods. The scheduler checks those too,
+    so a pod without a nodeName would stay Pending.
     """
     @property
     def conflicting_resources(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """If it is rejected: "cpu", memory types and devices' resources."""
+        """For a rejected pod, the resources that cause the rejection: "cpu", memory types, and device plugins' resources."""
 
     @property
     def containers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ContainerFit]:
-        """If it is admitted: init containers and sidecars, then app containers."""
+        """For an admitted pod, the placement of its init containers and sidecars, and then of its app containers."""
 
     @property
     def notes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -2284,9 +2297,7 @@ class FitResponse(google.protobuf.message.Message):
 
     @property
     def pod_resources(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ResourceFit]:
-        """If it is admitted: what the pod as a whole gets for its pod-level resources. Its containers' CPUs and
-        memory are part of this.
-        """
+        """For an admitted pod, the placement of its pod-level resources, which include its containers' CPUs and memory."""
 
     @property
     def at(self) -> google.protobuf.timestamp_pb2.Timestamp:
@@ -2344,13 +2355,13 @@ class Room(google.protobuf.message.Message):
     STRANDED_FIELD_NUMBER: builtins.int
     UNCHECKED_TOTALS_FIELD_NUMBER: builtins.int
     least: builtins.int
-    """This many are certain."""
+    """This many copies are certain to be admitted."""
     most: builtins.int
-    """This many are possible."""
+    """At most this many copies are admitted."""
     doubt: builtins.str
     """If the two differ, this says why."""
     limit: builtins.str
-    """Why the copy after `most` would not be admitted. Empty if `most` is all that were asked for."""
+    """Why one more copy than `most` would be rejected. Empty if `most` equals the request's `replicas`."""
     @property
     def stranded(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___StrandedDevices]:
         """The devices that would stay free although no further copy can use them."""
@@ -2389,7 +2400,9 @@ class StrandedDevices(google.protobuf.message.Message):
 
     @property
     def short_resources(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """What the pod lacks beside them. Their own resource means that too few of them are together."""
+        """The resources that are too scarce on those NUMA nodes. If the devices' own resource is listed, too few of the
+        devices are on one NUMA node.
+        """
 
     def __init__(
         self,
@@ -2443,14 +2456,14 @@ class Remedy(google.protobuf.message.Message):
     GAVE_UP_FIELD_NUMBER: builtins.int
     EXPLANATION_FIELD_NUMBER: builtins.int
     gain: builtins.int
-    """This many more copies are then certain."""
+    """This many more copies are certain to be admitted once those pods have left."""
     gave_up: builtins.bool
-    """The search reached its bound. So fewer pods may do or, if it found none, some may."""
+    """The search stopped at its limit. A smaller remedy may exist or, if `pods` is empty, any remedy."""
     explanation: builtins.str
-    """If it found none, this says what stands in the way."""
+    """If `pods` is empty, why no remedy was found."""
     @property
     def pods(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___BoundPod]:
-        """Empty if none were found. Their requests are left out."""
+        """The pods that would have to leave, without their `requests`. Empty if the search found none."""
 
     def __init__(
         self,
@@ -2475,11 +2488,11 @@ class ContainerFit(google.protobuf.message.Message):
     name: builtins.str
     @property
     def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """The nodes that it would certainly have something on."""
+        """The NUMA nodes on which the container is certain to get resources."""
 
     @property
     def chance_numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """The nodes that it may or may not use, depending on which devices kubelet happens to pick."""
+        """The NUMA nodes that the container may or may not use, depending on which devices kubelet happens to pick."""
 
     @property
     def resources(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ResourceFit]:
@@ -2547,7 +2560,9 @@ class ExplainRejectionRequest(google.protobuf.message.Message):
     scope: builtins.str
     @property
     def rejection(self) -> global___Rejection:
-        """What the caller knows. With a `time` and a `spec`, the agent need not have seen the rejection."""
+        """What the caller knows of the rejection. If it has a `time` and a `spec`, the agent can explain a rejection that it
+        has not seen.
+        """
 
     def __init__(
         self,
@@ -2666,7 +2681,7 @@ class ListRejectionsResponse(google.protobuf.message.Message):
     TRUNCATED_FIELD_NUMBER: builtins.int
     GAPS_FIELD_NUMBER: builtins.int
     has_source: builtins.bool
-    """Whether the API server or kubelet's Pods API tells the agent of pods now. If not, it sees no rejections."""
+    """The agent currently gets pods from the API server or kubelet's Pods API. Without either, it sees no rejections."""
     truncated: builtins.bool
     """Older rejections of the period may be missing, because there are too many or the history has dropped them."""
     @property
@@ -2675,7 +2690,7 @@ class ListRejectionsResponse(google.protobuf.message.Message):
 
     @property
     def gaps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Gap]:
-        """The agent was not recording at these times, so it lacks the pods that were both rejected and deleted in one."""
+        """The agent was not recording at these times. A pod that was both rejected and deleted within one gap is missing."""
 
     def __init__(
         self,
@@ -2701,11 +2716,13 @@ class ExplainRejectionResponse(google.protobuf.message.Message):
         DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
         FINDING_UNSPECIFIED: ExplainRejectionResponse._Finding.ValueType  # 0
         EXPLAINED: ExplainRejectionResponse._Finding.ValueType  # 1
-        """The model rejects the pod too, for the same reason. Or kubelet's message has a device plugin's error, and then
-        the node's state is left out.
+        """The agent's model of kubelet rejects the pod too, for the same reason. This is also the finding if kubelet's
+        message has a device plugin's error, and the reply then leaves out the node's state.
         """
         LIKELY: ExplainRejectionResponse._Finding.ValueType  # 2
-        """It does so only after a change of the node that was so close in time that the order is inferred."""
+        """The model rejects the pod only after a change of the node at almost the same time. The agent assumes that the
+        change came first.
+        """
         MODEL_DISAGREES: ExplainRejectionResponse._Finding.ValueType  # 3
         """The model admits the pod, or rejects it for another reason. The cause is unknown."""
         CANNOT_TELL: ExplainRejectionResponse._Finding.ValueType  # 4
@@ -2713,11 +2730,13 @@ class ExplainRejectionResponse(google.protobuf.message.Message):
     class Finding(_Finding, metaclass=_FindingEnumTypeWrapper): ...
     FINDING_UNSPECIFIED: ExplainRejectionResponse.Finding.ValueType  # 0
     EXPLAINED: ExplainRejectionResponse.Finding.ValueType  # 1
-    """The model rejects the pod too, for the same reason. Or kubelet's message has a device plugin's error, and then
-    the node's state is left out.
+    """The agent's model of kubelet rejects the pod too, for the same reason. This is also the finding if kubelet's
+    message has a device plugin's error, and the reply then leaves out the node's state.
     """
     LIKELY: ExplainRejectionResponse.Finding.ValueType  # 2
-    """It does so only after a change of the node that was so close in time that the order is inferred."""
+    """The model rejects the pod only after a change of the node at almost the same time. The agent assumes that the
+    change came first.
+    """
     MODEL_DISAGREES: ExplainRejectionResponse.Finding.ValueType  # 3
     """The model admits the pod, or rejects it for another reason. The cause is unknown."""
     CANNOT_TELL: ExplainRejectionResponse.Finding.ValueType  # 4
@@ -2789,7 +2808,7 @@ class Stock(google.protobuf.message.Message):
         amount: builtins.int
         """CPUs, bytes or devices."""
         spans_nodes: builtins.bool
-        """It has memory that spans NUMA nodes, so only a part of `amount` may be on this one."""
+        """The pod's memory spans NUMA nodes, so only a part of `amount` may be on this one."""
         was_pending: builtins.bool
         """The pod was still being admitted, and this is the assignment with which it was then published."""
         @property
@@ -2816,7 +2835,7 @@ class Stock(google.protobuf.message.Message):
     numa_node: builtins.int
     """Unset for the whole machine, which is given only if the NUMA nodes do not account for all of the resource."""
     unattributed: builtins.int
-    """This much was held by none of `holders`, but by a pod that was never published."""
+    """The amount that was held by pods that the agent never published, and that are therefore not in `holders`."""
     @property
     def amounts(self) -> global___Amounts: ...
     @property
@@ -2847,7 +2866,7 @@ class MeasureInterferenceRequest(google.protobuf.message.Message):
     name: builtins.str
     """Only the pod with this name or UID."""
     seconds: builtins.float
-    """For how long to watch: from 0.1 to 300. The default is 1."""
+    """For how many seconds to watch, from 0.1 to 300. The default is 1."""
     def __init__(
         self,
         *,
@@ -2869,7 +2888,7 @@ class MeasureInterferenceResponse(google.protobuf.message.Message):
     """The CPUs were taken from the last known assignments."""
     @property
     def containers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Interference]:
-        """By namespace and pod. The reply has no entry if no container has exclusive CPUs, and then it comes at once."""
+        """Sorted by namespace and pod. If no container has exclusive CPUs, the call returns at once with an empty list."""
 
     def __init__(
         self,
@@ -2989,7 +3008,7 @@ class Interference(google.protobuf.message.Message):
         name: builtins.str
         """The kernel's name for it, such as "mlx5_comp3"."""
         pci_address: builtins.str
-        """Empty if it is no PCI device's."""
+        """Empty if the interrupt does not belong to a PCI device."""
         owner: global___Interference.Interrupt.Owner.ValueType
         per_second: builtins.float
         def __init__(
@@ -3005,7 +3024,7 @@ class Interference(google.protobuf.message.Message):
 
     @typing.final
     class Sibling(google.protobuf.message.Message):
-        """A thread of one of the container's cores that the pod does not hold."""
+        """An SMT sibling of one of the container's CPUs that the pod does not hold."""
 
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -3083,9 +3102,9 @@ class Interference(google.protobuf.message.Message):
         owner: builtins.str
         """A pod as "namespace/name", or a systemd unit, or "kernel". Empty when unknown."""
         cpus: builtins.float
-        """In CPUs, in a short second look that follows the measurement."""
+        """The process's use in CPUs, from a short sample that is taken after the measurement."""
         on_sibling: builtins.bool
-        """It ran on a sibling."""
+        """The process ran on an SMT sibling, and not on one of the container's CPUs."""
         def __init__(
             self,
             *,
@@ -3122,9 +3141,11 @@ class Interference(google.protobuf.message.Message):
     name: builtins.str
     uid: builtins.str
     container: builtins.str
-    """Empty for the pod-level CPUs that its containers share. Containers that a driver has pinned together are "a,b"."""
+    """Empty for pod-level CPUs, which the containers share. If a driver has pinned several containers to the same CPUs,
+    their names are joined, as in "a,b".
+    """
     seconds: builtins.float
-    """For how long it was watched."""
+    """For how long the CPUs were watched."""
     used_cpus: builtins.float
     """The next five are in CPUs. This is the container's own time."""
     other_cpus: builtins.float
@@ -3132,15 +3153,15 @@ class Interference(google.protobuf.message.Message):
     steal_cpus: builtins.float
     """The time that the hypervisor gave to other machines."""
     interrupt_cpus: builtins.float
-    """The time that the kernel spent on interrupts, whoever's they were."""
+    """The time that the kernel spent on interrupts from any device."""
     throttled_cpus: builtins.float
-    """The time for which a CPU limit, the container's or the pod's, stopped it."""
+    """The time for which the container was throttled by its own CPU limit or its pod's."""
     waiting_share: builtins.float
-    """The share of the time, from 0 to 1, in which some thread of it was ready to run and had no CPU."""
+    """The share of the time, from 0 to 1, in which a thread of the container was ready to run and had no CPU."""
     other_interrupts_per_second: builtins.float
-    """The interrupts of others' devices in a second, on the CPU that had the most."""
+    """The rate of interrupts from devices that are not the pod's, on the CPU that had the most."""
     sees_processes: builtins.bool
-    """The agent has that namespace."""
+    """The agent runs in the node's PID namespace, so it can fill in `processes`."""
     @property
     def cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
     @property
@@ -3153,11 +3174,13 @@ class Interference(google.protobuf.message.Message):
 
     @property
     def unused_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """The CPUs that were all but idle. That is never a fault."""
+        """The CPUs that were almost idle. Idle CPUs are never a fault."""
 
     @property
     def interrupts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Interference.Interrupt]:
-        """The five that fired most often, and the five among those that are not its own. The most frequent comes first."""
+        """The five most frequent interrupts, and the five most frequent from devices that are not the pod's. The most
+        frequent comes first.
+        """
 
     @property
     def siblings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Interference.Sibling]: ...
@@ -3245,7 +3268,7 @@ class GetPcieResponse(google.protobuf.message.Message):
     RESOURCE_VERSION_FIELD_NUMBER: builtins.int
     STALE_FIELD_NUMBER: builtins.int
     omitted_devices: builtins.int
-    """The devices that `tree` has no room for."""
+    """The number of devices that `tree` leaves out because of its limit."""
     resource_version: builtins.int
     stale: builtins.bool
     @property
@@ -3284,11 +3307,11 @@ class PodPcie(google.protobuf.message.Message):
     uid: builtins.str
     @property
     def devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PciDevice]:
-        """The hardware that it really has, by address. A virtual function or a partition counts as its physical device."""
+        """The hardware that the pod really has, by address. A virtual function or a partition counts as its physical device."""
 
     @property
     def unknown_resources(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The resources and DRA drivers of which it has a device whose PCI address is unknown."""
+        """The resources and DRA drivers from which the pod has a device with an unknown PCI address."""
 
     @property
     def distances(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PcieDistance]:
@@ -3325,7 +3348,7 @@ class PciDevice(google.protobuf.message.Message):
         OTHER: PciDevice._Kind.ValueType  # 4
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
-        """It follows from the PCI class."""
+        """The kind follows from the device's PCI class."""
 
     KIND_UNKNOWN: PciDevice.Kind.ValueType  # 0
     GPU: PciDevice.Kind.ValueType  # 1
@@ -3350,7 +3373,9 @@ class PciDevice(google.protobuf.message.Message):
     """Why its distance from other devices is unknown. Empty if sysfs shows its place."""
     @property
     def bridges(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The addresses of the bridges above it, from the root port down. A switch is two: its upstream and downstream port."""
+        """The addresses of the bridges above the device, from the root port down. A switch appears twice, as its upstream
+        port and its downstream port.
+        """
 
     @property
     def links(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PcieLink]:
@@ -3358,7 +3383,7 @@ class PciDevice(google.protobuf.message.Message):
 
     @property
     def resource_names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Under these resources and DRA drivers the pod holds it or, in `tree`, it is offered or held."""
+        """The resources and DRA drivers through which the pod holds the device. In `tree`, all that offer or hold it."""
 
     def __init__(
         self,
@@ -3391,7 +3416,7 @@ class PcieLink(google.protobuf.message.Message):
     """The addresses of its ends. The lower one is the device itself, or the upstream port of a switch."""
     lower: builtins.str
     width: builtins.int
-    """The lanes in use, and the lesser maximum of the two ends. The link is narrow if the first is less."""
+    """The lanes in use, and the most lanes that both ends support. The link is narrow if `width` is the smaller."""
     possible_width: builtins.int
     problem: builtins.str
     """Why the widths are unknown. Both are then 0."""
@@ -3517,7 +3542,9 @@ class PciDeviceUse(google.protobuf.message.Message):
     lingering: builtins.bool
     """A pod that kubelet has released still has a part of it."""
     parts: builtins.int
-    """It is offered as this many parts: itself, its partitions and its virtual functions. Replicas are one part."""
+    """The number of parts that are offered: the whole device, its partitions and its virtual functions. The replicas of
+    one part count once.
+    """
     free_parts: builtins.int
     """The parts that can be handed out, and that no pod has. Unset when unknown."""
     @property
@@ -3973,14 +4000,14 @@ class Pod(google.protobuf.message.Message):
 
     @property
     def conflict(self) -> global___Conflict:
-        """Set when kubelet lists this pod with something that it also lists for another pod, and the node's
-        files do not confirm this one. What is named here is left out of the assignment.
+        """Set if kubelet lists the same CPUs or devices for this pod and another, and the node's files do not confirm this
+        pod as the holder. Those CPUs and devices are in this field, and not in the pod's assignment.
         """
 
     @property
     def rivals(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Rival]:
-        """The other pods that have CPUs or devices of this one: kubelet lists them so, they got the same hardware by
-        another route, or they linger. Every side of a conflict has them. A change is MODIFIED.
+        """The other pods that also have some of this pod's CPUs or devices. `Rival.route` says how they got them. Both pods
+        of a conflict list each other. A change is MODIFIED.
         """
 
     @property
@@ -4003,9 +4030,9 @@ class Pod(google.protobuf.message.Message):
 
     @property
     def alignment(self) -> global___Alignment:
-        """By the Topology Manager's scope: under container scope each container may have a node of its own,
-        under pod scope all must share one. UNKNOWN if the scope is unknown and would matter.
-        `unlisted_containers` play no part.
+        """Whether the pod is aligned under the Topology Manager's scope. Under container scope each container may have its
+        own NUMA node, and under pod scope all must share one. The verdict is UNKNOWN if it depends on a scope that is
+        unknown. `unlisted_containers` are ignored.
         """
 
     @property
@@ -4029,7 +4056,7 @@ class Pod(google.protobuf.message.Message):
         """The fields below come from kubelet's Pods API or the API server, and are absent without both.
         See `metadata_problem`.
 
-        Those that the agent's allow-list lets through.
+        The pod's labels, limited to those that the agent's `labels` setting allows.
         """
 
     @property
@@ -4042,7 +4069,7 @@ class Pod(google.protobuf.message.Message):
 
     @property
     def resize(self) -> global___Resize:
-        """Present whenever either has told us about this pod."""
+        """Present whenever the agent has metadata for this pod, even if no resize is under way."""
 
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ResourceClass]:
@@ -4219,7 +4246,7 @@ class Resize(google.protobuf.message.Message):
     STATE_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
     state: global___Resize.State.ValueType
-    """When one resize waits while an earlier one is applied, this is the state of the later."""
+    """If one resize is pending while an earlier one is in progress, this is the state of the pending one."""
     message: builtins.str
     """Kubelet's own words."""
     def __init__(
@@ -4234,7 +4261,7 @@ global___Resize = Resize
 
 @typing.final
 class ResourceClass(google.protobuf.message.Message):
-    """A class of a ClassResource. What was asked for is no proof of what is in force."""
+    """A class of a ClassResource. A container may be in another class than the one that it requested."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -4245,14 +4272,14 @@ class ResourceClass(google.protobuf.message.Message):
     IN_FORCE_FIELD_NUMBER: builtins.int
     resource_name: builtins.str
     requested: builtins.str
-    """By annotation: the container's, else the pod's. Set but empty, it asks for no class."""
+    """The class in the container's annotation, or else in the pod's. An empty value asks for no class."""
     from_pod: builtins.bool
-    """The request is the pod's."""
+    """`requested` comes from the pod's annotation."""
     missing: builtins.bool
     """The node has no class of the requested name."""
     in_force: builtins.str
-    """For RDT, the resctrl group that holds the container's tasks. Empty when unknown, as it always is for
-    block I/O: such a class leaves only weights and throttles, which are in `enforced`.
+    """For RDT, the resctrl group that holds the container's tasks. Empty when unknown. It is always empty for block I/O,
+    because the kernel keeps only that class's weights and throttles, which are in `enforced`.
     """
     def __init__(
         self,
@@ -4486,26 +4513,26 @@ class Alignment(google.protobuf.message.Message):
     PCIE_ROOTS_FIELD_NUMBER: builtins.int
     verdict: global___Alignment.Verdict.ValueType
     whole_cores: builtins.bool
-    """The exclusive CPUs leave no core shared with others. Unset without such CPUs, or when unknown."""
+    """The exclusive CPUs are whole cores. Unset without exclusive CPUs, or when unknown."""
     one_last_level_cache: builtins.bool
-    """The exclusive CPUs share one last-level cache. Unset likewise."""
+    """The exclusive CPUs share one last-level cache. Unset without exclusive CPUs, or when unknown."""
     one_pcie_root: builtins.bool
     """Its devices, such as a GPU and a NIC, are all below one PCIe root. It plays no part in `verdict`. Unset
     without a DRA device, with fewer than two devices, or when unknown.
     """
     @property
     def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """The nodes that it is aligned on. Otherwise the node that fits best: where most of its CPUs are,
-        then its memory, then most of its devices.
+        """If the verdict is ALIGNED, the NUMA nodes that are local to everything. Otherwise the NUMA node that fits best: the
+        one with most of the CPUs, then the memory, then most of the devices.
         """
 
     @property
     def misaligned(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Placement]:
-        """What is not local to that node. Memory that spans nodes is local to none."""
+        """The resources that are not local to `numa_nodes`. Memory that spans NUMA nodes is local to none of them."""
 
     @property
     def unknown(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Placement]:
-        """What has no known locality. A claim is named as a whole if none of its devices has one."""
+        """The resources whose NUMA node is unknown. A claim is listed as a whole if that is so for all of its devices."""
 
     @property
     def pcie_roots(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PcieRoot]:
@@ -4601,8 +4628,8 @@ class Enforced(google.protobuf.message.Message):
     IO_WEIGHT_FIELD_NUMBER: builtins.int
     IO_LIMITS_FIELD_NUMBER: builtins.int
     shared_pool: builtins.bool
-    """It follows the shared pool, whose CPUs are in GetAllocatableResources. So a change of the pool is
-    no event.
+    """The container runs on the shared pool. GetAllocatableResources has the pool's CPUs, so that a change of the pool
+    causes no event for each pod.
     """
     cpu_limit_millis: builtins.int
     """Unset when there is none. From kubelet 1.33 on, containers with exclusive CPUs have none."""
@@ -4704,7 +4731,9 @@ class Drift(google.protobuf.message.Message):
     """Its memory nodes are not those of its pinned memory."""
     @property
     def extra_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """CPUs that it can run on but should not. For a container in the shared pool: other pods' exclusive CPUs."""
+        """The CPUs that the container can run on but should not. For a container in the shared pool, these are other pods'
+        exclusive CPUs.
+        """
 
     @property
     def missing_cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
@@ -4738,19 +4767,20 @@ class Device(google.protobuf.message.Message):
     """As the device plugin spells it."""
     numa_source: global___NumaSource.ValueType
     unallocatable: builtins.bool
-    """Kubelet would not hand it out again: it is unhealthy, or its plugin is gone."""
+    """Kubelet would not allocate the device again, because it is unhealthy or its plugin is gone."""
     physical_amount: builtins.float
     """How many whole physical devices this one ID amounts to, such as 0.25. Unset when unknown."""
     @property
     def numa_nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """Empty when unknown. A device on several nodes is local to each. If the plugin gave the container other hardware
-        than this ID names, the pod's alignment has the place of that hardware.
+        """Empty when unknown. A device on several NUMA nodes is local to each. If the plugin gave the container other
+        hardware than this ID names, the pod's alignment uses the NUMA nodes of that hardware.
         """
 
     @property
     def physical_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The hardware that the container really has through it, by `PhysicalDevice.id`. Empty when unknown, and outside
-        a pod. A plugin does not say which ID went with which device, so this can be all those of the resource.
+        """The `PhysicalDevice.id` of the hardware that the container really has through this device. Empty when unknown, and
+        for a device that is not shown as part of a pod. A plugin does not say which ID led to which hardware, so the list
+        can have all of the container's hardware of this resource.
         """
 
     def __init__(
@@ -4808,14 +4838,14 @@ class Claim(google.protobuf.message.Message):
         DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
         SCOPE_UNSPECIFIED: Claim._Scope.ValueType  # 0
         CLAIM: Claim._Scope.ValueType  # 1
-        """`devices` are the claim's. The container may name one request, and then has only some of them."""
+        """`devices` has all of the claim's devices. If the container names one request of the claim, it has only some."""
         CONTAINER: Claim._Scope.ValueType  # 2
         """`devices` are the container's, according to the pod's spec."""
 
     class Scope(_Scope, metaclass=_ScopeEnumTypeWrapper): ...
     SCOPE_UNSPECIFIED: Claim.Scope.ValueType  # 0
     CLAIM: Claim.Scope.ValueType  # 1
-    """`devices` are the claim's. The container may name one request, and then has only some of them."""
+    """`devices` has all of the claim's devices. If the container names one request of the claim, it has only some."""
     CONTAINER: Claim.Scope.ValueType  # 2
     """`devices` are the container's, according to the pod's spec."""
 
@@ -4832,8 +4862,8 @@ class Claim(google.protobuf.message.Message):
     scope: global___Claim.Scope.ValueType
     @property
     def devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ClaimDevice]:
-        """Empty before kubelet 1.31. If a pod's spec is learnt late and moves some to `other_devices`, that is a change
-        of the assignment.
+        """Empty before kubelet 1.31. If the agent learns the pod's spec late, and then moves devices to `other_devices`, that
+        is a change of the assignment.
         """
 
     @property
@@ -4904,7 +4934,7 @@ class ClaimDevice(google.protobuf.message.Message):
         STATE_UNSPECIFIED: ClaimDevice._State.ValueType  # 0
         """It is unknown, or the device is shown as part of a pod."""
         FREE: ClaimDevice._State.ValueType  # 1
-        """No claim that kubelet has prepared takes it, and nothing known keeps the scheduler from it."""
+        """No prepared claim has the device, and the agent knows of nothing that keeps the scheduler from allocating it."""
         HELD: ClaimDevice._State.ValueType  # 2
         """A claim or a lingering pod has it, or a pod has the same hardware by another route."""
         SHARED: ClaimDevice._State.ValueType  # 3
@@ -4912,7 +4942,9 @@ class ClaimDevice(google.protobuf.message.Message):
         TAINTED: ClaimDevice._State.ValueType  # 4
         """Only a claim that tolerates its taints can get it."""
         BLOCKED: ClaimDevice._State.ValueType  # 5
-        """Held devices have used up a counter that it needs, are not compatible with it, or include it."""
+        """The device cannot be allocated, because held devices include it, are incompatible with it, or have used up a
+        counter that it needs.
+        """
         PARTLY_HELD: ClaimDevice._State.ValueType  # 6
         """A pod has a partition or a share of its hardware, although the scheduler may still allocate it."""
 
@@ -4920,7 +4952,7 @@ class ClaimDevice(google.protobuf.message.Message):
     STATE_UNSPECIFIED: ClaimDevice.State.ValueType  # 0
     """It is unknown, or the device is shown as part of a pod."""
     FREE: ClaimDevice.State.ValueType  # 1
-    """No claim that kubelet has prepared takes it, and nothing known keeps the scheduler from it."""
+    """No prepared claim has the device, and the agent knows of nothing that keeps the scheduler from allocating it."""
     HELD: ClaimDevice.State.ValueType  # 2
     """A claim or a lingering pod has it, or a pod has the same hardware by another route."""
     SHARED: ClaimDevice.State.ValueType  # 3
@@ -4928,7 +4960,9 @@ class ClaimDevice(google.protobuf.message.Message):
     TAINTED: ClaimDevice.State.ValueType  # 4
     """Only a claim that tolerates its taints can get it."""
     BLOCKED: ClaimDevice.State.ValueType  # 5
-    """Held devices have used up a counter that it needs, are not compatible with it, or include it."""
+    """The device cannot be allocated, because held devices include it, are incompatible with it, or have used up a
+    counter that it needs.
+    """
     PARTLY_HELD: ClaimDevice.State.ValueType  # 6
     """A pod has a partition or a share of its hardware, although the scheduler may still allocate it."""
 
@@ -4975,8 +5009,8 @@ class ClaimDevice(google.protobuf.message.Message):
     """In the kernel's spelling, such as "0000:81:00.0"."""
     uuid: builtins.str
     health: global___ClaimDevice.Health.ValueType
-    """What the driver last reported to kubelet. If a driver falls silent without closing its stream, this
-    stays as it was, because kubelet's file does not show the silence.
+    """What the driver last reported to kubelet. If a driver stops reporting without closing its stream, the value stays
+    as it was, because kubelet's file does not show that the reports have stopped.
     """
     health_message: builtins.str
     pcie_root: builtins.str
@@ -4987,7 +5021,7 @@ class ClaimDevice(google.protobuf.message.Message):
     """Set only in GetAllocatableResources."""
     physical_amount: builtins.float
     admin_access: builtins.bool
-    """The pod can see the device, but does not take it from others."""
+    """The claim has admin access, so the pod can use the device without taking it from other pods."""
     exclusive: builtins.bool
     """The device is not meant to be in other claims at the same time. Unset without its ResourceSlice."""
     @property
@@ -5000,7 +5034,7 @@ class ClaimDevice(google.protobuf.message.Message):
 
     @property
     def taints(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Those that keep claims away, as "key=value:Effect". Set only in GetAllocatableResources."""
+        """The device's taints that block allocation, as "key=value:Effect". Set only in GetAllocatableResources."""
 
     @property
     def physical_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:

@@ -26,8 +26,9 @@ if _version_not_supported:
 
 
 class PodResourcesStub(object):
-    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls
-    succeed, and say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
+    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed. Their
+    replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and does not yet list
+    every running pod.
     """
 
     def __init__(self, channel):
@@ -114,12 +115,13 @@ class PodResourcesStub(object):
 
 
 class PodResourcesServicer(object):
-    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls
-    succeed, and say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
+    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed. Their
+    replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and does not yet list
+    every running pod.
     """
 
     def List(self, request, context):
-        """The pods at one version.
+        """Returns the node's pods at one resource version.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -145,78 +147,78 @@ class PodResourcesServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetAllocatableResources(self, request, context):
-        """What kubelet can hand out, and how much of it is free on each NUMA node.
+        """Returns what kubelet can allocate, and how much of it is free on each NUMA node.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetTopology(self, request, context):
-        """The machine's layout, and the policies by which kubelet places containers on it.
+        """Returns the machine's layout, and the policies by which kubelet places containers on it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetHolders(self, request, context):
-        """Who holds a device or a CPU, or who held it at some time in the history.
+        """Returns the pods that hold a device or a CPU, or that held it at a past time.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetUsage(self, request, context):
-        """For how long pods held exclusive CPUs and devices. docs/history.md says what counts. RESOURCE_EXHAUSTED
-        means that the reply would have more than 100,000 rows.
+        """Returns for how long pods held exclusive CPUs and devices. docs/history.md says what counts. Fails with
+        RESOURCE_EXHAUSTED if the reply would have more than 100,000 rows.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetNodeResourceTopology(self, request, context):
-        """This node's NodeResourceTopology object, as the agent publishes it or would. UNAVAILABLE while answers
-        are stale, and FAILED_PRECONDITION if the NUMA nodes are unknown.
+        """Returns this node's NodeResourceTopology object, whether or not the agent publishes it. Fails with UNAVAILABLE
+        while answers are stale, and with FAILED_PRECONDITION if the NUMA nodes are unknown.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Fit(self, request, context):
-        """Whether kubelet would admit a pod now, where it would put it, how many copies have room, and which pods would have
-        to leave. It reads kubelet first, and changes nothing. INVALID_ARGUMENT names what the API server would refuse in
-        the spec.
+        """Predicts whether kubelet would admit a pod, where it would place the pod, how many copies fit, and which pods would
+        have to leave. The call reads kubelet first, and changes nothing. Fails with INVALID_ARGUMENT if the API server
+        would refuse the spec.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ExplainRejection(self, request, context):
-        """Why kubelet rejected a pod, judged against the node as it was then. NOT_FOUND if the agent has seen no such
-        rejection and the request does not describe one. The header `stale` is then "true" if the agent may have missed
-        one: no source of pods is current, or old rejections have been dropped.
+        """Explains why kubelet rejected a pod, from the state of the node at that time. Fails with NOT_FOUND if the agent has
+        seen no such rejection and the request does not describe one. The response header `stale` is then "true" if the
+        agent may have missed the rejection, because it has no current source of pod metadata or has dropped old ones.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListRejections(self, request, context):
-        """The latest rejections that the agent has seen, including those of pods that have been deleted.
+        """Returns the latest rejections that the agent has seen, including those of pods that have been deleted.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def MeasureInterference(self, request, context):
-        """Watches the containers that have exclusive CPUs for a while, and says what slows them. The manual has the
-        thresholds. RESOURCE_EXHAUSTED means that too many measurements are under way.
+        """Watches the containers that have exclusive CPUs for a while, and says what slows them. docs/interference.md has the
+        thresholds. Fails with RESOURCE_EXHAUSTED if too many measurements are under way.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetPcie(self, request, context):
-        """How far each pod's GPUs are from its NICs, and how wide the PCIe links of its devices are. Each call reads sysfs.
-        docs/hardware.md has the rules.
+        """Returns how far each pod's GPUs are from its NICs, and how wide the PCIe links of its devices are. Each call reads
+        sysfs. docs/hardware.md has the rules.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -230,7 +232,7 @@ class PodResourcesServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetStatus(self, request, context):
-        """The agent's own state, and what it cannot read. It always answers.
+        """Returns the agent's own state, and the sources that it cannot read. This call always answers.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -323,8 +325,9 @@ def add_PodResourcesServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class PodResources(object):
-    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls
-    succeed, and say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
+    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed. Their
+    replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and does not yet list
+    every running pod.
     """
 
     @staticmethod

@@ -3,6 +3,9 @@
 isort:skip_file
 Which pod holds which CPU, device and memory on this node, with UIDs, versions and a Watch.
 
+A pod's assignment is its exclusive CPUs, its devices and its pinned memory. The agent publishes a pod once it knows
+the whole assignment. A resource version counts the changes in one run of one agent, and is not the API server's.
+
 Repeated fields are sorted, except containers, which keep kubelet's order. docs/api.md states what
 Watch promises.
 """
@@ -22,8 +25,9 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class PodResourcesStub:
-    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls
-    succeed, and say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
+    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed. Their
+    replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and does not yet list
+    every running pod.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -31,7 +35,7 @@ class PodResourcesStub:
         podresources_agent.api.agent_pb2.ListRequest,
         podresources_agent.api.agent_pb2.ListResponse,
     ]
-    """The pods at one version."""
+    """Returns the node's pods at one resource version."""
 
     Get: grpc.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetRequest,
@@ -56,74 +60,74 @@ class PodResourcesStub:
         podresources_agent.api.agent_pb2.GetAllocatableResourcesRequest,
         podresources_agent.api.agent_pb2.GetAllocatableResourcesResponse,
     ]
-    """What kubelet can hand out, and how much of it is free on each NUMA node."""
+    """Returns what kubelet can allocate, and how much of it is free on each NUMA node."""
 
     GetTopology: grpc.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetTopologyRequest,
         podresources_agent.api.agent_pb2.GetTopologyResponse,
     ]
-    """The machine's layout, and the policies by which kubelet places containers on it."""
+    """Returns the machine's layout, and the policies by which kubelet places containers on it."""
 
     GetHolders: grpc.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetHoldersRequest,
         podresources_agent.api.agent_pb2.GetHoldersResponse,
     ]
-    """Who holds a device or a CPU, or who held it at some time in the history."""
+    """Returns the pods that hold a device or a CPU, or that held it at a past time."""
 
     GetUsage: grpc.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetUsageRequest,
         podresources_agent.api.agent_pb2.GetUsageResponse,
     ]
-    """For how long pods held exclusive CPUs and devices. docs/history.md says what counts. RESOURCE_EXHAUSTED
-    means that the reply would have more than 100,000 rows.
+    """Returns for how long pods held exclusive CPUs and devices. docs/history.md says what counts. Fails with
+    RESOURCE_EXHAUSTED if the reply would have more than 100,000 rows.
     """
 
     GetNodeResourceTopology: grpc.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetNodeResourceTopologyRequest,
         podresources_agent.api.agent_pb2.GetNodeResourceTopologyResponse,
     ]
-    """This node's NodeResourceTopology object, as the agent publishes it or would. UNAVAILABLE while answers
-    are stale, and FAILED_PRECONDITION if the NUMA nodes are unknown.
+    """Returns this node's NodeResourceTopology object, whether or not the agent publishes it. Fails with UNAVAILABLE
+    while answers are stale, and with FAILED_PRECONDITION if the NUMA nodes are unknown.
     """
 
     Fit: grpc.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.FitRequest,
         podresources_agent.api.agent_pb2.FitResponse,
     ]
-    """Whether kubelet would admit a pod now, where it would put it, how many copies have room, and which pods would have
-    to leave. It reads kubelet first, and changes nothing. INVALID_ARGUMENT names what the API server would refuse in
-    the spec.
+    """Predicts whether kubelet would admit a pod, where it would place the pod, how many copies fit, and which pods would
+    have to leave. The call reads kubelet first, and changes nothing. Fails with INVALID_ARGUMENT if the API server
+    would refuse the spec.
     """
 
     ExplainRejection: grpc.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.ExplainRejectionRequest,
         podresources_agent.api.agent_pb2.ExplainRejectionResponse,
     ]
-    """Why kubelet rejected a pod, judged against the node as it was then. NOT_FOUND if the agent has seen no such
-    rejection and the request does not describe one. The header `stale` is then "true" if the agent may have missed
-    one: no source of pods is current, or old rejections have been dropped.
+    """Explains why kubelet rejected a pod, from the state of the node at that time. Fails with NOT_FOUND if the agent has
+    seen no such rejection and the request does not describe one. The response header `stale` is then "true" if the
+    agent may have missed the rejection, because it has no current source of pod metadata or has dropped old ones.
     """
 
     ListRejections: grpc.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.ListRejectionsRequest,
         podresources_agent.api.agent_pb2.ListRejectionsResponse,
     ]
-    """The latest rejections that the agent has seen, including those of pods that have been deleted."""
+    """Returns the latest rejections that the agent has seen, including those of pods that have been deleted."""
 
     MeasureInterference: grpc.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.MeasureInterferenceRequest,
         podresources_agent.api.agent_pb2.MeasureInterferenceResponse,
     ]
-    """Watches the containers that have exclusive CPUs for a while, and says what slows them. The manual has the
-    thresholds. RESOURCE_EXHAUSTED means that too many measurements are under way.
+    """Watches the containers that have exclusive CPUs for a while, and says what slows them. docs/interference.md has the
+    thresholds. Fails with RESOURCE_EXHAUSTED if too many measurements are under way.
     """
 
     GetPcie: grpc.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetPcieRequest,
         podresources_agent.api.agent_pb2.GetPcieResponse,
     ]
-    """How far each pod's GPUs are from its NICs, and how wide the PCIe links of its devices are. Each call reads sysfs.
-    docs/hardware.md has the rules.
+    """Returns how far each pod's GPUs are from its NICs, and how wide the PCIe links of its devices are. Each call reads
+    sysfs. docs/hardware.md has the rules.
     """
 
     GetSnapshot: grpc.UnaryStreamMultiCallable[
@@ -136,18 +140,19 @@ class PodResourcesStub:
         podresources_agent.api.agent_pb2.GetStatusRequest,
         podresources_agent.api.agent_pb2.GetStatusResponse,
     ]
-    """The agent's own state, and what it cannot read. It always answers."""
+    """Returns the agent's own state, and the sources that it cannot read. This call always answers."""
 
 class PodResourcesAsyncStub:
-    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls
-    succeed, and say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
+    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed. Their
+    replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and does not yet list
+    every running pod.
     """
 
     List: grpc.aio.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.ListRequest,
         podresources_agent.api.agent_pb2.ListResponse,
     ]
-    """The pods at one version."""
+    """Returns the node's pods at one resource version."""
 
     Get: grpc.aio.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetRequest,
@@ -172,74 +177,74 @@ class PodResourcesAsyncStub:
         podresources_agent.api.agent_pb2.GetAllocatableResourcesRequest,
         podresources_agent.api.agent_pb2.GetAllocatableResourcesResponse,
     ]
-    """What kubelet can hand out, and how much of it is free on each NUMA node."""
+    """Returns what kubelet can allocate, and how much of it is free on each NUMA node."""
 
     GetTopology: grpc.aio.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetTopologyRequest,
         podresources_agent.api.agent_pb2.GetTopologyResponse,
     ]
-    """The machine's layout, and the policies by which kubelet places containers on it."""
+    """Returns the machine's layout, and the policies by which kubelet places containers on it."""
 
     GetHolders: grpc.aio.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetHoldersRequest,
         podresources_agent.api.agent_pb2.GetHoldersResponse,
     ]
-    """Who holds a device or a CPU, or who held it at some time in the history."""
+    """Returns the pods that hold a device or a CPU, or that held it at a past time."""
 
     GetUsage: grpc.aio.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetUsageRequest,
         podresources_agent.api.agent_pb2.GetUsageResponse,
     ]
-    """For how long pods held exclusive CPUs and devices. docs/history.md says what counts. RESOURCE_EXHAUSTED
-    means that the reply would have more than 100,000 rows.
+    """Returns for how long pods held exclusive CPUs and devices. docs/history.md says what counts. Fails with
+    RESOURCE_EXHAUSTED if the reply would have more than 100,000 rows.
     """
 
     GetNodeResourceTopology: grpc.aio.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetNodeResourceTopologyRequest,
         podresources_agent.api.agent_pb2.GetNodeResourceTopologyResponse,
     ]
-    """This node's NodeResourceTopology object, as the agent publishes it or would. UNAVAILABLE while answers
-    are stale, and FAILED_PRECONDITION if the NUMA nodes are unknown.
+    """Returns this node's NodeResourceTopology object, whether or not the agent publishes it. Fails with UNAVAILABLE
+    while answers are stale, and with FAILED_PRECONDITION if the NUMA nodes are unknown.
     """
 
     Fit: grpc.aio.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.FitRequest,
         podresources_agent.api.agent_pb2.FitResponse,
     ]
-    """Whether kubelet would admit a pod now, where it would put it, how many copies have room, and which pods would have
-    to leave. It reads kubelet first, and changes nothing. INVALID_ARGUMENT names what the API server would refuse in
-    the spec.
+    """Predicts whether kubelet would admit a pod, where it would place the pod, how many copies fit, and which pods would
+    have to leave. The call reads kubelet first, and changes nothing. Fails with INVALID_ARGUMENT if the API server
+    would refuse the spec.
     """
 
     ExplainRejection: grpc.aio.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.ExplainRejectionRequest,
         podresources_agent.api.agent_pb2.ExplainRejectionResponse,
     ]
-    """Why kubelet rejected a pod, judged against the node as it was then. NOT_FOUND if the agent has seen no such
-    rejection and the request does not describe one. The header `stale` is then "true" if the agent may have missed
-    one: no source of pods is current, or old rejections have been dropped.
+    """Explains why kubelet rejected a pod, from the state of the node at that time. Fails with NOT_FOUND if the agent has
+    seen no such rejection and the request does not describe one. The response header `stale` is then "true" if the
+    agent may have missed the rejection, because it has no current source of pod metadata or has dropped old ones.
     """
 
     ListRejections: grpc.aio.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.ListRejectionsRequest,
         podresources_agent.api.agent_pb2.ListRejectionsResponse,
     ]
-    """The latest rejections that the agent has seen, including those of pods that have been deleted."""
+    """Returns the latest rejections that the agent has seen, including those of pods that have been deleted."""
 
     MeasureInterference: grpc.aio.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.MeasureInterferenceRequest,
         podresources_agent.api.agent_pb2.MeasureInterferenceResponse,
     ]
-    """Watches the containers that have exclusive CPUs for a while, and says what slows them. The manual has the
-    thresholds. RESOURCE_EXHAUSTED means that too many measurements are under way.
+    """Watches the containers that have exclusive CPUs for a while, and says what slows them. docs/interference.md has the
+    thresholds. Fails with RESOURCE_EXHAUSTED if too many measurements are under way.
     """
 
     GetPcie: grpc.aio.UnaryUnaryMultiCallable[
         podresources_agent.api.agent_pb2.GetPcieRequest,
         podresources_agent.api.agent_pb2.GetPcieResponse,
     ]
-    """How far each pod's GPUs are from its NICs, and how wide the PCIe links of its devices are. Each call reads sysfs.
-    docs/hardware.md has the rules.
+    """Returns how far each pod's GPUs are from its NICs, and how wide the PCIe links of its devices are. Each call reads
+    sysfs. docs/hardware.md has the rules.
     """
 
     GetSnapshot: grpc.aio.UnaryStreamMultiCallable[
@@ -252,11 +257,12 @@ class PodResourcesAsyncStub:
         podresources_agent.api.agent_pb2.GetStatusRequest,
         podresources_agent.api.agent_pb2.GetStatusResponse,
     ]
-    """The agent's own state, and what it cannot read. It always answers."""
+    """Returns the agent's own state, and the sources that it cannot read. This call always answers."""
 
 class PodResourcesServicer(metaclass=abc.ABCMeta):
-    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls
-    succeed, and say `stale` while kubelet is down, or has restarted and does not yet list every running pod.
+    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed. Their
+    replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and does not yet list
+    every running pod.
     """
 
     @abc.abstractmethod
@@ -265,7 +271,7 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         request: podresources_agent.api.agent_pb2.ListRequest,
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.ListResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.ListResponse]]:
-        """The pods at one version."""
+        """Returns the node's pods at one resource version."""
 
     @abc.abstractmethod
     def Get(
@@ -296,7 +302,7 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         request: podresources_agent.api.agent_pb2.GetAllocatableResourcesRequest,
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.GetAllocatableResourcesResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetAllocatableResourcesResponse]]:
-        """What kubelet can hand out, and how much of it is free on each NUMA node."""
+        """Returns what kubelet can allocate, and how much of it is free on each NUMA node."""
 
     @abc.abstractmethod
     def GetTopology(
@@ -304,7 +310,7 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         request: podresources_agent.api.agent_pb2.GetTopologyRequest,
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.GetTopologyResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetTopologyResponse]]:
-        """The machine's layout, and the policies by which kubelet places containers on it."""
+        """Returns the machine's layout, and the policies by which kubelet places containers on it."""
 
     @abc.abstractmethod
     def GetHolders(
@@ -312,7 +318,7 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         request: podresources_agent.api.agent_pb2.GetHoldersRequest,
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.GetHoldersResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetHoldersResponse]]:
-        """Who holds a device or a CPU, or who held it at some time in the history."""
+        """Returns the pods that hold a device or a CPU, or that held it at a past time."""
 
     @abc.abstractmethod
     def GetUsage(
@@ -320,8 +326,8 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         request: podresources_agent.api.agent_pb2.GetUsageRequest,
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.GetUsageResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetUsageResponse]]:
-        """For how long pods held exclusive CPUs and devices. docs/history.md says what counts. RESOURCE_EXHAUSTED
-        means that the reply would have more than 100,000 rows.
+        """Returns for how long pods held exclusive CPUs and devices. docs/history.md says what counts. Fails with
+        RESOURCE_EXHAUSTED if the reply would have more than 100,000 rows.
         """
 
     @abc.abstractmethod
@@ -330,8 +336,8 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         request: podresources_agent.api.agent_pb2.GetNodeResourceTopologyRequest,
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.GetNodeResourceTopologyResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetNodeResourceTopologyResponse]]:
-        """This node's NodeResourceTopology object, as the agent publishes it or would. UNAVAILABLE while answers
-        are stale, and FAILED_PRECONDITION if the NUMA nodes are unknown.
+        """Returns this node's NodeResourceTopology object, whether or not the agent publishes it. Fails with UNAVAILABLE
+        while answers are stale, and with FAILED_PRECONDITION if the NUMA nodes are unknown.
         """
 
     @abc.abstractmethod
@@ -340,9 +346,9 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         request: podresources_agent.api.agent_pb2.FitRequest,
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.FitResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.FitResponse]]:
-        """Whether kubelet would admit a pod now, where it would put it, how many copies have room, and which pods would have
-        to leave. It reads kubelet first, and changes nothing. INVALID_ARGUMENT names what the API server would refuse in
-        the spec.
+        """Predicts whether kubelet would admit a pod, where it would place the pod, how many copies fit, and which pods would
+        have to leave. The call reads kubelet first, and changes nothing. Fails with INVALID_ARGUMENT if the API server
+        would refuse the spec.
         """
 
     @abc.abstractmethod
@@ -351,9 +357,9 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         request: podresources_agent.api.agent_pb2.ExplainRejectionRequest,
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.ExplainRejectionResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.ExplainRejectionResponse]]:
-        """Why kubelet rejected a pod, judged against the node as it was then. NOT_FOUND if the agent has seen no such
-        rejection and the request does not describe one. The header `stale` is then "true" if the agent may have missed
-        one: no source of pods is current, or old rejections have been dropped.
+        """Explains why kubelet rejected a pod, from the state of the node at that time. Fails with NOT_FOUND if the agent has
+        seen no such rejection and the request does not describe one. The response header `stale` is then "true" if the
+        agent may have missed the rejection, because it has no current source of pod metadata or has dropped old ones.
         """
 
     @abc.abstractmethod
@@ -362,7 +368,7 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         request: podresources_agent.api.agent_pb2.ListRejectionsRequest,
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.ListRejectionsResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.ListRejectionsResponse]]:
-        """The latest rejections that the agent has seen, including those of pods that have been deleted."""
+        """Returns the latest rejections that the agent has seen, including those of pods that have been deleted."""
 
     @abc.abstractmethod
     def MeasureInterference(
@@ -370,8 +376,8 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         request: podresources_agent.api.agent_pb2.MeasureInterferenceRequest,
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.MeasureInterferenceResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.MeasureInterferenceResponse]]:
-        """Watches the containers that have exclusive CPUs for a while, and says what slows them. The manual has the
-        thresholds. RESOURCE_EXHAUSTED means that too many measurements are under way.
+        """Watches the containers that have exclusive CPUs for a while, and says what slows them. docs/interference.md has the
+        thresholds. Fails with RESOURCE_EXHAUSTED if too many measurements are under way.
         """
 
     @abc.abstractmethod
@@ -380,8 +386,8 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         request: podresources_agent.api.agent_pb2.GetPcieRequest,
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.GetPcieResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetPcieResponse]]:
-        """How far each pod's GPUs are from its NICs, and how wide the PCIe links of its devices are. Each call reads sysfs.
-        docs/hardware.md has the rules.
+        """Returns how far each pod's GPUs are from its NICs, and how wide the PCIe links of its devices are. Each call reads
+        sysfs. docs/hardware.md has the rules.
         """
 
     @abc.abstractmethod
@@ -398,6 +404,6 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         request: podresources_agent.api.agent_pb2.GetStatusRequest,
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.GetStatusResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetStatusResponse]]:
-        """The agent's own state, and what it cannot read. It always answers."""
+        """Returns the agent's own state, and the sources that it cannot read. This call always answers."""
 
 def add_PodResourcesServicer_to_server(servicer: PodResourcesServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

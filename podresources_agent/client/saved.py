@@ -1,4 +1,17 @@
-"""Writes and reads an informer's saved state. docs/client.md describes the format."""
+"""Writes and reads an informer's saved state. Every later release must read version 1.
+
+The state is one JSON object, such as tests/client/saved-v1.json. Messages are in protobuf's binary form, in base64.
+
+    format, version   "podresources-agent/informer" and 1
+    crc32             The CRC-32 of `state` as ASCII JSON, with sorted keys and no spaces
+    state.request     A WatchRequest with the filters and the version to resume from. Version 0 means listing again.
+    state.pods        Each Pod, as of the last event that was yielded
+    state.queue       The events up to that version that are not yielded yet, each with whether it tells anything new
+    state.kept        The namespace and name of each pod that a stale list lacked
+    state.latest      A WatchEvent with the latest `time`, `stale` and `metadata_problem`. Its `earliest_time` is when
+                      the pods were last known to be right.
+    state.refiltered  True if the filters have changed, and no complete list has arrived since
+"""
 
 import json
 import zlib

@@ -111,7 +111,7 @@ def test_the_examples_in_the_manual(node, start):
     environment = {**os.environ, "PODRESOURCES_AGENT_SOCKET": str(start().socket)}
     examples = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/client.md").read_text(), re.S)
     examples = [example for example in examples if "node=" not in example]  # tests/cluster runs that one.
-    assert len(examples) == 2
+    assert len(examples) == 1
     for example in examples:
         with subprocess.Popen([sys.executable, "-uc", example], env=environment, stdout=subprocess.PIPE) as program:
             try:
