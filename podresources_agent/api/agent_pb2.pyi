@@ -3,8 +3,8 @@
 isort:skip_file
 Which pod holds which CPU, device and memory on this node, with UIDs, versions and a Watch.
 
-A pod's assignment is its exclusive CPUs, its devices and its pinned memory. The agent publishes a pod once it knows
-the whole assignment. A resource version counts the changes in one run of one agent, and is not the API server's.
+A pod's assignment is its exclusive CPUs, devices, pinned memory and DRA claims. The agent publishes a pod once
+kubelet has admitted it. A resource version counts the changes in one run of one agent, and is not the API server's.
 
 Repeated fields are sorted, except containers, which keep kubelet's order. docs/api.md states what
 Watch promises.
@@ -3736,7 +3736,7 @@ class PastUse(google.protobuf.message.Message):
 
     @property
     def pending_pods(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """As "namespace/name": the pods of which kubelet said something that was not believed yet."""
+        """As "namespace/name": the pods for which kubelet had listed a change that the agent had not confirmed yet."""
 
     @property
     def memory_groups(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PastUse.Nodes]:
@@ -3819,7 +3819,7 @@ class GetStatusResponse(google.protobuf.message.Message):
     """The agent's release."""
     node_name: builtins.str
     ready: builtins.bool
-    """The other calls succeed."""
+    """Kubelet has answered at least once, so the other calls succeed."""
     stale: builtins.bool
     @property
     def problems(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Problem]: ...

@@ -3,8 +3,8 @@
 isort:skip_file
 Which pod holds which CPU, device and memory on this node, with UIDs, versions and a Watch.
 
-A pod's assignment is its exclusive CPUs, its devices and its pinned memory. The agent publishes a pod once it knows
-the whole assignment. A resource version counts the changes in one run of one agent, and is not the API server's.
+A pod's assignment is its exclusive CPUs, devices, pinned memory and DRA claims. The agent publishes a pod once
+kubelet has admitted it. A resource version counts the changes in one run of one agent, and is not the API server's.
 
 Repeated fields are sorted, except containers, which keep kubelet's order. docs/api.md states what
 Watch promises.

@@ -67,17 +67,25 @@ class PodCache:
 
     def __init__(self, pods: Iterable[pb.Pod] = ()) -> None:
         self._index, self._lock = ContainerIndex[pb.Pod](), threading.Lock()
+        # These pods were DELETED for a change of assignment or UID. They still run, and their ADDED is on its way.
+        self._changing: dict[tuple[str, str], pb.Pod] = {}
         for pod in pods:
             self._index.put(pod, pod)
 
     def apply(self, event: Event) -> None:
-        if event.action == Event.BOOKMARK:
-            return
+        pod, now = event.pod, time.monotonic()
         with self._lock:
+            if event.action == Event.BOOKMARK:
+                while event.initial_events_end and self._changing:  # The ADDED was lost, and a new list lacks the pod.
+                    self._index.end(self._changing.popitem()[1], now, remember=False)
+                return
             if event.action != Event.DELETED:
-                self._index.put(event.pod, event.pod, time.monotonic())
-            elif event.reason not in (Event.ASSIGNMENT_CHANGED, Event.UID_LEARNT):  # An ADDED follows these two.
-                self._index.end(event.pod, time.monotonic(), remember=event.reason == Event.POD_ENDED)
+                self._changing.pop((pod.namespace, pod.name), None)
+                self._index.put(pod, pod, now)
+            elif event.reason in (Event.ASSIGNMENT_CHANGED, Event.UID_LEARNT):
+                self._changing[pod.namespace, pod.name] = pod
+            else:
+                self._index.end(pod, now, remember=event.reason == Event.POD_ENDED)
             if not event.resource_version:  # The event sums up a gap, in which the node may have rebooted.
                 self._index.forget_ended_cgroup_ids()
 

@@ -118,7 +118,7 @@ class AgentService:
         reply = pb.GetResponse(
             resource_version=snapshot.version, stale=snapshot.stale, metadata_problem=snapshot.metadata_problem
         )
-        if name in snapshot.pods:
+        if request.name and name in snapshot.pods:
             reply.pod.CopyFrom(pod_message(snapshot.pods[name], snapshot.pod_versions[name], snapshot.tenures[name]))
         elif (match := self._find(request)) and (event := match.value).pod:
             reply.MergeFrom(pb.GetResponse(pod=pod_message(event.pod, event.version, event.tenure), **match.fields()))

@@ -202,16 +202,20 @@ def test_pids(node, trainer, agent, client, monkeypatch, said):
 
 
 def test_the_informer_keeps_no_cgroup_id_across_a_possible_reboot_and_ends_no_filtered_pod():
-    def cache_after(**event):
+    def cache_after(*later, **event):
         each = pb.Pod(namespace="ml", name="a", uid="u", cgroups=[pb.Cgroup(container_id="ab", id=7)])
         cache = PodCache([each])
         cache.apply(pb.WatchEvent(action="DELETED", pod=each, **event))
+        for other in later:
+            cache.apply(other)
         source = type("Source", (), {"get": lambda _, **key: cache.get(pb.GetRequest(**key), stale=False)})()
         return [(found := answer(source, **key)) and found[2] for key in ({"container_id": "ab"}, {"cgroup_id": 7})]
 
     assert cache_after(reason="POD_ENDED", resource_version=5) == [True, True]
     assert cache_after(reason="POD_ENDED") == [True, None]
     assert cache_after(reason="ASSIGNMENT_CHANGED", resource_version=5) == [False, False]
+    new_list = pb.WatchEvent(action="BOOKMARK", initial_events_end=True)
+    assert cache_after(new_list, reason="ASSIGNMENT_CHANGED", resource_version=5) == [None, None]
     assert cache_after(reason="FILTER_CHANGED", resource_version=5) == [None, None]
 
 
@@ -249,6 +253,7 @@ def test_get_takes_what_who_points_to(node, trainer, agent, cli, said, monkeypat
         commands = re.findall(r"podresources-agent (get .+)", output)
         assert any("Name: trainer" in " ".join(cli(*each.split()).output.split()) for each in commands), output
     assert f"get {identifier}" in cli("who", identifier, "-o", "json").stderr
+    assert f"get --pid 48213 --socket={agent.socket}" in said("who", 48213, "--socket", agent.socket)
     assert "check the spelling" in said("who", "GPU-77")
     assert "not in the namespace web" in said("get", identifier, "-n", "web", code=2)
     assert "names no pod" in said("get", "/system.slice/sshd.service", code=1)

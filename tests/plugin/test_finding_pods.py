@@ -115,6 +115,8 @@ def test_a_container_id_is_found_on_any_node(fleet):
     expect(plugin("get --cgroup-id", inode), 2, "--node")
     expect(plugin("get --pid 1 --node node-b"), 2, "only with the agent's socket")
     expect(plugin("who", identifier), 0, f"kubectl podresources get {identifier}")
+    expect(plugin("who 4821 --all-nodes"), 0, "kubectl podresources get --cgroup-id 4821 --node NODE")
+    expect(plugin("who 4821 --node node-b"), 0, "on its node: podresources-agent get --pid 4821", "4821 --node=node-b")
     with Client(node="node-b") as client, pytest.raises(InvalidArgumentError, match="agent's socket"):
         client.get(pid=1)
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import partial
 
 import click
+from click.core import ParameterSource
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli import terminal
@@ -16,7 +17,7 @@ from podresources_agent.cli.program import AGENT, PLUGIN, is_plugin
 from podresources_agent.cli.render.gaps import gap_warnings
 from podresources_agent.cli.render.who import Holders, When, unhealthy_holdings, who_report
 from podresources_agent.cli.targets.answers import NO_ANSWER, PARTIAL, Answer
-from podresources_agent.cli.targets.target import Target
+from podresources_agent.cli.targets.target import Socket, Target
 from podresources_agent.client import Client, InvalidArgumentError
 
 Reply = pb.GetHoldersResponse
@@ -83,18 +84,30 @@ def who(target: Target, thing: str, at: datetime | None, since: datetime | None,
 
 def _pointer_to_get(target: Target, thing: str) -> str:
     """Return the command to run if the thing looks like a container ID, a cgroup or a PID, and otherwise nothing."""
-    command = f"{PLUGIN if is_plugin() else AGENT} get"
-    if thing.isascii() and thing.isdigit() and len(thing) < 12:
-        if target.as_nodes():
-            return (
-                f"If it is a cgroup ID, run: {command} --cgroup-id {thing} --node {target.node or 'NODE'}\n"
-                f"If it is a PID, run this on its node: {AGENT} get --pid {thing}"
-            )
-        return f"If it is a PID, run: {command} --pid {thing}\nIf it is a cgroup ID, run: {command} --cgroup-id {thing}"
     if keys_in(thing):
         kind = "cgroup's path" if "/" in thing.replace("://", "") else "container ID"
-        return f"It looks like a {kind}. To find its pod, run:\n  {command} {shlex.quote(thing)}"
-    return ""
+        return f"It looks like a {kind}. To find its pod, run:\n  {_get_command(thing)}"
+    if not (thing.isascii() and thing.isdigit()):
+        return ""
+    if isinstance(target, Socket):
+        by_pid = f"run: {_get_command('--pid', thing)}"
+    else:
+        by_pid = f"run this on its node: {AGENT} get --pid {thing}"
+    node = ["--node", "NODE"] if target.is_many else []
+    return f"If it is a PID, {by_pid}\nIf it is a cgroup ID, run: {_get_command('--cgroup-id', thing, *node)}"
+
+
+def _get_command(*arguments: str) -> str:
+    """Return a command line for get that asks the same agents as this command, or else the --node in `arguments`."""
+    context, line = click.get_current_context(), ["get", *arguments]
+    dropped = ["thing", "at", "since", "until", "output"]
+    dropped += ["nodes", "all_nodes", "node_selector"] if "--node" in arguments else []
+    for option in context.command.params:
+        name = str(option.name)
+        if name not in dropped and context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            values = value if isinstance(value := context.params[name], tuple) else [value]
+            line += (option.opts[-1] + ("" if each is True else f"={each}") for each in values)
+    return f"{PLUGIN if is_plugin() else AGENT} {shlex.join(line)}"
 
 
 def _fetch(target: Target, thing: str, when: When, client: Client, *, is_id: bool) -> Answer[Holders]:
