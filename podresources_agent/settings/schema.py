@@ -274,7 +274,7 @@ class Settings:
         "10000",
         "How many recent Watch events to keep in memory. A client that falls further behind has to list again.",
     )
-    history_bytes: int = _setting(values.size, "SIZE", "16Mi", "Approximate memory limit for those Watch events.")
+    history_bytes: int = _setting(values.size, "SIZE", "16Mi", "Approximate memory limit for the recent Watch events.")
     max_watchers: int = _setting(values.positive_integer, "N", "4096", "How many Watch streams may be open at once.")
     holder_history_size: int = _setting(
         values.positive_integer,
@@ -299,8 +299,8 @@ class Settings:
     )
     relay_stale_age: float = _duration(
         "0s",
-        "While kubelet is down or still starting, answer those calls from its last complete reply, up to this old. "
-        "With 0s, they fail with UNAVAILABLE.",
+        "While kubelet is down or still starting, answer PodResourcesLister calls from its last complete reply, "
+        "up to this old. With 0s, they fail with UNAVAILABLE.",
     )
 
     log_level: str = _setting(
