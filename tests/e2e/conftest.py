@@ -66,7 +66,8 @@ def cluster(request, image):
     cluster = Cluster(request.param)
     reuse = request.config.getoption("reuse_lab")
     if not reuse:
-        request.addfinalizer(lambda: cluster.lab("down"))  # A boot that fails is reported first, with its logs.
+        # Unlike a `finally`, this leaves the lab up until the logs of a failed boot have been kept.
+        request.addfinalizer(lambda: cluster.lab("down"))  # noqa: PT021
     if not (reuse and cluster.is_up_with(image)):
         cluster.boot()
     return cluster
