@@ -243,7 +243,7 @@ def test_the_settings_map_attributes_and_name_admin_claims(node, api, connect):
 @pytest.mark.parametrize(
     ("version", "forbidden", "code", "text"),
     [
-        ("v1", (), 0, "it lists 4 DRA devices"),
+        ("v1", (), 0, "lists 4 DRA devices"),
         ("v1", ("watch",), 1, "list and watch on resourceslices"),
         ("v1", (), 0, "lets the agent get ResourceClaims"),
         ("v1", ("get",), 1, "allows get on resourceclaims"),

@@ -85,7 +85,7 @@ def overall_warnings(bill: Bill, *, wide: bool) -> Iterator[str]:
     if short:
         yield (
             f"{nodes.named(short, wide=wide)}: short outages of {sum(short.values()):.1f}s in all. "
-            "The usage of pods that started or ended during an outage may be too low"
+            "The usage of pods that started or stopped during an outage may be too low"
         )
 
 
