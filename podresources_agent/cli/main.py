@@ -33,12 +33,15 @@ _COMMANDS = {
     "why": ("why", "why"),
     "check": ("check", "check"),
     "doctor": ("doctor", "doctor"),
+    "snapshot": ("snapshot", "snapshot"),
     "serve": ("serve", "serve"),
+    "restore": ("restore", "restore"),
     "demo": ("demo", "demo"),
     "completion": ("completion", "completion"),
 }
 # The plugin leaves out what needs a node, and kubectl does its completion.
-_PLUGIN_COMMANDS = {name: place for name, place in _COMMANDS.items() if name not in ("serve", "demo", "completion")}
+_NOT_IN_PLUGIN = ("serve", "restore", "demo", "completion")
+_PLUGIN_COMMANDS = {name: place for name, place in _COMMANDS.items() if name not in _NOT_IN_PLUGIN}
 _PLUGIN_COMMANDS["doctor"] = ("doctor_nodes", "doctor")
 # People put these options of kubectl before the command too. The group is the value, if it is in the same word.
 _LEADING_OPTION = re.compile(r"(?:-n|--(?:namespace|context|kubeconfig)(?==|$))(.*)")

@@ -192,6 +192,19 @@ class AsyncClient:
         async with self._connect() as stub:
             return await stub.GetStatus(pb.GetStatusRequest(), timeout=self._route.timeout)
 
+    async def snapshot(self) -> AsyncGenerator[bytes, None]:
+        """Yields the pieces of a snapshot's file. The timeout applies to each piece, and not to the whole."""
+        async with self._connect() as stub:
+            stream = stub.GetSnapshot(pb.GetSnapshotRequest())
+            try:
+                pieces = aiter(stream)
+                while piece := await asyncio.wait_for(anext(pieces, None), self._route.timeout):
+                    yield piece.data
+            except TimeoutError:
+                raise UnavailableError(calls.SNAPSHOT_STALLED) from None
+            finally:
+                stream.cancel()
+
     async def watch(
         self,
         *,

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, cast
 
 import grpc
 
@@ -198,6 +198,27 @@ class Client:
         """Returns the daemon's own state, and what it cannot read."""
         with self._connect() as stub:
             return stub.GetStatus(pb.GetStatusRequest(), timeout=self._route.timeout)
+
+    def snapshot(self) -> Generator[bytes, None, None]:
+        """Yields the pieces of a snapshot's file. The timeout applies to each piece, and not to the whole."""
+        with self._connect() as stub:
+            stream, timeout = stub.GetSnapshot(pb.GetSnapshotRequest()), self._route.timeout
+            try:
+                while True:
+                    watchdog = threading.Timer(timeout, stream.cancel)
+                    watchdog.start()
+                    try:
+                        if (piece := next(stream, None)) is None:
+                            return
+                    finally:
+                        watchdog.cancel()
+                    yield piece.data
+            except grpc.RpcError:
+                if cast("grpc.Future[Any]", stream).cancelled():
+                    raise UnavailableError(calls.SNAPSHOT_STALLED) from None
+                raise
+            finally:
+                stream.cancel()
 
     def watch(
         self,

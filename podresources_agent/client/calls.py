@@ -17,6 +17,7 @@ from podresources_agent.settings import values
 
 SOCKET_VARIABLE = "PODRESOURCES_AGENT_SOCKET"
 TIMEOUT_SECONDS = 30.0
+SNAPSHOT_STALLED = "the agent stopped sending the snapshot"
 # Each of these fields of a request has a field in the reply, which proves that the daemon knows it.
 _PROOFS = {
     "at": "at",

@@ -20,16 +20,12 @@ from podresources_agent.history import rows
 from podresources_agent.history.database import PAGE_BYTES, Database, Limits, complete_schema, connect
 from podresources_agent.history.errors import StorageError
 from podresources_agent.history.lingering import by_uid
+from podresources_agent.history.progress import DATABASE, HEARTBEAT, HEARTBEAT_BYTES, checked_time, last_progress
 from podresources_agent.history.records import Holding, Mark, Segment
 from podresources_agent.logs import cause_type_of, log, reason
 
-DATABASE, HEARTBEAT = "history.db", "heartbeat"
-
-_HEARTBEAT_BYTES = 256
 # Checking a larger file would hold up the start. Its damage is found when it is used.
 _CHECKED_BYTES = 16 << 20
-# This is in the year 5138. A later time can only be damage, which SQLite's check does not find in a value.
-_LATEST_TIME = 1e11
 _RECENT_SECONDS, _MOST_RECENT = 120, 2000
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
@@ -93,7 +89,7 @@ class StateDirectory:
     def beat(self, saved: Mark, mark: Mark) -> None:
         """Record that nothing has changed since a save."""
         text = json.dumps({"saved_at": self.database.stored(saved.time), **self.database.progress(mark)})
-        os.pwrite(self._heartbeat, f"{text:{_HEARTBEAT_BYTES - 1}}\n".encode(), 0)
+        os.pwrite(self._heartbeat, f"{text:{HEARTBEAT_BYTES - 1}}\n".encode(), 0)
 
     def require_same_file(self) -> None:
         """Writes to a file that was deleted would succeed, and be lost."""
@@ -148,26 +144,24 @@ class StateDirectory:
 
     def _recover(self, boot_id: str) -> None:
         """End what the previous run left open, at the time when it last observed."""
-        db, start, columns = self.database, self._start, ("observed_until", "time", "uptime", "boot_id")
-        if not (row := db.execute(f"SELECT {', '.join(columns)} FROM progress").fetchone()):
+        db, start = self.database, self._start
+        if not (row := last_progress(db.connection, os.pread(self._heartbeat, HEARTBEAT_BYTES, 0))):
             return
-        with suppress(ValueError, TypeError, KeyError):  # The heartbeat is lost, so the gap begins at the last save.
-            beat = json.loads(os.pread(self._heartbeat, _HEARTBEAT_BYTES, 0))
-            if beat["saved_at"] == row[1]:
-                row = [*(_time(beat[column]) for column in columns[:3]), str(beat["boot_id"])]
-        observed_until, time, uptime = map(_time, row[:3])
+        observed_until, time, uptime, _ = row
         clock = db.execute("SELECT * FROM clock ORDER BY since").fetchall()
         db.shift = round(time - uptime, 6)
-        self.has_rebooted = row[3] != boot_id or (not boot_id and start.since < uptime)
+        self.has_rebooted = row.boot_id != boot_id or (not boot_id and start.since < uptime)
         if self.has_rebooted:
             # Either clock may be wrong, so only the time since the boot counts as having passed.
             passed = min(start.since, max(1e-3, start.since + start.offset - time - clock[-1][1]))
             db.shift = round(time + passed - start.since, 6)
         self.observed_until = db.uptime(observed_until)
-        self.segments = [Segment(db.uptime(_time(at)), round(offset + db.shift, 6), bool(b)) for at, offset, b in clock]
+        self.segments = [
+            Segment(db.uptime(checked_time(at)), round(offset + db.shift, 6), bool(b)) for at, offset, b in clock
+        ]
 
         end = {"end": observed_until}
-        db.execute(f"UPDATE progress SET ({', '.join(columns)}) = (?, ?, ?, ?)", row)
+        db.execute(f"UPDATE progress SET ({', '.join(row._fields)}) = (?, ?, ?, ?)", row)
         db.execute("UPDATE holdings SET until = max(since, :end), until_later = 1 WHERE until IS NULL", end)
         db.execute(
             "UPDATE states SET until = max(since, min(:end, (SELECT ifnull(states_until, :end) FROM progress))) "
@@ -179,7 +173,7 @@ class StateDirectory:
         def holdings(source: str, *values: object) -> tuple[Holding, ...]:
             found = tuple(rows.holding_of(db.holding_row(each)) for each in db.execute(f"SELECT * {source}", values))
             for at in (at for each in found for at in (each.since, each.until)):
-                _time(db.stored(at or 0))
+                checked_time(db.stored(at or 0))
             return found
 
         pods = {}
@@ -187,16 +181,9 @@ class StateDirectory:
             record = rows.pod_of(
                 pod, holdings(f"{rows.LIVE} AND NOT lingering AND namespace = ? AND name = ?", *pod[:2])
             )
-            _time(record.tenure.since)
+            checked_time(record.tenure.since)
             pods[record.name] = record
         db.pods, db.lingering = pods, by_uid(holdings(f"{rows.LIVE} AND lingering"))
         # A pod that was released just before the end may be about to linger.
         ended = f"FROM holdings WHERE until > ? AND NOT (live OR lingering) ORDER BY until DESC LIMIT {_MOST_RECENT}"
         self.recent = [*holdings(ended, observed_until - _RECENT_SECONDS), *chain.from_iterable(db.lingering.values())]
-
-
-def _time(stored: float) -> float:
-    """Raise TypeError or ValueError unless it is a time. What is recovered goes into the replies of List and Watch."""
-    if not 0 <= stored < _LATEST_TIME:
-        raise ValueError(f"{stored} is not a time")
-    return stored

@@ -9,24 +9,29 @@ import queue
 import sqlite3
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from podresources_agent.history.backlog import Backlog
 from podresources_agent.history.clock import Clock
 from podresources_agent.history.database import Database, Limits, Present
-from podresources_agent.history.directory import DATABASE, StateDirectory, failures
+from podresources_agent.history.directory import StateDirectory, failures
 from podresources_agent.history.errors import HistoryUnavailableError, StorageError
+from podresources_agent.history.progress import DATABASE
 from podresources_agent.history.queries import Past
 from podresources_agent.history.recorder import Recorder
 from podresources_agent.history.records import Cause, Gap, Mark
 from podresources_agent.logs import Problems, Source, log
+from podresources_agent.model.labels import LabelFilter
 from podresources_agent.settings.schema import Settings
 from podresources_agent.tuning import quick_turns
+
+if TYPE_CHECKING:
+    from podresources_agent.history.export import Export, Page
 
 T = TypeVar("T")
 
@@ -95,9 +100,33 @@ class Keeper:
 
     async def ask(self, question: Callable[[Past], T]) -> T:
         """Run the question in the thread. If the caller gives up, it is interrupted or never begun."""
+        return await self._in_thread(partial(self._answer, question))
+
+    async def export(self, time: float, observed_until: float, labels: LabelFilter) -> "tuple[Export, str]":
+        """Begin to read the rows as they were at `time`. The text says why some may be missing."""
+        from podresources_agent.history.export import Export
+
+        def begin(is_abandoned: object) -> tuple[Export, str]:
+            self._save()
+            if not (database := self._database):
+                raise HistoryUnavailableError(str(self._fault or "the agent had not recorded anything yet"))
+            with self._reading():
+                return Export(database, self._trial(database), time, observed_until, labels), self._caveat
+
+        return await self._in_thread(begin)
+
+    async def export_page(self, export: "Export") -> "Page | None":
+        def read(is_abandoned: object) -> "Page | None":
+            self._save()  # Otherwise the thread could be too busy for the tick's save.
+            with self._reading():
+                return export.next_page()
+
+        return await self._in_thread(read)
+
+    async def _in_thread(self, work: Callable[[Callable[[], bool]], T]) -> T:
         abandoned = threading.Event()
         if not self._is_stuck:
-            answer = self._submit(lambda: self._answer(question, abandoned.is_set))
+            answer = self._submit(partial(work, abandoned.is_set))
             try:
                 while not (answer.done() or self._is_stuck):
                     await asyncio.wait([answer], timeout=_TICK_SECONDS)
@@ -143,17 +172,29 @@ class Keeper:
             del job  # It refers to its answer, which can be large.
 
     def _answer(self, question: Callable[[Past], T], is_abandoned: Callable[[], bool]) -> T:
-        gap = self._save()
-        directory, database = self._directory, self._directory.database if self._directory else self._memory
+        gap, database = self._save(), self._database
         assert database
-        assert self._present
-        caveat = str(self._fault) if self._fault and not directory else ""
+        with self._reading(), self._trial(database):
+            return question(Past(database, self._clock.timeline, gap, self._caveat, is_abandoned))
+
+    @property
+    def _database(self) -> Database | None:
+        return self._directory.database if self._directory else self._memory
+
+    @property
+    def _caveat(self) -> str:
+        return str(self._fault) if self._fault and not self._directory else ""
+
+    def _trial(self, database: Database) -> AbstractContextManager[None]:
+        unsaved = self._unsaved if self._directory else Backlog()
+        return database.trial(unsaved, self._present) if self._present else nullcontext()
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        directory = self._settings.state_dir
         try:
-            with (
-                failures("read", directory.path) if directory else nullcontext(),
-                database.trial(self._unsaved if directory else Backlog(), self._present),
-            ):
-                return question(Past(database, self._clock.timeline, gap, caveat, is_abandoned))
+            with failures("read", directory / DATABASE) if directory else nullcontext():
+                yield
         except StorageError as error:
             if error.is_final:
                 self._fail(error)

@@ -1,7 +1,7 @@
 """Puts stored states together into the node at one moment: as replies, or as the model of admission needs it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from functools import cached_property
 from math import inf
@@ -56,19 +56,27 @@ def containers_of(pod: pb.Pod) -> list[pb.Container]:
 class Moment:
     """Decoding can take seconds on a node with very many devices, so use it in the keeper's thread."""
 
-    def __init__(self, past: Past, at: Instant) -> None:
-        """Raises UnknownPastError if the node's state at that time is unknown."""
-        self.time, parts = at.wall, defaultdict(list)
-        causes = list(map(_unobserved, past.gaps(at, at, "states")))
-        for state in () if causes else past.states(at.uptime, at.uptime):
-            parts[state.kind].append(state.data)
-        if not parts.keys() >= {LAYOUT, OFFER, USE}:
-            cause = causes[0] if causes else "the agent has no record of that time"
-            raise UnknownPastError(f"the node's state at {spell(at.wall)} is unknown: {cause}")
-        self.pods = sorted(map(pb.Pod.FromString, parts[POD]), key=lambda pod: (pod.namespace, pod.name))
+    def __init__(self, time: float, parts: Mapping[str, Sequence[bytes]]) -> None:
+        """`parts` has the states by kind. Raises UnknownPastError if a kind is missing."""
+        if not all(map(parts.get, (LAYOUT, OFFER, USE))):
+            raise UnknownPastError(
+                f"the node's state at {spell(time)} is unknown: the agent has no record of that time"
+            )
+        self.time = time
+        self.pods = sorted(map(pb.Pod.FromString, parts.get(POD, ())), key=lambda pod: (pod.namespace, pod.name))
         self.layout = pb.PastLayout.FromString(b"".join(parts[LAYOUT]))
         self.use = pb.PastUse.FromString(b"".join(parts[USE]))
         self._offer = pb.PastOffer.FromString(b"".join(parts[OFFER]))
+
+    @classmethod
+    def at(cls, past: Past, at: Instant) -> "Moment":
+        """Raises UnknownPastError if the node's state at that time is unknown."""
+        if gaps := past.gaps(at, at, "states"):
+            raise UnknownPastError(f"the node's state at {spell(at.wall)} is unknown: {_unobserved(gaps[0])}")
+        parts = defaultdict(list)
+        for state in past.states(at.uptime, at.uptime):
+            parts[state.kind].append(state.data)
+        return cls(at.wall, parts)
 
     def list_reply(self, wanted: Filter) -> bytes:
         pods = (pod for pod in self.pods if matches(pod, wanted))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from itertools import chain
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from podresources_agent.hardware.names import ThingName
 from podresources_agent.history import rows
@@ -16,6 +16,8 @@ from podresources_agent.history.errors import HistoryUnavailableError, TooManyRo
 from podresources_agent.history.records import Cause, Gap, Holding
 from podresources_agent.history.timeline import Instant, Timeline, WallGap
 from podresources_agent.model.labels import LabelFilter, Requirement
+
+T = TypeVar("T")
 
 # A record's own end is not part of it, unless the record has no length.
 _OVERLAPS = "since <= :until AND until >= :since AND (until > :since OR since >= :since)"
@@ -241,6 +243,12 @@ class Past:
     def _run(self, query: str, since: float, until: float, values: dict[str, Any] | None = None) -> sqlite3.Cursor:
         span = {"since": self._db.stored(since), "until": self._db.stored(until)}
         return self._db.execute(query, span | (values or {}))
+
+
+class Asker(Protocol):
+    """What has a history: the daemon's keeper, or a snapshot."""
+
+    async def ask(self, question: Callable[[Past], T]) -> T: ...
 
 
 def _selects(selector: tuple[Requirement, ...], labels: str | None) -> bool:

@@ -120,6 +120,9 @@ class Recorder:
         labels = tuple(label for label in known.labels or () if self._label_filter.allows(label[0]))
         return replace(pod, labels=labels, owner=known.owner)
 
+    def lasting_holdings(self) -> list[Holding]:
+        return [*(each for pod in self.pods.values() for each in pod.holdings), *self.lingering.lasting()]
+
     def observed_until(self, now: float) -> float:
         return self.gap.since if self.gap else now
 

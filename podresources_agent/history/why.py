@@ -11,9 +11,8 @@ from typing import NamedTuple
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.fit.spec import is_extended
 from podresources_agent.history.errors import BadQuestionError, UnknownPastError
-from podresources_agent.history.keeper import Keeper
 from podresources_agent.history.moments import Moment, matches, spell
-from podresources_agent.history.queries import Past
+from podresources_agent.history.queries import Asker, Past
 from podresources_agent.history.states import POD
 from podresources_agent.history.stocks import stocks_of
 from podresources_agent.history.timeline import Instant, Timeline
@@ -86,7 +85,7 @@ def obstacle(rejection: pb.Rejection) -> str:
     return "" if rejection.HasField("spec") else "the pod's resources are unknown"
 
 
-async def explain(rejection: pb.Rejection, seen: float, resources: set[str], keeper: Keeper, judge: Judge) -> Reply:
+async def explain(rejection: pb.Rejection, seen: float, resources: set[str], keeper: Asker, judge: Judge) -> Reply:
     """Raises UnknownPastError if the node's state at the rejection cannot be told."""
     times, end = await keeper.ask(lambda past: _times(past, rejection, seen))
     trials: list[_Trial] = []
@@ -144,7 +143,7 @@ def _is_own(key: str, rejection: pb.Rejection) -> bool:
 def _prepare(
     past: Past, at: Instant, own: pb.Rejection, resources: set[str]
 ) -> tuple[_Trial, tuple[Snapshot, Checkpoints]]:
-    moment = Moment(past, at)
+    moment = Moment.at(past, at)
     pending, published = moment.use.pending_pods, {f"{each.namespace}/{each.name}" for each in moment.pods}
     awaited = {key for key in pending if key not in published and not _is_own(key, own)}
     first: dict[str, pb.Pod] = {}

@@ -34,6 +34,13 @@ class RefusalError(Exception):
         self.code = code
 
 
+REFUSALS: tuple[type[Exception], ...] = (RefusalError, KubeletError, *_CODES)
+
+
+def status_of(error: Exception) -> tuple[StatusCode, str]:
+    return error.code if isinstance(error, RefusalError | KubeletError) else _CODES[type(error)], str(error)
+
+
 def decode(kind: type[M], request: bytes) -> M:
     try:
         return kind.FromString(request)
@@ -72,10 +79,8 @@ def _with_status(method: Callable[[bytes, Context], Awaitable[Any]]) -> Callable
     async def handle(request: bytes, context: Context) -> Any:
         try:
             return await method(request, context)
-        except (RefusalError, KubeletError) as error:
-            code, details = error.code, str(error)
-        except tuple(_CODES) as error:
-            code, details = _CODES[type(error)], str(error)
+        except REFUSALS as error:
+            code, details = status_of(error)
         except grpc.aio.InternalError:
             # A write failed because the client has gone. gRPC may not have heard yet, and would log a traceback.
             raise asyncio.CancelledError from None

@@ -1,8 +1,9 @@
 """The calls about the past: from a request to a question, and from the answer to a reply."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property, partial
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, TypeVar
 
@@ -12,31 +13,27 @@ from grpc import StatusCode
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.hardware.names import ThingName
 from podresources_agent.hardware.survey import Hardware
-from podresources_agent.history.errors import BadQuestionError, HistoryUnavailableError, UnknownPastError
+from podresources_agent.history.errors import BadQuestionError, UnknownPastError
 from podresources_agent.history.holders import Match, Recollection, named_devices, recollect, report_holders
-from podresources_agent.history.keeper import Keeper
-from podresources_agent.history.queries import Past, UsageQuery
+from podresources_agent.history.queries import Asker, Past, UsageQuery
 from podresources_agent.history.records import Cause
 from podresources_agent.history.timeline import Instant, Timeline, WallGap
 from podresources_agent.messages.pods import device_messages, holding_message, timestamp
 from podresources_agent.model.details import PodEnforcement
 from podresources_agent.model.labels import LabelFilter, label_name, parse_selector
+from podresources_agent.model.processes import DeviceAccess
 from podresources_agent.server.handlers import Context, RefusalError, stale_header
-from podresources_agent.settings.schema import Settings
-from podresources_agent.sources.sysfs.device_nodes import addresses_named
-from podresources_agent.sync.feed import Feed
+from podresources_agent.store.store import Snapshot
 from podresources_agent.sync.offload import offload
 
 if TYPE_CHECKING:
+    from podresources_agent.hardware.reach import Reacher
     from podresources_agent.history.moments import Moment
-    from podresources_agent.server.reach import Searcher
 
 T = TypeVar("T")
 
 # A Timestamp can hold the years 1 to 9999.
 _EARLIEST, _LATEST = -62135596800, 253402300799
-# A question about the present waits no longer than this for what the database can add.
-_PRESENT_SECONDS = 1.0
 _UNKNOWN_LABEL = "the label {} is not on record for some pods, so they count as lacking it"
 
 
@@ -44,17 +41,20 @@ def is_about_now(request: pb.GetHoldersRequest) -> bool:
     return not (request.HasField("at") or request.HasField("since") or request.HasField("until"))
 
 
-class HistoryCalls:
-    """Some calls import their own modules, so that a daemon that is never asked does not carry them."""
+class HistoryCalls(ABC):
+    """A subclass supplies the node's present, from the running daemon or from a snapshot.
 
-    def __init__(self, settings: Settings, feed: Feed, keeper: Keeper, fitting: asyncio.Lock) -> None:
-        self._settings, self._feed, self._keeper, self._fitting = settings, feed, keeper, fitting
+    Some calls import their own modules, so that a daemon that is never asked does not carry them.
+    """
+
+    def __init__(self, keeper: Asker, labels: Sequence[str], fitting: asyncio.Lock) -> None:
+        self._keeper, self._labels, self._fitting = keeper, labels, fitting
 
     async def at(self, request: Message, answer: "Callable[[Moment], T]") -> T:
         from podresources_agent.history.moments import Moment
 
         at = self._moment(request)
-        return await self._keeper.ask(lambda past: answer(Moment(past, at)))
+        return await self._keeper.ask(lambda past: answer(Moment.at(past, at)))
 
     async def fit(self, request: pb.FitRequest) -> bytes:
         from podresources_agent.history.moments import Moment
@@ -62,7 +62,9 @@ class HistoryCalls:
 
         pod, at = fit.pod_of(request), self._moment(request)
         async with self._fitting:
-            reply = await fit.answer(pod, request, *await self._keeper.ask(lambda past: Moment(past, at).for_model()))
+            reply = await fit.answer(
+                pod, request, *await self._keeper.ask(lambda past: Moment.at(past, at).for_model())
+            )
         reply.MergeFrom(pb.FitResponse(at=timestamp(at.wall)))
         return reply.SerializeToString()
 
@@ -112,7 +114,6 @@ class HistoryCalls:
         self, request: pb.GetHoldersRequest, hardware: Hardware, cgroups: Mapping[str, PodEnforcement]
     ) -> bytes:
         from podresources_agent.hardware.reach import find_reachers, gpus_named
-        from podresources_agent.server.reach import reacher_messages
 
         try:
             name = ThingName(request.thing)
@@ -122,11 +123,11 @@ class HistoryCalls:
         if request.HasField("at") and (request.HasField("since") or request.HasField("until")):
             raise BadQuestionError("give either at, or since and until")
         since, until = (self._moment(request),) * 2 if request.HasField("at") else self._period(request)
-        name.resolve(hardware, addresses_named(str(self._settings.sysfs), name.text, name.address))
+        name.resolve(hardware, self._addresses_named(name))
         gpus = gpus_named(name, hardware) if is_now else set()
         # The search comes first, so that the holdings are at least as new as the containers that it finds.
-        search, search_caveat = await self._searcher.search() if gpus else (None, "")
-        snapshot, timeline = self._feed.snapshot, self._timeline()
+        search, search_caveat = await self._search() if gpus else (None, "")
+        snapshot, timeline = self._snapshot(), self._timeline()
 
         def encode(found: Recollection) -> bytes:
             report = report_holders(name, found, snapshot, hardware, is_now=is_now)
@@ -143,7 +144,7 @@ class HistoryCalls:
                 history_since=timestamp(timeline.span(found.history_since, timeline.now)[0]),
                 stale=snapshot.stale,
                 unallocatable_devices=device_messages(unallocatable) if is_now else (),
-                reachers=reacher_messages(reachers),
+                reachers=_reachers(reachers),
                 reachers_searched=search is not None,
             ).SerializeToString()
 
@@ -168,36 +169,29 @@ class HistoryCalls:
             self._require_label(name, has_metadata=has_metadata)
         return await self._keeper.ask(lambda past: _usage_reply(past, query, since, until, request.label_selector))
 
-    @cached_property
-    def _searcher(self) -> "Searcher":
-        from podresources_agent.server.reach import Searcher
+    @abstractmethod
+    def _timeline(self) -> Timeline: ...
 
-        return Searcher(self._settings)
+    @abstractmethod
+    def _snapshot(self) -> Snapshot: ...
 
-    async def _present(self, name: ThingName, timeline: Timeline) -> Recollection:
-        """The holders come from the recorder, so that no disk can hold them up. The database adds the last ones."""
-        recorder, now = self._feed.recorder, timeline.time(timeline.now)
-        with recorder.lock:
-            holdings = [each for pod in recorder.pods.values() for each in pod.holdings]
-            holdings += recorder.lingering.lasting()
-            gaps, started_at = timeline.gaps([recorder.gap] if recorder.gap else [], now, now), recorder.started_at
-        try:
-            async with asyncio.timeout(_PRESENT_SECONDS):
-                found = await self._keeper.ask(lambda past: recollect(past, name, now, now))
-        except (TimeoutError, HistoryUnavailableError):
-            found = Recollection([], [], started_at or now.uptime)
-        return found._replace(holdings=holdings, gaps=gaps)
+    @abstractmethod
+    def _addresses_named(self, name: ThingName) -> Sequence[str]:
+        """The devices that the node's sysfs has by this name."""
+
+    @abstractmethod
+    async def _search(self) -> tuple[list[DeviceAccess] | None, str]:
+        """What the node's processes can reach, if that is known, and a caveat."""
+
+    @abstractmethod
+    async def _present(self, name: ThingName, timeline: Timeline) -> Recollection: ...
 
     def _require_label(self, name: str, *, has_metadata: bool) -> None:
-        is_allowed = LabelFilter(self._settings.labels or ()).allows(name)
+        is_allowed = LabelFilter(self._labels).allows(name)
         fixes = [] if is_allowed else [f"add {name} to the setting labels (podMetadata.labels in the chart)"]
         fixes += [] if has_metadata else ["set pod-metadata to true (podMetadata.enabled in the chart)"]
         if fixes:
             raise BadQuestionError(f"the agent does not collect the label {name}: {', and '.join(fixes)}")
-
-    def _timeline(self) -> Timeline:
-        self._feed.tick()
-        return self._feed.clock.timeline
 
     def _moment(self, request: Message) -> Instant:
         return self._timeline().moment(_seconds(request, "at") or 0, _seconds(request, "now"))
@@ -238,6 +232,13 @@ def _usage_reply(past: Past, query: UsageQuery, since: Instant, until: Instant, 
         elif field and not detail:
             setattr(row, field, name)
     return reply.SerializeToString()
+
+
+def _reachers(reachers: "Iterable[Reacher]") -> list[pb.Reacher]:
+    return [
+        pb.Reacher(**pod._asdict(), uid=uid, container=container, device_nodes=nodes, privileged=is_privileged)
+        for pod, uid, container, nodes, is_privileged in reachers
+    ]
 
 
 def _gaps(gaps: Iterable[WallGap], since: float, until: float) -> Iterator[pb.Gap]:

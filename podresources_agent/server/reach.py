@@ -1,10 +1,7 @@
 """Searches the node's processes for the containers that can reach a GPU, when `who` asks."""
 
 import asyncio
-from collections.abc import Iterable
 
-from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.hardware.reach import Reacher
 from podresources_agent.model.processes import DeviceAccess
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.processes.access import read_access
@@ -12,13 +9,6 @@ from podresources_agent.tuning import quick_turns
 
 # The holders matter more, so they are not kept waiting for longer than this.
 _SEARCH_SECONDS = 3.0
-
-
-def reacher_messages(reachers: Iterable[Reacher]) -> list[pb.Reacher]:
-    return [
-        pb.Reacher(**pod._asdict(), uid=uid, container=container, device_nodes=nodes, privileged=is_privileged)
-        for pod, uid, container, nodes, is_privileged in reachers
-    ]
 
 
 class Searcher:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,7 @@ from podresources_agent.nrt.resource_topology import NoZonesError, StaleError
 from podresources_agent.server.encoding import ListEncoder
 from podresources_agent.server.handlers import Context, RefusalError, decode, stale_header, streaming, unary
 from podresources_agent.server.history import HistoryCalls, is_about_now
+from podresources_agent.server.live_history import LiveHistory
 from podresources_agent.server.watch import Watches
 from podresources_agent.settings.schema import Settings
 from podresources_agent.sources.cgroups.pods import CGROUPS
@@ -42,6 +44,7 @@ from podresources_agent.tuning import quick_turns
 
 if TYPE_CHECKING:
     from podresources_agent.server.interference import Measurements
+    from podresources_agent.server.snapshot import SnapshotCalls
 
 SERVICE = "podresources.agent.v1.PodResources"
 
@@ -66,7 +69,8 @@ class AgentService:
         self._lists = ListEncoder()
         self._fitting = asyncio.Lock()
         self._reading_pcie = asyncio.Lock()
-        self._history_calls = HistoryCalls(settings, feed, keeper, self._fitting)
+        self._history_calls = LiveHistory(settings, feed, keeper, self._fitting)
+        self._keeper = keeper
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods = {
@@ -85,7 +89,8 @@ class AgentService:
             "GetStatus": self._get_status,
         }
         handlers = {name: unary(f"/{SERVICE}/{name}", method, self._problems) for name, method in methods.items()}
-        return grpc.method_handlers_generic_handler(SERVICE, {**handlers, "Watch": streaming(self._watch)})
+        handlers |= {"Watch": streaming(self._watch), "GetSnapshot": streaming(self._get_snapshot)}
+        return grpc.method_handlers_generic_handler(SERVICE, handlers)
 
     async def _list(self, data: bytes, context: Context) -> bytes:
         pod_filter, consistent, request = _list_request(data)
@@ -232,6 +237,25 @@ class AgentService:
         from podresources_agent.server.interference import Measurements
 
         return Measurements(self._settings, self._feed, self._loop)
+
+    async def _get_snapshot(self, data: bytes, context: Context) -> None:
+        async def prepare() -> pb.GetStatusResponse:
+            # A node that misbehaves is saved as it is, even if kubelet cannot be read first.
+            with suppress(RefusalError, TimeoutError):
+                if not self._snapshot().stale:
+                    async with asyncio.timeout(self._settings.admission_timeout):
+                        await self._catch_up(lambda name: True)
+                        await self._loop.allocatable.read_now()
+            return pb.GetStatusResponse.FromString(await self._get_status(b"", context))
+
+        decode(pb.GetSnapshotRequest, data)
+        await self._snapshot_calls.stream(context, prepare)
+
+    @cached_property
+    def _snapshot_calls(self) -> "SnapshotCalls":
+        from podresources_agent.server.snapshot import SnapshotCalls
+
+        return SnapshotCalls(self._settings, self._feed, self._loop, self._keeper, self._export, self._lists)
 
     @property
     def _history(self) -> HistoryCalls:

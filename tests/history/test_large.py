@@ -76,7 +76,7 @@ def test_a_state_costs_what_changed_and_not_the_size_of_the_node():
     assert (history.size() - before) / 100 < 2048
     with history.past() as past:
         replies = [
-            pb.GetAllocatableResourcesResponse.FromString(Moment(past, Instant(t, t)).allocatable_reply())
+            pb.GetAllocatableResourcesResponse.FromString(Moment.at(past, Instant(t, t)).allocatable_reply())
             for t in (7, 7.5)
         ]
     assert [(len(each.dra_devices), len(each.free_dra_devices)) for each in replies] == [(1024, 511), (1024, 512)]
@@ -91,7 +91,7 @@ def test_one_device_of_many_that_fails_rewrites_a_small_part_of_the_offer():
     history.at(1, node=offer(devices))
     history.at(2, node=offer(fewer := devices.without({(GPU_MEMORY, "GPU-a::7")})))
     with history.past() as past:
-        assert [Moment(past, Instant(t, t)).node.allocatable.devices for t in (1, 2)] == [devices, fewer]
+        assert [Moment.at(past, Instant(t, t)).node.allocatable.devices for t in (1, 2)] == [devices, fewer]
         first, second = (
             history.database.execute("SELECT total(length(data)) FROM states WHERE since = ?", [t]).fetchone()[0]
             for t in (1, 2)
@@ -116,7 +116,7 @@ def test_thousands_of_pods_that_end_at_once_are_still_there_just_before():
     history.at(2)
     history.recorder.backlog.trim_frames()
     with history.past() as past:
-        assert len(Moment(past, Instant(1.5, 1.5)).pods) == 2500
+        assert len(Moment.at(past, Instant(1.5, 1.5)).pods) == 2500
 
 
 def test_a_state_that_cannot_be_encoded_is_unknown_and_costs_nothing_else():
@@ -127,9 +127,9 @@ def test_a_state_that_cannot_be_encoded_is_unknown_and_costs_nothing_else():
     frames[1] = frames[1]._replace(tenures=None)
     assert len(history.rows(4)) == 3
     with history.past() as past:
-        assert [each.name for each in Moment(past, Instant(3, 3)).pods] == ["p3"]
+        assert [each.name for each in Moment.at(past, Instant(3, 3)).pods] == ["p3"]
         with pytest.raises(UnknownPastError):
-            Moment(past, Instant(2, 2))
+            Moment.at(past, Instant(2, 2))
 
 
 def test_what_a_failed_disk_could_not_take_is_given_up_oldest_first_and_declared():
@@ -142,9 +142,9 @@ def test_what_a_failed_disk_could_not_take_is_given_up_oldest_first_and_declared
     assert [row.name for row in history.rows(21)] == [f"p{number}" for number in range(16, 21)]
     with history.past() as past:
         assert [gap[:3] for gap in past.gaps(Instant(1, 1), Instant(21, 21))] == [(1, 16, Cause.NOT_SAVED)]
-        assert [each.name for each in Moment(past, Instant(18, 18)).pods] == ["p18"]
+        assert [each.name for each in Moment.at(past, Instant(18, 18)).pods] == ["p18"]
         with pytest.raises(UnknownPastError):
-            Moment(past, Instant(10, 10))
+            Moment.at(past, Instant(10, 10))
 
 
 @pytest.fixture

@@ -1,14 +1,16 @@
 """The options that the client commands share, and the target that follows from them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
 from podresources_agent.cli.commands.completion import context_names, node_names
+from podresources_agent.cli.commands.times import stop_the_clock
 from podresources_agent.cli.program import is_plugin
 from podresources_agent.cli.targets.answers import NoAnswerError
 from podresources_agent.cli.targets.target import Socket, Target
@@ -19,6 +21,7 @@ from podresources_agent.settings import values
 
 if TYPE_CHECKING:
     from podresources_agent.cli.targets.nodes import Nodes
+    from podresources_agent.cli.targets.snapshots import SnapshotFile, Snapshots
 
 
 def utf8(argument: str) -> str:
@@ -84,13 +87,45 @@ _SOCKET_OPTION = _option(
 )
 
 
+# These options need a running agent or a cluster.
+_NEED_A_NODE = ("socket", "node_selector", "kubeconfig", "context", "agent_namespace", "watch", "prometheus", "pid")
+
+
+def _open_source(context: click.Context, _: click.Parameter, path: Path | None) -> "SnapshotFile | None":
+    if path is None or context.resilient_parsing:
+        return None
+    from podresources_agent.cli.targets.snapshots import SnapshotFile  # The other targets start sooner without it.
+
+    # The root context is closed even if a later option is refused.
+    source = SnapshotFile(path, context.find_root().with_resource(ExitStack()))
+    stop_the_clock(source.time)
+    return source
+
+
+# It is eager, because the times in other options count from the snapshot's.
+FROM_OPTION = _option(
+    "--from",
+    "source",
+    metavar="FILE",
+    text="Answer from this snapshot, or from this copy of a state directory. Its time counts as now.",
+    type=click.Path(readable=False, path_type=Path),
+    callback=_open_source,
+    is_eager=True,
+)
+
+
 def output_option(*formats: str) -> click.Option:
     choices = click.Choice([*formats, *DOCUMENT_FORMATS])
     return click.Option(["-o", "--output"], type=choices, help="Print in this format. Default: text.")
 
 
-def client_command(*formats: str, **settings: Any) -> Callable[[Callable[..., None]], click.Command]:
-    """Make a command of a function whose first argument is its Target. -o offers `formats`, JSON and YAML."""
+def client_command(
+    *formats: str, prints: bool = True, **settings: Any
+) -> Callable[[Callable[..., None]], click.Command]:
+    """Make a command of a function whose first argument is its Target. -o offers `formats`, JSON and YAML.
+
+    A command that `prints` no answer has neither -o nor --from.
+    """
 
     def decorate(function: Callable[..., None]) -> click.Command:
         @wraps(function)
@@ -102,7 +137,7 @@ def client_command(*formats: str, **settings: Any) -> Callable[[Callable[..., No
         if all(parameter.name != "all_namespaces" for parameter in command.params):
             # People type it from habit, and such a command does cover all namespaces.
             command.params.append(click.Option(["-A", "--all-namespaces"], is_flag=True, hidden=True))
-        command.params += [output_option(*formats), _SOCKET_OPTION, *CLUSTER_OPTIONS]
+        command.params += [*([output_option(*formats), FROM_OPTION] * prints), _SOCKET_OPTION, *CLUSTER_OPTIONS]
         return command
 
     return decorate
@@ -112,8 +147,30 @@ def _take_target(options: dict[str, Any]) -> Target:
     socket, all_namespaces = options.pop("socket", None), options.pop("all_namespaces")
     if is_plugin() and all_namespaces and "namespace" in options:
         options["namespace"] = ""  # In kubectl, -A overrides -n.
-    output = options.pop("output")
+    output = options.pop("output", None)
+    if saved := take_snapshots(options, output):
+        return saved
     return take_nodes(options, output, all_namespaces=all_namespaces) or Socket(socket, output)
+
+
+def take_snapshots(options: dict[str, Any], output: str | None) -> "Snapshots | None":
+    """Remove --from. If it was given, remove the cluster's options too, and return its target."""
+    if not (source := options.pop("source", None)):
+        return None
+    from podresources_agent.cli.targets.snapshots import Snapshots
+
+    context = click.get_current_context()
+    if context.command.name == "watch":
+        raise click.UsageError("a snapshot never changes, so it cannot be watched: use list, with --at for the past")
+    for each in context.command.params:
+        if each.name in _NEED_A_NODE and context.get_parameter_source(each.name) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"--from answers from a file, so it cannot be used with {each.opts[-1]}")
+    chosen = {option.name: options.pop(str(option.name)) for option in CLUSTER_OPTIONS}
+    if chosen["nodes"] and chosen["all_nodes"]:
+        raise click.UsageError("--node cannot be used with --all-nodes")
+    target = Snapshots(source, chosen["nodes"], output, all_nodes=chosen["all_nodes"])
+    target.announce()
+    return target
 
 
 def take_nodes(

@@ -6,7 +6,13 @@ from typing import Any
 import click
 
 from podresources_agent.cli import terminal
-from podresources_agent.cli.commands.connection import CLUSTER_OPTIONS, output_option, take_nodes
+from podresources_agent.cli.commands.connection import (
+    CLUSTER_OPTIONS,
+    FROM_OPTION,
+    output_option,
+    take_nodes,
+    take_snapshots,
+)
 from podresources_agent.cli.commands.doctor_nodes import examine_nodes
 from podresources_agent.cli.commands.serve import serve, settings_from
 from podresources_agent.cli.render.doctor import Diagnosis, Level, doctor_report, finding_document
@@ -15,7 +21,12 @@ from podresources_agent.settings.load import spelt
 from podresources_agent.settings.schema import Settings
 
 # Serve has --kubeconfig too.
-_OPTIONS = [*serve.params, *(each for each in CLUSTER_OPTIONS if each.name != "kubeconfig"), output_option("wide")]
+_OPTIONS = [
+    *serve.params,
+    *(each for each in CLUSTER_OPTIONS if each.name != "kubeconfig"),
+    output_option("wide"),
+    FROM_OPTION,
+]
 
 
 @click.command(params=_OPTIONS, short_help="Check each source, and suggest fixes.")
@@ -24,7 +35,7 @@ def doctor(config: str | None, output: str | None, **options: Any) -> None:
 
     This works without a running daemon. It reads the same options, environment variables and --config file as serve.
     With --node, --all-nodes or --node-selector, it checks the path to those nodes' agents, and shows what they report.
-    The exit code is 1 if a source fails.
+    With --from, it shows what the agents reported when the snapshot was taken. The exit code is 1 if a source fails.
 
     \b
     Examples:
@@ -32,7 +43,7 @@ def doctor(config: str | None, output: str | None, **options: Any) -> None:
       podresources-agent doctor --host-root /host --pod-metadata true
     """
     kubeconfig = options["kubeconfig"]
-    if nodes := take_nodes(options, output, ambiguous="--kubeconfig"):
+    if nodes := take_snapshots(options, output) or take_nodes(options, output, ambiguous="--kubeconfig"):
         if unused := next((name for name, text in {**options, "config": config}.items() if text is not None), None):
             raise click.UsageError(f"--{spelt(unused)} is for a check of this node, so it cannot be used with others")
         examine_nodes(nodes)

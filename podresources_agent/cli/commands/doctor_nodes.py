@@ -1,24 +1,31 @@
 """kubectl podresources doctor"""
 
 import sys
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import click
 
 from podresources_agent.cli import terminal
-from podresources_agent.cli.commands.connection import CLUSTER_OPTIONS, output_option, take_nodes, translated_errors
+from podresources_agent.cli.commands.connection import (
+    CLUSTER_OPTIONS,
+    FROM_OPTION,
+    output_option,
+    take_nodes,
+    take_snapshots,
+    translated_errors,
+)
 from podresources_agent.cli.doctor.path import examine_failure
 from podresources_agent.cli.doctor.running import examine_agent
 from podresources_agent.cli.render import nodes, words
 from podresources_agent.cli.render.doctor import Diagnosis, Level, doctor_report, finding_document
-from podresources_agent.cli.targets.answers import Answer, Answers
+from podresources_agent.cli.targets.answers import Answer, Answers, NoAnswerError
+from podresources_agent.cli.targets.target import Target
 from podresources_agent.client import Client, ClusterError
 
-if TYPE_CHECKING:
-    from podresources_agent.cli.targets.nodes import Nodes
 
-
-@click.command(params=[output_option("wide"), *CLUSTER_OPTIONS], short_help="Check each agent, and suggest fixes.")
+@click.command(
+    params=[output_option("wide"), FROM_OPTION, *CLUSTER_OPTIONS], short_help="Check each agent, and suggest fixes."
+)
 def doctor(output: str | None, **options: Any) -> None:
     """Check the path to each node's agent, and show what that agent cannot read, with the fix.
 
@@ -28,13 +35,16 @@ def doctor(output: str | None, **options: Any) -> None:
     Examples:
       kubectl podresources doctor
       kubectl podresources doctor --node gpu-17
+      kubectl podresources doctor --from gpu-17.snap
     """
-    target = take_nodes(options, output)
+    target = take_snapshots(options, output) or take_nodes(options, output)
     assert target
     examine_nodes(target)
 
 
-def examine_nodes(target: "Nodes") -> NoReturn:
+def examine_nodes(target: Target) -> NoReturn:
+    if target.end and not (target.node or target.is_many):
+        raise NoAnswerError("a state directory does not record the agent's status: take a snapshot for that")
     answers, common = Answers[list[Diagnosis]](target.output, is_many=True), []
     with translated_errors():
         try:
@@ -42,7 +52,7 @@ def examine_nodes(target: "Nodes") -> NoReturn:
         except ClusterError as error:
             common.append(examine_failure(error))
     found = answers.values | {node: [examine_failure(error)] for node, error in answers.failures.items()}
-    if answers.values:
+    if answers.values and not target.end:
         reached = f"the API server forwards to the agents of {len(answers.values)} of {words.count(len(found), 'node')}"
         common.append(Diagnosis(Level.OK, "path", reached))
     groups = {each: list[str]() for each in common} | nodes.alike(found)

@@ -34,6 +34,11 @@ def present() -> datetime:
     return first
 
 
+def stop_the_clock(at: datetime) -> None:
+    """Make this the present for the rest of the command."""
+    click.get_current_context().meta[__name__] = at
+
+
 def moment(text: str, now: datetime | None = None) -> datetime:
     """Parse a time, whose default zone is local. "now" and a duration ago give a RelativeTime."""
     now, text = now or present(), " ".join(text.split())

@@ -157,8 +157,8 @@ def _ask_agents(
     end = max((reply.until for reply in replies.values()), key=Timestamp.ToNanoseconds)
     earliest = None if since else start
     coverages = {node: coverage(reply, ages.get(node, Age()), earliest) for node, reply in replies.items()}
-    silent = {node for node in answers.failures if ages[node].node_created < seconds(end)}
-    lacking = silent | answers.stale
+    silent = {node for node in answers.failures if ages.get(node, Age()).node_created < seconds(end)}
+    lacking = silent | answers.stale | set(replies if target.warn_if_after_end(until) else ())
     return Bill(question, start, end, replies, coverages, target.is_many, lacking), answers
 
 

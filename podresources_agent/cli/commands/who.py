@@ -58,6 +58,7 @@ def who(target: Target, thing: str, at: datetime | None, since: datetime | None,
         answers = target.ask(partial(_fetch, target, thing, when, is_id=bool(pointer)))
     except InvalidArgumentError as error:  # A large number is refused as a CPU.
         raise click.UsageError(f"{error}. {pointer}" if pointer else str(error)) from None
+    target.warn_if_after_end(until)
     # Once some node has the thing, the nodes that have never seen it have nothing to add but their caveats, which say
     # that they may have it under another name. Only a UUID cannot be on a second node.
     found = {node: each for node, each in answers.values.items() if each.reply.thing_is_known}

@@ -136,7 +136,7 @@ def _conclude(target: Target, report: Report, assumptions: Assumptions) -> NoRet
     latest = report.explained[-1]
     now = remedy_now(target, latest, assumptions)
     if not target.wants_document:
-        width, names_nodes = terminal.text_width(), bool(target.as_nodes())
+        width, names_nodes = terminal.text_width(), target.names_nodes or bool(target.as_nodes())
         blocks = [why_report(e.reply, e.node * names_nodes, width, wide=target.is_wide) for e in report.explained]
         blocks += [remedy_report(now, width)] if now else []
         terminal.show(separated([report.table, *blocks] if report.table else blocks))

@@ -12,6 +12,7 @@ from podresources_agent.cli.room.outcome import Count, Outcome, Together
 from podresources_agent.cli.room.placing import Placing
 from podresources_agent.cli.room.running import Replica, replicas_among, replicas_listed
 from podresources_agent.cli.room.scheduler import left_out
+from podresources_agent.cli.targets.answers import Answer
 from podresources_agent.cli.targets.target import Target
 from podresources_agent.client import Client
 from podresources_agent.fit.totals import PODS
@@ -142,6 +143,10 @@ class RoomSurvey:
                 yield None if pods is None else staying(replicas_among(pods, each))
             else:
                 if listed is None:
-                    with self._target.connect() as client:
-                        listed = client.list().pods
-                yield staying(replicas_listed(listed, each))
+                    listed = self._listed()
+                found = ((node, replicas_listed(pods, each)) for node, pods in listed.items())
+                yield staying(replica._replace(node=node) for node, replicas in found for replica in replicas)
+
+    def _listed(self) -> dict[str, Sequence[pb.Pod]]:
+        """The pods by node, where there is no API server to ask."""
+        return self._target.gather(lambda client: Answer[Sequence[pb.Pod]](client.list().pods)).values

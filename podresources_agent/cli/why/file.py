@@ -25,15 +25,15 @@ def explain_file(
 ) -> Report:
     namespace, name = (namespace, "") if argument is None else split_name(argument, namespace)
     workload = _choose(read_manifest(file, trust_templates=False).workloads, namespace, name)
-    if (nodes := target.as_nodes()) and nodes.is_many:
+    if target.is_many:
         # Any node would explain a rejection that it is told of, although only one has made it.
         if not (node := find(workload.specs[0], str, "nodeName")):
             raise click.UsageError(f"{workload.title} does not name the node that rejected it: give one --node")
-        nodes.narrow_to(node)
+        target.narrow_to(node)
     given = _rejection(workload, namespace, name, at)
 
     def fetch(client: Client) -> Answer[Explained]:
-        if problem := other_node(workload, node_of(client)):
+        if (node := node_of(client)) and (problem := other_node(workload, node)):
             raise click.UsageError(f"{problem}: ask the agent on that node")
         try:
             return Answer(explain(client, given.namespace, given.name, assumptions, given))

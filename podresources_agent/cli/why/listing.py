@@ -24,7 +24,7 @@ from podresources_agent.client import AgentError
 from podresources_agent.messages.rejections import matching_workloads
 
 # The command that the list suggests needs these options to reach the same agents.
-_ROUTE_OPTIONS = ("socket", "nodes", "all_nodes", "node_selector", "kubeconfig", "context", "agent_namespace")
+_ROUTE_OPTIONS = ("source", "socket", "nodes", "all_nodes", "node_selector", "kubeconfig", "context", "agent_namespace")
 
 
 def list_recent(target: Target, namespace: str, since: datetime) -> NoReturn:
@@ -50,8 +50,7 @@ def explain_workload(target: Target, workload: str, found: Search, assumptions: 
         raise ambiguity(workload, [f"{workload} -n {namespace}" for namespace in namespaces])
     _warn_of_unclaimed(workload, found)
     latest = found.records[-1]
-    if nodes := target.as_nodes():
-        nodes.narrow_to(latest.node)
+    target.narrow_to(latest.node)
     try:
         if failure := found.answers.failures.get(latest.node):
             raise NoAnswerError(f"no answer from node {latest.node}: {failure}")

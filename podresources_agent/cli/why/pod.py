@@ -58,7 +58,7 @@ def explain_pod(target: Target, namespace: str, name: str, assumptions: Assumpti
     nodes = target.as_nodes()
     record, successor, was_read = _look_up(nodes, wanted) if nodes else _Lookup()
     # The form of the output must not depend on whether the pod still exists.
-    is_by_node = target.is_many and bool(nodes and (nodes.is_chosen or not was_read))
+    is_by_node = target.is_many and (not nodes or nodes.is_chosen or not was_read)
     fetch = partial(_fetch, target, wanted, record, assumptions)
     if not nodes or nodes.is_chosen:
         answers = target.ask(fetch)
@@ -114,10 +114,9 @@ def was_rejected(target: Target, namespace: str, name: str) -> bool:
             return Answer(False)
         return Answer(True)
 
-    if nodes := target.as_nodes():
-        return bool(_look_up(nodes, WantedPod(namespace, name)).record) or any(nodes.gather(fetch).values.values())
-    with target.connect() as client:
-        return fetch(client).value
+    if (nodes := target.as_nodes()) and _look_up(nodes, WantedPod(namespace, name)).record:
+        return True
+    return any(target.gather(fetch).values.values())
 
 
 def _look_up(nodes: "Nodes", wanted: WantedPod) -> _Lookup:

@@ -26,7 +26,7 @@ def remedy_now(target: Target, explained: Explained, assumptions: Assumptions) -
     spec: Spec = {**MessageToDict(rejection.spec), "tolerations": [{"operator": "Exists"}]}
     workload = Workload("", (spec,), kind=kind, name=name, namespace=rejection.namespace or "default")
     try:
-        target = nodes.only(explained.node) if (nodes := target.as_nodes()) else target
+        target = target.only(explained.node)
         premises = Premises(**assumptions, view=cluster_view(target))
         survey = RoomSurvey(target, [workload], premises, make_room=True, is_one_more=True)
         return survey.findings(target.ask_again([""], survey.replies)).outcomes[0]
