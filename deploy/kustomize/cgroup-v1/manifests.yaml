@@ -132,6 +132,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: status.podIP
+            - name: PODRESOURCES_MEMORY_LIMIT
+              valueFrom:
+                resourceFieldRef:
+                  resource: limits.memory
             - name: PODRESOURCES_AGENT_DEVICE_PLUGINS_DIR
               value: "/host/var/lib/kubelet/device-plugins"
             - name: PODRESOURCES_AGENT_HOST_ROOT

@@ -163,6 +163,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: status.podIP
+            - name: PODRESOURCES_MEMORY_LIMIT
+              valueFrom:
+                resourceFieldRef:
+                  resource: limits.memory
             - name: HOST_IP
               valueFrom:
                 fieldRef:

@@ -62,6 +62,11 @@
   valueFrom:
     fieldRef:
       fieldPath: status.podIP
+{{- /* The image's launcher keeps the commands under kubectl exec within this limit. */}}
+- name: PODRESOURCES_MEMORY_LIMIT
+  valueFrom:
+    resourceFieldRef:
+      resource: limits.memory
 {{- if $configz.enabled }}
 - name: HOST_IP
   valueFrom:
