@@ -15,7 +15,7 @@ def test_the_demo_serves_a_live_socket_and_cleans_up_on_ctrl_c():
     with subprocess.Popen([*COMMAND, "demo"], start_new_session=True, **pipes) as demo:
         try:
             output = ""
-            while not re.search(r"ADDED +ml/train-0 uid=\S{36} .*GPU-.*nic.example.com/demo/nic-0", output):
+            while not re.search(r"ADDED +ml/train-0 cpus=.*GPU-.*nic.example.com/demo/nic-0", output):
                 line = demo.stdout.readline()
                 assert line, output + demo.stderr.read()
                 output += line

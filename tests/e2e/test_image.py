@@ -37,5 +37,5 @@ def test_it_builds_and_runs_on_the_newest_python():
         run("buildah", "rm", container)
     assert demo.returncode == 0, demo.stdout
     assert demo.stdout.startswith(f"Python {PYTHONS[-1]}.")
-    assert re.search(r"ADDED +ml/train-0 uid=\S+ cpus=", demo.stdout), demo.stdout
+    assert re.search(r"ADDED +ml/train-0 cpus=", demo.stdout), demo.stdout
     assert not re.search("Traceback|Warning", demo.stdout), demo.stdout

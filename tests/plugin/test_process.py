@@ -73,8 +73,12 @@ def test_watch_merges_streams_that_break_and_resume(fleet):
     fleet.run("node-a", pod("first", gpus=[0]))
     doomed = fleet.run("node-b", pod("doomed", gpus=[1]))
     fleet.add_down_node("node-d")
-    with running([*RELISTING_OFTEN, "watch"]) as (watch, see, lines):
-        for texts in (("node-a initial ADDED", "first"), ("node-b initial", "doomed"), ("no answer from node node-d",)):
+    with running([*RELISTING_OFTEN, "watch", "-o", "wide"]) as (watch, see, lines):
+        for texts in (
+            ("node-a default/first", "(initial)"),
+            ("node-b default/doomed",),
+            ("no answer from node node-d",),
+        ):
             see(*texts, anywhere=True)
 
         fleet.api.nodes["node-a"].kubelet = "refusing"
@@ -83,7 +87,7 @@ def test_watch_merges_streams_that_break_and_resume(fleet):
         fleet.run("node-a", pod("meanwhile", gpus=[1]))
         version = fleet.daemons["node-a"].get("meanwhile").resource_version
         fleet.api.nodes["node-a"].kubelet = "up"
-        assert 0 < int(see("node-a", "ADDED", "meanwhile").split()[1]) <= version
+        assert 0 < int(see("node-a", "ADDED", "meanwhile").partition("version=")[2].split()[0]) <= version
         see("Watching", "node-a", "again", anywhere=True)
 
         # A new daemon knows none of the old one's versions, so what changed in between has to be worked out.
@@ -91,7 +95,7 @@ def test_watch_merges_streams_that_break_and_resume(fleet):
         fleet.replace_agent("node-b")
         fleet.delete("node-b", doomed)
         fleet.api.nodes["node-b"].kubelet = "up"
-        see("node-b catch-up DELETED", "doomed")
+        see("DELETED  node-b default/doomed", "(catch-up)")
 
         fleet.run("node-c", pod("third"))
         see("node-c", "ADDED", "third")

@@ -1,6 +1,5 @@
 """podresources-agent watch"""
 
-import time
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +10,7 @@ from podresources_agent.cli import terminal
 from podresources_agent.cli.commands.connection import client_command
 from podresources_agent.cli.commands.pods import filter_options
 from podresources_agent.cli.render import nodes
-from podresources_agent.cli.render.pods import News, event_line
-from podresources_agent.cli.render.text import Line, padded
+from podresources_agent.cli.render.pods import Earlier, News, event_line, folded
 from podresources_agent.cli.targets.answers import failure_document, warn_of_failures
 from podresources_agent.cli.targets.target import Target, node_of
 from podresources_agent.client import AgentError
@@ -27,14 +25,17 @@ if TYPE_CHECKING:
     "--since",
     type=click.IntRange(1, 2**63 - 1),
     metavar="VERSION",
-    help="Show only changes after this resource version of one node.",
+    help="Show only changes after this resource version of one node. -o wide and -o json print each event's version.",
 )
 @filter_options
 def watch(target: Target, since: int | None, namespace: str, **filters: Any) -> None:
     """Show the current pods, then each change as it happens.
 
-    On a socket, or with --since, this follows one stream and exits with 3 when that breaks. Otherwise each node's
-    stream resumes by itself, and the command says when a node drops out and when it comes back.
+    Each event has the time at which the agent recorded it, and a MODIFIED event has the old and new value of each
+    field that changed. -o wide adds dates, UIDs and resource versions. In a pipe, each event stays on one line.
+
+    On a socket, or with --since, the command follows one stream and exits with 3 when the stream breaks. Otherwise each
+    node's stream resumes by itself, and the command says when a node drops out and when it comes back.
 
     \b
     Examples:
@@ -53,7 +54,7 @@ def watch(target: Target, since: int | None, namespace: str, **filters: Any) -> 
 
 
 def _follow_stream(target: Target, since: int | None, filters: dict[str, Any]) -> None:
-    news = News(with_use=target.wants_document)
+    news, earlier = News(with_use=target.wants_document), Earlier()
     with target.connect() as client:
         if since:
             terminal.warn_if_stale(client.status().stale)  # The stream may have no event that says so.
@@ -66,7 +67,7 @@ def _follow_stream(target: Target, since: int | None, filters: dict[str, Any]) -
             **filters,
         )
         for event in filter(news.is_in, events):
-            _show(target, node, event, [])
+            _show(target, node, event, earlier)
 
 
 def _follow_nodes(target: "Nodes", filters: dict[str, Any]) -> None:
@@ -74,29 +75,34 @@ def _follow_nodes(target: "Nodes", filters: dict[str, Any]) -> None:
 
     merged, listed = MergedWatch(target, filters), set[str]()
     news = defaultdict[str, News](lambda: News(with_use=target.wants_document))
+    earlier = defaultdict[str, Earlier](Earlier)
     for item in merged:
         if isinstance(item, Relisting):
             _show_relisting(item.error)
             continue
         if not isinstance(item, NodeEvent):
             _show_connections(target, item)
+            for node in item.gone:
+                earlier.pop(node, None)
             continue
         node, event = item
         # A line for the end of each node's initial events would bury the pods.
         is_routine = event.initial_events_end and not (event.stale or event.metadata_problem or node in listed)
         if news[node].is_in(event) and not (is_routine and target.is_many and not target.wants_document):
-            column = padded([node], merged.longest_name) if target.is_many else []
-            _show(target, node, event, [*column, " "] if column else [], "catch-up" if node in listed else "initial")
+            column = node.ljust(merged.longest_name) if target.is_many else ""
+            _show(target, node, event, earlier[node], column, "catch-up" if node in listed else "initial")
         if event.initial_events_end:
             listed.add(node)
 
 
-def _show(target: Target, node: str, event: pb.WatchEvent, column: Line, unversioned: str = "initial") -> None:
+def _show(
+    target: Target, node: str, event: pb.WatchEvent, earlier: Earlier, column: str = "", unversioned: str = "initial"
+) -> None:
     if target.wants_document:
         terminal.show_document({"node": node, **terminal.as_document(event)}, target.output, one_of_many=True)
     else:
-        clock = time.strftime("%H:%M:%S ") if target.is_wide else ""
-        terminal.show([[clock, *column, *event_line(event, wide=target.is_wide, unversioned=unversioned)]])
+        line = event_line(event, wide=target.is_wide, node=column, earlier=earlier.swap(event), unversioned=unversioned)
+        terminal.show(folded(line, terminal.text_width()))
 
 
 def _show_relisting(error: AgentError | None) -> None:
@@ -111,7 +117,8 @@ def _show_connections(target: Target, changed: "Connections") -> None:
     if changed.back:
         terminal.note(f"Watching {nodes.named(changed.back, wide=target.is_wide)} again.")
     if changed.gone:
-        terminal.note(f"No longer watching {nodes.named(changed.gone, wide=target.is_wide)}: deleted, or not selected.")
+        gone = nodes.named(changed.gone, wide=target.is_wide)
+        terminal.note(f"No longer watching {gone}: deleted, or no longer matching the node selector.")
     if target.wants_document:
         documents = [failure_document(node, error) | {"connection": "LOST"} for node, error in changed.lost.items()]
         documents += [{"node": node, "connection": "BACK"} for node in changed.back]
