@@ -44,8 +44,18 @@ def not_running(namespace: str, state: str) -> ClusterError:
     return ClusterError(ClusterCause.AGENT_NOT_RUNNING, f"the agent's pod is not running ({state})", fix)
 
 
-def node_down(state: str) -> ClusterError:
-    return ClusterError(ClusterCause.NODE_DOWN, state, "Run `kubectl describe node` on it to see why")
+def without_kubelet(namespace: str) -> str:
+    """Says how to ask an agent whose kubelet is down. It names no pod, so that such nodes share one warning."""
+    container = f"crictl ps -q --name '^agent$' --label io.kubernetes.pod.namespace={namespace}"
+    return (
+        "Port forwarding and kubectl exec both need the node's kubelet, so check it with `kubectl describe node`. "
+        "If only kubelet is down, the agent still serves its metrics, and on the node you can run "
+        f"`crictl exec $({container}) podresources-agent list`, or any other command in place of list"
+    )
+
+
+def node_down(namespace: str, state: str) -> ClusterError:
+    return ClusterError(ClusterCause.NODE_DOWN, state, without_kubelet(namespace))
 
 
 class Discovery:
@@ -122,5 +132,5 @@ def _on_node(node: Row, namespace: str, candidates: list[Agent]) -> Agent:
         fix = "Check the nodeSelector, affinity and tolerations of the agent's DaemonSet"
         agent = Agent(node.name, namespace, problem=ClusterError(ClusterCause.NO_AGENT, message, fix))
     # The pods of a node that is down still look as if they were running, and trying them would take until the timeout.
-    problem = agent.problem if "Ready" in statuses else node_down("the node is NotReady")
+    problem = agent.problem if "Ready" in statuses else node_down(namespace, "the node is NotReady")
     return replace(agent, cordoned="SchedulingDisabled" in statuses, problem=problem, node_created=node.created)

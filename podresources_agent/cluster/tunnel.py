@@ -18,7 +18,7 @@ from pathlib import Path
 import aiohttp
 
 from podresources_agent.cluster.apiserver import ApiServer, RequestError
-from podresources_agent.cluster.discovery import TURN_ON, Agent, node_down, not_running
+from podresources_agent.cluster.discovery import TURN_ON, Agent, node_down, not_running, without_kubelet
 from podresources_agent.cluster.objects import checked_name, forbidden, resource_path
 from podresources_agent.errors import ClusterCause, ClusterError
 from podresources_agent.kube.errors import summary
@@ -141,8 +141,9 @@ def _listen() -> Iterator[tuple[socket.socket, str]]:
 
 def _explain(failure: RequestError, agent: Agent) -> ClusterError:
     error = failure.error
-    if error.cause_type is CauseType.TIMEOUT:
-        return too_slow()
+    if error.cause_type is CauseType.TIMEOUT:  # A kubelet that hangs accepts the connection, and never answers.
+        slow = too_slow()
+        return ClusterError(slow.cause, slow.message, f"{slow.fix}. {without_kubelet(agent.namespace)}")
     if error.status is None or error.status == HTTPStatus.UNAUTHORIZED:
         return failure
     # Kubelet's own refusals pass through the API server. They are about the API server's rights to nodes/proxy.
@@ -155,7 +156,7 @@ def _explain(failure: RequestError, agent: Agent) -> ClusterError:
     if error.status == HTTPStatus.NOT_FOUND:
         return not_running(agent.namespace, "it has just been deleted")
     if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR and "dial" in error.text:
-        return node_down(f"the API server cannot reach the node's kubelet: {error.text}")
+        return node_down(agent.namespace, f"the API server cannot reach the node's kubelet: {error.text}")
     return broken(f"port forwarding was refused with status {error.status}: {error.text}")
 
 

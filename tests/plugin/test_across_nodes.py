@@ -229,9 +229,15 @@ def test_check_reports_a_fault_even_if_nodes_are_missing(busy):
 def test_every_command_names_a_node_that_is_down(busy, command):
     busy.add_down_node("node-d")
     text, as_json = (plugin(f"{command} --all-nodes {output}", stdin=manifest(1)) for output in ("", "-o json"))
-    expect(text, 4, "no answer from node node-d: the node is NotReady. Fix:")
+    expect(text, 4, "no answer from node node-d: the node is NotReady. Fix:", "need the node's kubelet", "crictl exec")
     failures = [(each["node"], each["reason"]) for each in document(as_json)["failures"]]
     assert (as_json.exit_code, document(as_json)["partial"], failures) == (4, True, [("node-d", "NODE_DOWN")])
+
+
+def test_a_ready_node_whose_kubelet_is_down_gets_a_command_to_run_on_the_node(busy):
+    busy.api.nodes["node-c"].kubelet = "refusing"
+    advice = "--label io.kubernetes.pod.namespace=podresources-agent) podresources-agent list"
+    expect(plugin("list --node node-c"), 3, "cannot reach the node's kubelet", "still serves its metrics", advice)
 
 
 def test_failures_are_grouped_by_cause(busy):
