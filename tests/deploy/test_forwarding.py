@@ -44,7 +44,7 @@ def test_a_shared_namespace_can_be_accepted():
 @pytest.mark.parametrize(
     ("values", "expected"),
     [
-        ({"forwarding": ON, "hostNetwork": True}, "cannot go with hostNetwork"),
+        ({"forwarding": ON, "hostNetwork": True}, "cannot be used with hostNetwork"),
         ({"settings": {"forward-address": "127.0.0.1:1"}, "hostNetwork": True}, "is set by the chart"),
         ({"forwarding": {**ON, "port": 9480}}, "must differ"),
         ({"forwarding": {"role": {"subjects": SUBJECTS}}}, "needs forwarding.enabled"),

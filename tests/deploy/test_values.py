@@ -222,8 +222,11 @@ def test_openshifts_constraints_allow_the_pod_and_no_more(values):
         ({"extraVolumeMounts": [{"name": "kubelet", "mountPath": "/unmasked"}]}, "is not in extraVolumes"),
         ({"settings": {"kubeconfig": "/host/var/lib/kubelet/kubeconfig"}}, "which is masked"),
         ({"settings": {"blockio-config": "/host/var/lib/kubelet/plugins/a.yaml"}}, "which is masked"),
-        ({"settings": {"namespace": "ml"}}, "is no setting of the daemon"),
-        ({"metrics": {"tls": TLS}, "podMonitor": ON | {"tlsConfig": {"serverName": "a", "caFile": "/a"}}}, "no files"),
+        ({"settings": {"namespace": "ml"}}, "settings.namespace does not exist"),
+        (
+            {"metrics": {"tls": TLS}, "podMonitor": ON | {"tlsConfig": {"serverName": "a", "caFile": "/a"}}},
+            "cannot name files",
+        ),
         ({"mounts": {"optionalFolders": ["/var/lib/kubelet/pod-checkpoints"]}}, "would expose"),
     ],
 )

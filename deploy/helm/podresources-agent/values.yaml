@@ -1,10 +1,10 @@
-# For the `condition` of a parent chart's dependency.
+# Only for a parent chart, whose dependency can name this value as its `condition`.
 enabled: true
 
 global:
-  # Replaces the registry in image.repository, or is put before a repository that names none.
+  # Replaces the registry in image.repository, or is put in front of a repository that has no registry.
   imageRegistry: ""
-  # Added to image.pullSecrets. Each is a name, or {name: ...}.
+  # Secrets to add to image.pullSecrets. Each is a name, or {name: ...}.
   imagePullSecrets: []
 
 # These change the objects' names and namespace. They never change the pods' selector.
@@ -12,7 +12,7 @@ nameOverride: ""
 fullnameOverride: ""
 namespaceOverride: ""
 
-# For every object, and for the pods.
+# Labels and annotations for every object of the chart, and for the pods.
 commonLabels: {}
 commonAnnotations: {}
 
@@ -21,7 +21,7 @@ image:
   repository: ""
   # Defaults to the chart's appVersion.
   tag: ""
-  # Such as sha256:..., in place of the tag.
+  # A digest, such as sha256:..., is used in place of the tag.
   digest: ""
   pullPolicy: IfNotPresent
   # Names of Secrets.
@@ -34,36 +34,40 @@ serviceAccount:
   annotations: {}
 
 rbac:
-  # The roles and bindings that the enabled options need. By default there are none.
+  # Creates the roles and bindings that the enabled options need. The default options need none.
   create: true
 
-# The daemon's settings, such as {log-format: json}. Those that another value here controls are refused.
+# The daemon's settings, such as {log-format: json}. `podresources-agent serve --help` lists them.
+# The chart refuses a setting that one of its own values controls.
 settings: {}
 
 socket:
-  # The node's directory for our socket, kubelet.sock, and nothing else. Clients mount it.
+  # The directory on the node for the agent's socket, kubelet.sock. Clients mount it, so keep nothing else there.
   folder: /run/podresources-agent
   mode: "0660"
   # The socket's numeric group, for clients that are not root.
   group: 0
 
 kubelet:
+  # Kubelet's --root-dir.
   root: /var/lib/kubelet
-  # Kubelet keeps this directory here whatever its root.
+  # Kubelet uses this path for device plugins even when it has another root directory.
   devicePlugins: /var/lib/kubelet/device-plugins
   podLogs: /var/log/pods
-  # More to hide in kubelet's root, by name. Neither kind has to exist, but a missing directory is made.
+  # The chart hides the usual credentials in kubelet's root from the container. Name further directories and files to
+  # hide here. They need not exist, but a missing directory is created on the node.
   maskedFolders: []
   maskedFiles: []
 
-# 1 or 2. On a node of the other kind the pod does not start.
+# The nodes' cgroup version, 1 or 2. The pod does not start on a node with the other version.
 cgroupVersion: 2
 
-# What the daemon may read. docs/security.md says what each buys and exposes.
+# What the daemon may read on the node. docs/security.md says what each mount is for, and what it exposes.
 mounts:
-  # Without this, only its pod-resources directory is mounted.
+  # Kubelet's root directory, for its checkpoints and configuration. If false, only its pod-resources directory is mounted.
   kubeletRoot: true
-  # One file, kubelet's own /proc/PID/cmdline, which proves the policies that its files leave out. It needs kubeletRoot.
+  # Kubelet's /proc/PID/cmdline, which shows whether a flag sets a policy that kubelet's configuration files leave out.
+  # It is mounted only together with kubeletRoot.
   kubeletCommandLine: true
   devicePlugins: true
   podLogs: true
@@ -74,24 +78,25 @@ mounts:
   pci: true
   # More of the node's directories and files, mounted read-only below /host. Each must exist on every node.
   extraFolders: []
-  # For kubelet's configuration, which often lies beside credentials. If it is replaced, restart the pod.
+  # Single files, such as a kubelet configuration whose directory also has credentials.
+  # If such a file is replaced on the node, restart the agent's pod.
   extraFiles: []
-  # Like extraFolders, but made if missing, as kubelet's drop-in directory often is.
+  # Like extraFolders, but created on a node that lacks them. Use this for kubelet's drop-in directory.
   optionalFolders: []
 
-# UIDs, labels, owners, desired resources and resize states from kubelet's Pods API, on the nodes that have it.
+# Reads pods' UIDs, labels, owners, desired resources and resize states from kubelet's Pods API, where kubelet has one.
 # It needs no RBAC, but lets the container read the specs of its node's pods.
-# By default `enabled` is the same as mounts.kubeletRoot.
+# podsAPI.enabled defaults to the value of mounts.kubeletRoot.
 podsAPI: {}
 
-# The same from the API server, with any kubelet. Grants list and watch on all pods.
-# nodeResourceTopology turns it on too, unless settings.fingerprint-finished-pods is false.
+# Reads the same facts from the API server, which works with any kubelet. Grants list and watch on all pods.
+# nodeResourceTopology also turns podMetadata on, unless settings.fingerprint-finished-pods is false.
 podMetadata:
   enabled: false
-  # The labels to serve, from either source. A * stands for any text.
+  # The pod labels to serve, whether they come from the API server or the Pods API. A * matches any text.
   labels: []
 
-# DRA devices with their locality, and which are free, and what each claim was allocated.
+# Reads the node's DRA devices from the API server, to report their NUMA nodes, the free ones, and each claim's devices.
 # Grants list and watch on all ResourceSlices, and get on all ResourceClaims.
 draInventory:
   enabled: false
@@ -101,14 +106,14 @@ draInventory:
 kubeletConfigz:
   enabled: false
   port: 10250
-  # The node's file with the CA of kubelet's serving certificate, unless that is the cluster's CA.
-  # Where kubelet signs its own, as under kubeadm by default, set this to /var/lib/kubelet/pki/kubelet.crt.
+  # A file on the node with the CA of kubelet's serving certificate. The default is the cluster's CA.
+  # If kubelet signs its own certificate, as it does by default under kubeadm, use /var/lib/kubelet/pki/kubelet.crt.
   caFile: ""
 
-# Keeps past holdings in a directory on the node, so that `usage`, `who` and `why` outlast a restart.
-# The settings state-max-age and state-max-size bound it.
+# Records which pod held what in a directory on the node, so that `usage`, `who` and `why` can look back past a restart
+# of the agent. The settings state-max-age and state-max-size limit how much is kept.
 history:
-  # auto: in podresources-agent-history in kubelet's root, which can be created on every node.
+  # auto: in the directory podresources-agent-history in kubelet's root, which is writable on every node.
   # true: in /var/lib/podresources-agent, which is outside kubelet's root.
   # false: in memory only.
   enabled: auto
@@ -126,13 +131,14 @@ nodeResourceTopology:
 # docs/security.md says what that exposes.
 hostPID: false
 
-# RDT classes. Mounts /sys/fs/resctrl, which must exist.
+# Reports containers' RDT classes. Mounts /sys/fs/resctrl, which must exist on every node.
 resctrl:
   enabled: false
-  # The class in force for each container needs the node's PID namespace. This turns it on as hostPID does.
+  # With resctrl.enabled, also turns hostPID on. Without the node's PID namespace, the agent cannot tell which class a
+  # container is really in.
   hostPID: true
 
-# Lets `kubectl podresources` reach the agents by port forwarding. The port is on the pod's loopback alone.
+# Lets `kubectl podresources` reach the agents by port forwarding. The agent listens only on the pod's loopback address.
 forwarding:
   enabled: false
   port: 9482
@@ -141,7 +147,8 @@ forwarding:
     create: false
     # Such as [{kind: Group, name: gpu-operators}].
     subjects: []
-    # The role reaches the loopback of every pod in the namespace. Outside podresources-agent, set this to accept that.
+    # The role allows port forwarding to every pod in the agents' namespace. The chart therefore refuses to create it in
+    # a namespace other than podresources-agent, unless this is true.
     allowSharedNamespace: false
 
 metrics:
@@ -158,19 +165,19 @@ metrics:
       key: ca.crt
 
 probes:
-  # A plain HTTP port for the probes alone. By default they share the metrics port, or use 9481 if that is off or has TLS.
+  # A separate HTTP port for the probes. By default they use the metrics port, or 9481 if metrics are off or use TLS.
   port: null
   startup: {periodSeconds: 2, timeoutSeconds: 5, failureThreshold: 90}
   liveness: {periodSeconds: 20, timeoutSeconds: 5}
   readiness: {periodSeconds: 10, timeoutSeconds: 5}
 
-# These two need the Prometheus Operator.
+# podMonitor and prometheusRule need the Prometheus Operator.
 podMonitor:
   enabled: false
   interval: 30s
   scrapeTimeout: ""
   labels: {}
-  # These follow the chart's own, which set `node` and drop the names of the agent's pod.
+  # These run after the chart's own relabelings, which add `node` and drop the labels that name the agent's pod.
   relabelings: []
   metricRelabelings: []
   # Required with metrics.tls: `ca` and `serverName`, and for a client certificate `cert` and `keySecret`.
@@ -185,26 +192,27 @@ dashboard:
   labels:
     grafana_dashboard: "1"
 
-# Denies all but scrapes and, where an option needs it, the API server and kubelet's port.
+# Denies all traffic except scrapes and, if an enabled option needs them, connections to the API server and kubelet.
 networkPolicy:
   enabled: false
-  # NetworkPolicy peers that may scrape. With none, no pod may, so podMonitor requires some.
+  # The NetworkPolicy peers that may scrape the metrics. An empty list allows no pod, so podMonitor needs an entry.
   metricsFrom: []
   apiServer:
-    # Peers, such as an ipBlock. With none, any address.
+    # The API server as NetworkPolicy peers, such as an ipBlock. An empty list allows any address.
     to: []
     ports: [443, 6443]
     # Also allows DNS, for clusters that give pods the API server's name and not its address.
     dns: false
 
-# Runs before the pod network is up, and opens the ports above on the node. No NetworkPolicy applies to such a pod.
+# Lets the agent run before the pod network is up. The metrics and probe ports are then open on the node, and no
+# NetworkPolicy applies to the pod.
 hostNetwork: false
 # Defaults to ClusterFirst, or with hostNetwork to ClusterFirstWithHostNet.
 dnsPolicy: ""
 dnsConfig: {}
 
 podSecurityContext:
-  # Kubelet's socket and files belong to root, so another user is refused.
+  # Kubelet's socket and files belong to root, so the chart refuses any other user.
   runAsUser: 0
   runAsGroup: 0
   seccompProfile:
@@ -218,12 +226,14 @@ securityContext:
 # Short for podSecurityContext.seLinuxOptions. Nodes that enforce SELinux need a type such as spc_t.
 seLinuxOptions: {}
 
-# For OpenShift: SecurityContextConstraints that allow just what the values ask for, and the right to use them.
+# For OpenShift: SecurityContextConstraints that allow just what the values ask for, and the
+# service account's right to use them.
 securityContextConstraints:
   create: false
 
-# These are enough for 80,000 devices. docs/install.md has the sizes for more. Commands run by kubectl exec count
-# against the limits.
+# The limits are enough for a node with 80,000 devices. docs/install.md has the sizes for larger nodes.
+# Commands under kubectl exec share the limits, and the oldest are ended when a new one needs their memory. A higher memory
+# limit lets more run at once: see docs/tasks/kubectl-exec.md.
 resources:
   requests:
     cpu: 30m
@@ -233,7 +243,7 @@ resources:
     memory: 256Mi
 
 priorityClassName: system-node-critical
-# Outside kube-system, adds a ResourceQuota for that class. GKE admits no pod of a system class without one.
+# Outside kube-system, adds a ResourceQuota for the priority class. GKE needs one to admit pods of a system class.
 priorityClassQuota: false
 # RollingUpdate or OnDelete.
 updateStrategy: RollingUpdate

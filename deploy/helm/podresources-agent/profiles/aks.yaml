@@ -1,5 +1,5 @@
 mounts:
-  # This has kubelet's flags. Its file, kubeletconfig.json, is missing on some nodes, so it cannot be mounted by itself.
+  # This directory has kubelet's flags and kubeletconfig.json. Some nodes lack that file, so it cannot be mounted by itself.
   extraFolders: [/etc/default]
 networkPolicy:
   apiServer:

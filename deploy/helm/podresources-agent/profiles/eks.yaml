@@ -1,6 +1,6 @@
 # EKS on Amazon Linux 2023. On Bottlerocket or Amazon Linux 2 these files are missing, and the pod does not start.
 mounts:
-  # Not their directory, in which Bottlerocket keeps its kubeconfigs.
+  # Only single files are mounted, because Bottlerocket keeps its kubeconfigs in the same directory.
   extraFiles: [/etc/kubernetes/kubelet/config.json, /etc/eks/kubelet/environment]
   optionalFolders: [/etc/kubernetes/kubelet/config.json.d]
 settings:

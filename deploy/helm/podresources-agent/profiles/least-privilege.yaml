@@ -1,4 +1,4 @@
-# No pod's logs, and no device plugin's socket. docs/security.md says what is lost.
+# Mounts neither pod logs nor device plugins' sockets. docs/security.md says what is lost.
 mounts:
   podLogs: false
   containerLogs: false

@@ -1,4 +1,4 @@
-# Nothing of kubelet's but its socket: no logs, no plugin sockets, and no Secrets to mask.
+# Of kubelet's files, mounts only the pod-resources socket, so no logs, plugin sockets or Secrets are exposed.
 # Pods then have a UID only with podMetadata or podsAPI.
 mounts:
   kubeletRoot: false

@@ -1,6 +1,6 @@
 mounts:
   # Kubelet's root has the cluster's pull secret, which the Machine Config Operator replaces while pods run. A mask
-  # would not outlast that, so the root stays out.
+  # would not hide the new file, so kubelet's root is not mounted.
   kubeletRoot: false
   # On OpenShift this is kubelet's configuration, and not a kubeconfig.
   extraFiles: [/etc/kubernetes/kubelet.conf]

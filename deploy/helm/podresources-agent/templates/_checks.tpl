@@ -1,6 +1,6 @@
 {{/*
 Refuses the combinations of values that would install and then not do what they say. Each row is a condition, and the
-message for when it holds. Those that are only pointless get a warning in NOTES.txt instead.
+message for when it holds. Combinations that are harmless but have no effect get a warning in NOTES.txt instead.
 */}}
 {{- define "agent.checkValues" -}}
 {{- $v := .Values -}}
@@ -27,7 +27,7 @@ message for when it holds. Those that are only pointless get a warning in NOTES.
   (list (and (eq (get ($v.settings | default dict) "fingerprint-finished-pods" | toString) "true") (not (include "agent.podMetadata" .)))
     "settings.fingerprint-finished-pods needs podMetadata.enabled or nodeResourceTopology.enabled")
   (list (hasKey ($v.settings | default dict) "namespace")
-    "settings.namespace is no setting of the daemon, which serves the pods of all namespaces")
+    "settings.namespace does not exist, because the daemon serves the pods of all namespaces. To move the chart's objects, use namespaceOverride")
 
   (list (and (not $v.metrics.enabled) (or $v.podMonitor.enabled $v.prometheusRule.enabled $v.dashboard.enabled $tls.enabled))
     "podMonitor, prometheusRule, dashboard and metrics.tls need metrics.enabled")
@@ -42,16 +42,16 @@ message for when it holds. Those that are only pointless get a warning in NOTES.
   (list (and $scrapesTLS (not $scrape.serverName) (not $scrape.insecureSkipVerify))
     "podMonitor.tlsConfig needs the certificate's name as serverName, since Prometheus scrapes each pod by its address")
   (list (pick $scrape "caFile" "certFile" "keyFile")
-    "podMonitor.tlsConfig can name no files, since a PodMonitor has no such fields: use ca, cert and keySecret")
+    "podMonitor.tlsConfig cannot name files, since a PodMonitor has no such fields: use ca, cert and keySecret")
   (list (and $scrapesTLS $clientCA (not (and $scrape.cert $scrape.keySecret)))
     "metrics.tls.clientCA would refuse the scrapes: set cert and keySecret in podMonitor.tlsConfig")
   (list (and $v.podMonitor.scrapeTimeout (gt (include "agent.milliseconds" $v.podMonitor.scrapeTimeout | int) (include "agent.milliseconds" $v.podMonitor.interval | int)))
     "podMonitor.scrapeTimeout must not exceed podMonitor.interval, or the Prometheus Operator ignores the PodMonitor")
 
   (list (and $forwardPort $v.hostNetwork)
-    "forwarding.enabled cannot go with hostNetwork: every process on the node could reach the port, which has no authentication")
+    "forwarding.enabled cannot be used with hostNetwork: every process on the node could reach the port, which has no authentication")
   (list (and $forwardPort (ne .Chart.Name "podresources-agent"))
-    "forwarding.enabled cannot go with an alias for this chart, since the kubectl plugin finds the pods by the chart's name")
+    "forwarding.enabled cannot be used with an alias for this chart, since the kubectl plugin finds the pods by the chart's name")
   (list (and $forwardPort (has $forwardPort (list (toString (int $v.metrics.port)) (include "agent.probePort" .))))
     "forwarding.port must differ from metrics.port and probes.port")
   (list (and $forwardRole (not (and $forwardPort $v.rbac.create)))

@@ -17,7 +17,7 @@
 {{ include "agent.namespace" . }}.{{ include "agent.name" . }}
 {{- end -}}
 
-{{/* No value changes these, since a DaemonSet's selector is immutable and the kubectl plugin looks for the first. */}}
+{{/* No value changes these labels: a DaemonSet's selector is immutable, and the kubectl plugin finds pods by the name label. */}}
 {{- define "agent.selector" -}}
 app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -55,7 +55,7 @@ namespace: {{ include "agent.namespace" .root | quote }}
 {{- define "agent.image" -}}
 {{- $repository := required "set image.repository to where you pushed the image: see docs/install.md" .Values.image.repository -}}
 {{- with (.Values.global).imageRegistry -}}
-{{- /* As for a runtime, the first part is a registry only if it has a dot or a port, or is localhost. */ -}}
+{{- /* As in a container runtime, the first part of the name is a registry only if it has a dot or a port, or is localhost. */ -}}
 {{- $repository = printf "%s/%s" (trimSuffix "/" .) (regexReplaceAll "^([^/]*[.:][^/]*|localhost)/" $repository "") -}}
 {{- end -}}
 {{- if .Values.image.digest -}}
@@ -90,7 +90,7 @@ NodeResourceTopology's fingerprint, and no other source knows them.
 {{- if or .Values.hostPID (and .Values.resctrl.enabled .Values.resctrl.hostPID) }}true{{ end -}}
 {{- end -}}
 
-{{/* Empty if the Pods API is off. Whoever keeps kubelet's root out of the pod has to ask for the pod specs. */}}
+{{/* Empty if the Pods API is off. It exposes pod specs, so without mounts.kubeletRoot it is off by default. */}}
 {{- define "agent.podsAPI" -}}
 {{- if dig "enabled" .Values.mounts.kubeletRoot (.Values.podsAPI | default dict) }}true{{ end -}}
 {{- end -}}

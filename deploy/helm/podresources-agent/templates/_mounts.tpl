@@ -74,7 +74,7 @@ an empty directory inside it has kubelet make both, so the mask also holds once 
 
 {{- if and $v.mounts.cgroups (eq (int $v.cgroupVersion) 2) }}
 - {name: cgroup, path: /sys/fs/cgroup}
-{{- /* Under v1 that directory has every hierarchy below it, writable. Only v2 has this file, so there the pod stays down. */}}
+{{- /* Under cgroup v1, /sys/fs/cgroup would expose every hierarchy writable. Only v2 has this file, so the pod does not start on a v1 node. */}}
 - {name: needs-cgroup-v2, path: /sys/fs/cgroup/cgroup.controllers, type: File, at: /host/needs-cgroup-v2}
 {{- else if $v.mounts.cgroups }}
 {{- /* Where the hierarchy is cpu,cpuacct, cpu is a link to it. */}}
@@ -89,7 +89,7 @@ an empty directory inside it has kubelet make both, so the mask also holds once 
 - {name: sys-class, path: /sys/class}
 - {name: sys-devices, path: /sys/devices}
 {{- else if $v.mounts.topology }}
-{{- /* Not cpu and node one by one: a kernel without NUMA lacks the latter. */}}
+{{- /* The parent of cpu and node is mounted, because a kernel without NUMA has no node directory. */}}
 - {name: sys-system, path: /sys/devices/system}
 {{- end }}
 {{- if $v.mounts.topology }}

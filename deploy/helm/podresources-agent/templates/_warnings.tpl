@@ -6,9 +6,9 @@
   (list (and $v.networkPolicy.metricsFrom (not $v.networkPolicy.enabled))
     "networkPolicy.metricsFrom restricts nothing without networkPolicy.enabled.")
   (list (and $v.networkPolicy.enabled $v.metrics.enabled (not $v.networkPolicy.metricsFrom))
-    "networkPolicy.metricsFrom is empty, so no pod can scrape the metrics.")
+    "networkPolicy.metricsFrom is empty, so no pod can scrape the metrics. Add Prometheus to it.")
   (list (and $v.hostNetwork $v.metrics.enabled (not (include "agent.clientCA" .)))
-    "With hostNetwork, whatever reaches a node can read its metrics: see metrics.tls.clientCA.")
+    "With hostNetwork, anyone who can reach a node can read its metrics. To require a client certificate, set metrics.tls.clientCA.")
   (list (and $v.podMonitor.enabled $v.metrics.tls.enabled (not ($v.podMonitor.tlsConfig).ca) (not ($v.podMonitor.tlsConfig).insecureSkipVerify))
     "podMonitor.tlsConfig has no ca, so the scrapes fail unless Prometheus already trusts the certificate's signer.")
   (list (and $v.kubeletConfigz.caFile (not $v.kubeletConfigz.enabled))
@@ -26,7 +26,7 @@
   (list (and $v.nodeResourceTopology.enabled (not $v.mounts.topology) (not $v.mounts.pci))
     "nodeResourceTopology cannot be published without mounts.topology.")
   (list (and $v.nodeResourceTopology.enabled (not (and $v.mounts.kubeletRoot $v.mounts.devicePlugins)))
-    "Without mounts.kubeletRoot and mounts.devicePlugins, the NodeResourceTopology shows what only init containers hold as available.")
+    "Without mounts.kubeletRoot and mounts.devicePlugins, the NodeResourceTopology wrongly counts CPUs and devices as available when only init containers hold them.")
   (list (and $v.resctrl.enabled (not $v.mounts.cgroups))
     "resctrl cannot tell a container's class without mounts.cgroups.")
   (list (and (not $v.rbac.create) (or (include "agent.usesToken" .) $v.securityContextConstraints.create))
@@ -41,7 +41,7 @@
 {{- end -}}
 {{- range $name, $path := $settings -}}
 {{- $isUnseen := and (hasPrefix "/" (toString $path)) (not (include "agent.overlap" (list $path $mounted))) -}}
-{{- $rows = append $rows (list $isUnseen (printf "settings.%s names %v, which is not mounted." $name $path)) -}}
+{{- $rows = append $rows (list $isUnseen (printf "settings.%s names %v, which is not mounted. Mount it with mounts.extraFolders, mounts.extraFiles or extraVolumes." $name $path)) -}}
 {{- end -}}
 {{- range $rows }}
 {{- if first . }}

@@ -6,7 +6,7 @@ metadata:
   name: {{ quote $name }}
   {{- include "agent.marks" (dict "root" .) | nindent 2 }}
 rules:
-  # Without the nodes, one that has no agent would be left out silently.
+  # The plugin lists the nodes so that it can report a node that has no agent.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list]

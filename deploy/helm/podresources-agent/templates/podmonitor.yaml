@@ -22,7 +22,7 @@ spec:
       # Our series name the pod that holds a resource. Without this, they would all name the agent's pod.
       honorLabels: true
       relabelings:
-        # Nor should the agent's own names fill in where a series has none.
+        # A series that names no pod must not get the names of the agent's pod either.
         - action: labeldrop
           regex: namespace|pod|container
         - sourceLabels: [__meta_kubernetes_pod_node_name]

@@ -27,7 +27,7 @@ rules:
     verbs: [get]
   {{- end }}
   {{- if .Values.nodeResourceTopology.enabled }}
-  # The Node owns the object, which takes its UID.
+  # The NodeResourceTopology's owner reference needs the Node's UID.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
