@@ -63,7 +63,8 @@ def shown(subject, width=80, **options):
             {"memory": [{"type": "memory", "numa_nodes": [0]}, {"type": "memory"}]},
             ["containers[main].memory[0].numa_nodes: <none> -> 0"],
         ),
-        ({"drift": {}}, {}, ["containers[main].drift: {} -> <none>"]),
+        ({}, {"drift": {}}, ["containers[main].drift: <none> -> {}"]),
+        ({"drift": {"extra_cpu_ids": [1], "missing_cpu_ids": [2]}}, {}, ["containers[main].drift: {...} -> <none>"]),
         (
             {"id": "a" * 64, "cgroup_id": 5},
             {"id": "b" * 64, "cgroup_id": 6},

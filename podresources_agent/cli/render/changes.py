@@ -43,12 +43,12 @@ def _of_values(path: str, field: FieldDescriptor, old: Any, new: Any) -> Iterato
     """A value that one side lacks is None."""
     if old == new:
         return
-    if isinstance(some := new if old is None else old, Message):
-        empty = type(some)()
-        inner = list(_of_messages(f"{path}.", old or empty, new or empty))
-        yield from inner or [(path, _NONE, "{}") if old is None else (path, "{}", _NONE)]
-    elif field.message_type and not isinstance(some, str):
-        before, after = (old, new) if isinstance(some, Mapping) else _by_key(old, new)
+    if isinstance(new, Message):
+        yield from list(_of_messages(f"{path}.", old or type(new)(), new)) or [(path, _NONE, "{}")]
+    elif isinstance(old, Message):  # A line for each of its fields would only say that they are all gone.
+        yield path, "{...}", _NONE
+    elif field.message_type and not isinstance(old, str) and not isinstance(new, str):
+        before, after = (old, new) if isinstance(new, Mapping) else _by_key(old, new)
         for key in sorted({*before, *after}):
             yield from _of_values(f"{path}[{key}]", field, before.get(key), after.get(key))
     else:
