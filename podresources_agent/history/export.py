@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
+from google.protobuf.message import DecodeError
+
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.history import rows
 from podresources_agent.history.database import Database
@@ -120,11 +122,7 @@ class Export:
         kind, key, since, until, data = row
         if since > self._time:
             return None
-        if kind == POD:
-            pod = pb.Pod.FromString(zlib.decompress(data))
-            for name in (hidden := [name for name in pod.labels if not self._labels.allows(name)]):
-                del pod.labels[name]
-            data = zlib.compress(pod.SerializeToString()) if hidden else data
+        data = self._with_allowed_labels(data) if kind == POD else data
         return kind, key, since, None if until and until > self._time else until, data
 
     def _cut_rejections(self, row: Row) -> Row | None:
@@ -138,11 +136,24 @@ class Export:
         return row[0], min(row[1], self._time)
 
     def _allowed(self, labels: str | None) -> str | None:
-        if labels in (None, "{}"):
-            return labels
-        return rows.to_json(
-            {name: text for name, text in json.loads(labels or "").items() if self._labels.allows(name)}
-        )
+        """Labels that are damaged become unknown."""
+        if labels not in (None, "{}"):
+            try:
+                found = json.loads(labels or "").items()
+            except (ValueError, AttributeError):
+                return None
+            return rows.to_json({name: text for name, text in found if self._labels.allows(name)})
+        return labels
+
+    def _with_allowed_labels(self, data: bytes) -> bytes:
+        """A state that is damaged stays unreadable, and costs only the questions about its time."""
+        try:
+            pod = pb.Pod.FromString(zlib.decompress(data))
+        except (zlib.error, DecodeError):
+            return b""
+        for name in (hidden := [name for name in pod.labels if not self._labels.allows(name)]):
+            del pod.labels[name]
+        return zlib.compress(pod.SerializeToString()) if hidden else data
 
 
 def _page_of(source: Iterable[Row]) -> list[Row]:

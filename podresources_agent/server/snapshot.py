@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from glob import glob
 from pathlib import Path
@@ -38,7 +38,7 @@ from podresources_agent.sync.feed import Feed
 from podresources_agent.sync.loop import SyncLoop
 from podresources_agent.tuning import quick_turns
 
-_PIECE_BYTES = 256 << 10
+_PIECE_BYTES = 64 << 10
 # A caller that waits for its turn or for a long step gets an empty piece this often, and so knows that we are alive.
 _SIGN_OF_LIFE_SECONDS = 1.0
 # A caller that takes nothing for this long loses its turn.
@@ -77,28 +77,31 @@ class SnapshotCalls:
                 making.exception()  # Asyncio would log a failure that the caller did not stay for.
 
     async def _make(self, pieces: asyncio.Queue[bytes], prepare: Callable[[], Awaitable[pb.GetStatusResponse]]) -> None:
-        async def send(sink: _Sink) -> None:
-            while piece := sink.take():
-                try:
-                    async with asyncio.timeout(STALL_SECONDS):
-                        await pieces.put(piece)
-                except TimeoutError:
-                    text = f"the snapshot was given up, because its reader took nothing for {STALL_SECONDS:.0f} s"
-                    raise RefusalError(StatusCode.ABORTED, text) from None
+        # The refusal is raised outside, because a stuck caller would keep the capture alive through its traceback.
+        with suppress(TimeoutError):
+            async with self._turn:
+                return await _write(self._capture(await prepare()), pieces)
+        text = f"the snapshot was given up, because its reader took nothing for {STALL_SECONDS:.0f} s"
+        raise RefusalError(StatusCode.ABORTED, text)
 
-        async with self._turn:
-            capture, sink = self._capture(await prepare()), _Sink()
-            writer = Writer(sink, [capture.entry])  # type: ignore[arg-type]
-            async with aclosing(capture.members()) as members:
-                async for name, make in members:
-                    adding = asyncio.create_task(asyncio.to_thread(_add, writer, name, make))
-                    try:
-                        await asyncio.shield(adding)
-                    finally:
-                        await adding  # If the caller has gone, the next one's turn must still wait for the thread.
-                    await send(sink)
-            writer.close()
-            await send(sink)
+
+async def _write(capture: "_Capture", pieces: asyncio.Queue[bytes]) -> None:
+    async def send() -> None:
+        while piece := sink.take():
+            async with asyncio.timeout(STALL_SECONDS):
+                await pieces.put(piece)
+
+    writer = Writer(sink := _Sink(), [capture.entry])  # type: ignore[arg-type]
+    async with aclosing(capture.members()) as members:
+        async for name, make in members:
+            adding = asyncio.create_task(asyncio.to_thread(_add, writer, name, make))
+            try:
+                await asyncio.shield(adding)
+            finally:
+                await adding  # If the caller has gone, the next one's turn must still wait for the thread.
+            await send()
+    writer.close()
+    await send()
 
 
 @quick_turns()

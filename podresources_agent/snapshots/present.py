@@ -20,7 +20,7 @@ from podresources_agent.model.dra import (
     OfferedDevice,
 )
 from podresources_agent.model.evidence import Checkpoints
-from podresources_agent.model.pods import Allocation, Container, Memory, Pod, Rival, RivalRoute
+from podresources_agent.model.pods import Allocation, Assignment, Container, Memory, Pod, Rival, RivalRoute
 from podresources_agent.model.policies import LIMIT_NAMES
 from podresources_agent.model.resources import Resources
 from podresources_agent.snapshots.hardware import traits_of
@@ -29,13 +29,14 @@ from podresources_agent.store.store import Snapshot
 
 def encode_allocations(allocations: Mapping[str, Allocation]) -> bytes:
     """Only kubelet's checkpoints tell what init containers hold. The replies of device plugins are left out."""
-    message = pb.ListResponse()
-    for uid, allocation in allocations.items():
-        containers = message.pods.add(uid=uid).containers
-        for each in allocation.containers:
-            devices, memory = device_messages(each.devices), map(memory_message, each.memory)
-            containers.add(name=each.name, cpu_ids=each.cpu_ids, devices=devices, memory=memory)
-    return message.SerializeToString()
+    # Messages merge when their bytes are joined, and a device takes far less memory as bytes.
+    pods = (pb.Pod(uid=uid, containers=map(_given, each.containers)) for uid, each in allocations.items())
+    return b"".join(pb.ListResponse(pods=[pod]).SerializeToString() for pod in pods)
+
+
+def _given(each: Assignment) -> pb.Container:
+    devices, memory = device_messages(each.devices), map(memory_message, each.memory)
+    return pb.Container(name=each.name, cpu_ids=each.cpu_ids, devices=devices, memory=memory)
 
 
 def model_of(

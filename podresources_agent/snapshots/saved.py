@@ -43,7 +43,7 @@ class NodeFacts:
     labels: Sequence[str] = ()
     has_metadata: bool = False
     knows_rejections: bool = False
-    # These are Kubelet's limits on the sum of the pods' requests, by the names of model.policies.LIMIT_NAMES.
+    # These are kubelet's limits on the sum of the pods' requests, by the names of model.policies.LIMIT_NAMES.
     limits: Mapping[str, int | None] = field(default_factory=dict)
     # `snapshots.hardware` reads and writes these names of the devices.
     hardware: Mapping[str, Any] | None = None
@@ -70,7 +70,7 @@ class NodeFacts:
 
 class SavedNode(NamedTuple):
     facts: NodeFacts
-    # Returns the member of that name. Only the functions here raise SnapshotError.
+    # Returns the member of that name.
     read: Callable[[str], bytes]
     # Returns the database, whose stored times need no shift. The first call can take seconds.
     history: Callable[[], sqlite3.Connection]

@@ -46,7 +46,7 @@ def is_state_dir(path: Path) -> bool:
 
 
 @contextmanager
-def open_state_dir(path: Path, node_name: str = "") -> Iterator[SavedNode]:
+def open_state_dir(path: Path) -> Iterator[SavedNode]:
     """SQLite writes beside a database even to read it, so it is only ever given a private copy."""
     file = path / DATABASE if path.is_dir() else path
     if not file.exists():
@@ -59,7 +59,7 @@ def open_state_dir(path: Path, node_name: str = "") -> Iterator[SavedNode]:
             heartbeat = b""
             with suppress(OSError), (file.parent / HEARTBEAT).open("rb") as beats:
                 heartbeat = beats.read(HEARTBEAT_BYTES)
-            node = _node(connection, _facts(connection, heartbeat, file), node_name)
+            node = _node(connection, _facts(connection, heartbeat, file))
         yield node
 
 
@@ -121,7 +121,7 @@ def _facts(db: sqlite3.Connection, heartbeat: bytes, file: Path) -> NodeFacts:
     )
 
 
-def _node(connection: sqlite3.Connection, facts: NodeFacts, name: str) -> SavedNode:
+def _node(connection: sqlite3.Connection, facts: NodeFacts) -> SavedNode:
     past = Past(Database(connection, Limits(0), 0), facts.timeline, facts.open_gap, "", lambda: False)
     states: dict[str, list[bytes]] = {kind: [] for kind in (LAYOUT, OFFER, USE)}
     for state in past.states(facts.time, facts.time):
@@ -134,7 +134,7 @@ def _node(connection: sqlite3.Connection, facts: NodeFacts, name: str) -> SavedN
     members |= {ALLOCATIONS: b"", HOLDINGS: encode_page(Page("holdings", lasting))}
     # A container without cgroup values would otherwise count as one that is not running.
     problem = pb.Problem(source="cgroups", cause=_NOT_RECORDED)
-    status = pb.GetStatusResponse(node_name=name, ready=True, stale=is_stale, problems=[problem])
+    status = pb.GetStatusResponse(ready=True, stale=is_stale, problems=[problem])
     replies = {"GetStatus": status.SerializeToString()}
     try:
         moment = Moment(facts.timeline.wall(facts.time), states)

@@ -154,6 +154,7 @@ def test_every_command_runs_without_what_only_unix_has(fleet, tmp_path):
     fleet.api.add(Node("bare", {"pool": "none"}))
     codes = {"--help": 0, "list": 4, "get trainer": 0, "free": 4, "topology --node node-a": 0, "who GPU-0": 4}
     codes |= {"usage": 4, f"fit -f {tmp_path}/pod.json": 4, "why none --all-nodes": 4, "check": 4, "doctor": 1}
+    codes |= {f"snapshot -f {tmp_path}/all.snap": 4}
     commands = [*map(str.split, codes), ["watch", "-o", "json"]]
     assert {command[0] for command in commands} > set(kubectl_podresources.list_commands(None))
     with running([sys.executable, "-c", WITHOUT_UNIX, json.dumps(commands)]) as (process, see, lines):

@@ -68,12 +68,11 @@ def test_every_command_answers_as_the_daemon_did(node, api, start, cli, root, tm
 
     before = fingerprint(copy)
     assert copy / "history.db-wal" in before[0]
-    for arguments in [*past, ["who", A], ["who", "nic-0"], ["free"], ["list"]]:
-        if arguments[0] != "topology":  # The picture has the node's name.
-            found, expected = cli(*arguments, "-o", "wide", "--from", copy), live[(*arguments, "-o", "wide")]
-            texts = [each.stdout.replace("node-1", "").split() for each in (found, expected)]
-            assert arguments == ["list"] or texts[0] == texts[1]
-            assert found.exit_code == expected.exit_code
+    for arguments in [*past, ["who", A], ["who", "nic-0"], ["free"], ["fit", "-f", job]]:
+        found, expected = cli(*arguments, "-o", "wide", "--from", copy), live[(*arguments, "-o", "wide")]
+        nameless = expected.stdout.replace(" on node node-1", "").replace("node-1:", "The node:")
+        assert (found.stdout, found.exit_code) == (nameless, expected.exit_code), arguments
+    expect(cli("list", "--from", copy), 0, "trainer")
     expect(cli("why", "ml/late-0", "--from", copy / "history.db"), 0, "video/early")
     expect(cli("who", "mlx5_0", "--from", copy), 3, "lacks the kernel's names")
     expect(cli("check", "--from", copy), 3, "may have drifted")

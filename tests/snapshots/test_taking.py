@@ -47,10 +47,6 @@ def saved(cli, tmp_path):
     return take
 
 
-def billed(result):
-    return [row["name"] for row in document(result)["rows"]]
-
-
 def query(file, text):
     with closing(Archive(file)) as archive, closing(load_node(archive, 0).history()) as db:
         return db.execute(text).fetchall()
@@ -101,6 +97,15 @@ def test_a_corrupt_history_leaves_what_memory_has(node, start, saved, root):
     (root / "state/history.db").write_bytes(b"rubbish" * 100)
     come_and_go(node, start(state_dir=root / "state"), "job", 0)
     expect(saved("is corrupt")("usage"), 0, "job", "is corrupt")
+
+
+def test_a_damaged_row_costs_only_its_own_answers(node, start, saved, root):
+    come_and_go(node, agent := start(state_dir=root / "state"), "job", 0)
+    agent.stop()
+    with closing(sqlite3.connect(root / "state/history.db")) as db, db:
+        db.executescript("UPDATE states SET data = x'00' WHERE kind = 'pod'; UPDATE holdings SET labels = '{'")
+    start(state_dir=root / "state")
+    expect(saved()("usage"), 0, "job")
 
 
 def test_labels_that_are_no_longer_allowed_are_left_out(node, api, start, saved, root, tmp_path):

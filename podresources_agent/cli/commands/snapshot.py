@@ -16,7 +16,7 @@ from podresources_agent.cli.commands.connection import client_command
 from podresources_agent.cli.render import words
 from podresources_agent.cli.targets.answers import Answer, Answers, NoAnswerError, failure_document
 from podresources_agent.cli.targets.target import Target
-from podresources_agent.client import Client, UnimplementedError
+from podresources_agent.client import AgentError, Client, UnimplementedError
 from podresources_agent.logs import reason
 
 
@@ -85,10 +85,13 @@ def _download(client: Client, output: IO[bytes]) -> Answer[Path]:
     status = client.status()
     output.writelines(client.snapshot())
     warnings = [] if status.ready else ["kubelet has not answered the agent yet, so the snapshot has no pods"]
+    stale = status.stale
+    with suppress(AgentError):  # The agent may have found the disk's fault only just now.
+        status = client.status()
     warnings += [
         f"the snapshot may lack history: {each.cause}" for each in status.problems if each.source == "state-dir"
     ]
-    return Answer(Path(), stale=status.stale, warnings=warnings)
+    return Answer(Path(), stale=stale, warnings=warnings)
 
 
 def _save_many(target: Target, output: IO[bytes], file: str) -> Answers[Path]:

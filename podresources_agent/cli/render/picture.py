@@ -128,7 +128,7 @@ class _Picture:
         facts = [words.count(number, noun) for noun, number in counts.items() if number] or ["layout unknown"]
         for label, cpus in (("offline", layout.offline_cpu_ids), ("isolated", layout.isolated_cpu_ids)):
             facts += [f"{label} {format_cpu_list(cpus)}"] if cpus else []
-        yield from paragraph([Span(self._view.name, "bold"), ": "], ", ".join(facts), self._width)
+        yield from paragraph([Span(self._view.name or "The node", "bold"), ": "], ", ".join(facts), self._width)
         managers = (
             f"cpu {layout.cpu_manager_policy or UNKNOWN}, memory {layout.memory_manager_policy or UNKNOWN}, "
             f"topology {layout.topology_manager_policy or UNKNOWN} per {layout.topology_manager_scope or UNKNOWN}"

@@ -58,7 +58,8 @@ def heading(bill: Bill, *, wide: bool) -> str:
     text = f"Held from {full_time(bill.since)} to {full_time(bill.until)}"
     text += f" in the namespace {question.namespace}" if question.namespace else ""
     text += f" by pods with {question.selector}" if question.selector else ""
-    text += f" on {nodes.named(bill.replies, wide=wide) if bill.replies else 'no known node'}"
+    if "" not in bill.replies:  # A state directory does not record its node's name.
+        text += f" on {nodes.named(bill.replies, wide=wide) if bill.replies else 'no known node'}"
     if bill.prometheus:
         return f"{text}, according to Prometheus at {bill.prometheus}."
     return f"{text}." + (" Nodes that have been removed are counted only with --prometheus." if bill.is_many else "")
