@@ -8,7 +8,8 @@ from tests.e2e.cluster import LAB
 @pytest.mark.on("kubelet-1.33")
 def test_the_node_survives_the_kernel_patching_its_scheduler(cluster):
     """The first CPU limit on a node makes the kernel do that. QEMU 7.2 hung within a hundred rounds."""
-    cluster.kubectl("delete", "pods", "--all", "--grace-period=1")
+    if cluster.living():
+        pytest.skip("a pod may have a CPU limit already, so this test must be the first on its machine")
     script = """
         mkdir /sys/fs/cgroup/limited
         for _ in 1 2 3; do yes | cat >/dev/null & done
