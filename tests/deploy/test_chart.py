@@ -65,7 +65,7 @@ def test_mounts_are_narrow_and_hold_what_the_daemon_reads(profile):
         nearest = next((mounted[str(each)] for each in (path, *path.parents) if str(each) in mounted), None)
         return bool(nearest) and not nearest["name"].startswith("mask-")
 
-    needed = [*read.kubelet_roots, read.cgroups / "cpuset", read.sysfs / "devices/system/node"]
+    needed = [*read.kubelet_roots, read.cgroups / "cpuset", read.cgroups / "pids", read.sysfs / "devices/system/node"]
     assert all(map(visible, needed))
     for path, lacking in (
         (read.kubelet_root / "cpu_manager_state", ("minimal", "openshift")),

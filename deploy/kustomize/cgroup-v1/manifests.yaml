@@ -265,6 +265,9 @@ spec:
             - name: cgroup-v1-blkio
               mountPath: "/host/sys/fs/cgroup/blkio"
               readOnly: true
+            - name: cgroup-v1-pids
+              mountPath: "/host/sys/fs/cgroup/pids"
+              readOnly: true
             - name: sys-pci
               mountPath: "/host/sys/bus/pci"
               readOnly: true
@@ -328,6 +331,8 @@ spec:
           hostPath: {path: "/sys/fs/cgroup/memory", type: Directory}
         - name: cgroup-v1-blkio
           hostPath: {path: "/sys/fs/cgroup/blkio", type: Directory}
+        - name: cgroup-v1-pids
+          hostPath: {path: "/sys/fs/cgroup/pids", type: Directory}
         - name: sys-pci
           hostPath: {path: "/sys/bus/pci", type: Directory}
         - name: sys-class

@@ -77,8 +77,8 @@ an empty directory inside it has kubelet make both, so the mask also holds once 
 {{- /* Under cgroup v1, /sys/fs/cgroup would expose every hierarchy writable. Only v2 has this file, so the pod does not start on a v1 node. */}}
 - {name: needs-cgroup-v2, path: /sys/fs/cgroup/cgroup.controllers, type: File, at: /host/needs-cgroup-v2}
 {{- else if $v.mounts.cgroups }}
-{{- /* Where the hierarchy is cpu,cpuacct, cpu is a link to it. */}}
-{{- range list "cpuset" "cpu" "memory" "blkio" }}
+{{- /* Where the hierarchy is cpu,cpuacct, cpu is a link to it. Only pids shows whether a pod still has processes. */}}
+{{- range list "cpuset" "cpu" "memory" "blkio" "pids" }}
 - {name: cgroup-v1-{{ . }}, path: /sys/fs/cgroup/{{ . }}}
 {{- end }}
 {{- end }}
