@@ -51,7 +51,8 @@ class FinishedPods:
         # A kubelet that is still starting may keep its cgroups in a tree that we have yet to find.
         if self._kubelet.phase is not KubeletPhase.COMPLETE or pod.items or self._proofs.candidates(pod, ""):
             return False
-        # If kubelet records admissions but not this pod's, any newly admitted UID could be its successor.
+        # If kubelet records admissions but not this pod's, any newly admitted UID could be its successor. Such a pod,
+        # for example one that kubelet 1.33 rejected, is judged again at every change on the node.
         uids = record.uids.union(sighting.uid for sighting in self._sightings.named(pod.key))
         return not self._evidence.checkpoints.admitted or uids <= self._evidence.checkpoints.admitted.keys()
 

@@ -145,6 +145,10 @@ def health_cost(rig, agent, events, unhealthy):
 
 
 def unhealthy():
+    """The cost is parsing the device checkpoint and recomputing free capacity.
+
+    When a free device comes or goes, every pod with devices is described again, which is not timed.
+    """
     for pods in (250, 2500):
         # No regular poll falls into the windows.
         with Rig(usual_pods(pods)) as rig, rig.agent(poll_interval="1h") as agent:

@@ -53,10 +53,10 @@ class Cluster:
         self.machine = machine
         version = ALL_MACHINES[machine].kubernetes
         path = f"{HOME}/kubernetes-{version}/bin:{os.environ['PATH']}"
-        self._env = {**os.environ, "PATH": path, "KUBECONFIG": str(RUN / "kubeconfig"), "LAB_KUBERNETES": version}
+        self.env = {**os.environ, "PATH": path, "KUBECONFIG": str(RUN / "kubeconfig"), "LAB_KUBERNETES": version}
 
     def run(self, *command, text=None, check=True):
-        done = subprocess.run(list(map(str, command)), input=text or "", env=self._env, capture_output=True, text=True)
+        done = subprocess.run(list(map(str, command)), input=text or "", env=self.env, capture_output=True, text=True)
         assert not (check and done.returncode), f"{command}:\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
         return done.stdout
 

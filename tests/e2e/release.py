@@ -80,7 +80,7 @@ class Release:
 
     def uninstall(self):
         self._installed = None
-        self.helm("uninstall", NAME)
+        self.helm("uninstall", NAME, "--ignore-not-found")
         until(lambda: not self.pods())
 
     def wait_for_rollout(self):

@@ -25,12 +25,13 @@ HOUR, INTERVAL = 3600, 60
 ORIGIN = int(time.time()) // 86400 * 86400 - 5 * 86400
 # Prometheus itself was down in these hours.
 BLACKOUT = (60, 62)
+PHYSICAL = "podresources_physical_seconds_total"
 HELD, START = "podresources_held_seconds_total", "podresources_held_seconds_start_timestamp_seconds"
 
 
 class Samples:
-    def __init__(self):
-        self._series = defaultdict(list)
+    def __init__(self, resource="gpu", counters=(HELD,)):
+        self._series, self._resource, self._counters = defaultdict(list), resource, counters
 
     def write(self, name, labels, since, until, value, offset=0):
         """`value` is a function of the hour, and gives None where there is no sample."""
@@ -57,7 +58,9 @@ class Samples:
                 return gpus * (min(hour, last) - first) * HOUR if first < hour < last + 24 else None
 
             own = {"?": {"labels_unknown": "true"}, "": {}}.get(team, {"label_team": team})
-            self.write(HELD, target | {"namespace": namespace, "resource": "gpu"} | own, since, until, held, offset)
+            account = {"namespace": namespace, "resource": self._resource} | own
+            for counter in self._counters:
+                self.write(counter, target | account, since, until, held, offset)
 
     def text(self):
         return "".join(line for _, lines in sorted(self._series.items()) for line in lines) + "# EOF\n"
@@ -88,15 +91,20 @@ def cluster():
     return samples
 
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("prometheus")
-    (directory / "samples").write_text(cluster().text())
+@contextmanager
+def serving(samples, directory):
+    (directory / "samples").write_text(samples.text())
     arguments = "--max-block-duration=500h", "openmetrics", directory / "samples", directory / "data"
     code, output = promtool("tsdb", "create-blocks-from", *arguments)
     assert code == 0, output
     with run_prometheus(directory, [], {"spec": {"groups": []}}, 1000, TIMEOUT) as prometheus:
         yield prometheus.url
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    with serving(cluster(), tmp_path_factory.mktemp("prometheus")) as url:
+        yield url
 
 
 def ask(url, since, until, options=""):
