@@ -77,10 +77,10 @@ def expect_running(processes, numbers):
 def test_the_oldest_commands_are_ended_and_told_why(container):
     agent = container(256, allocating(36))
     commands = [agent.start(program) for program in [GRPCURL, GRPCURL, GRPCURL, GRPCURL, AGENT] * 10]
-    # Commands get half of the 215 MiB or so that the daemon leaves, and these six reserve 104.
-    expect_running(commands, [44, 45, 46, 47, 48, 49])
+    # Commands get half of the 215 MiB or so that the daemon leaves, and the last five reserve 88.
+    expect_running(commands, [45, 46, 47, 48, 49])
     assert agent.daemon.poll() is None
-    for command in commands[:44]:
+    for command in commands[:45]:
         assert (command.returncode, command.stderr.read().count(ENDED)) == (-signal.SIGKILL, 1)
 
 
