@@ -84,6 +84,7 @@ def test_what_a_full_disk_did_not_take_is_in_the_snapshot(node, start, saved, ro
         wait_for(lambda: len(usage(agent).rows) == 2)
         with disk.full():
             node.delete(ending)
+            wait_for(lambda: not agent.uids())
             come_and_go(node, agent, "during", 0)
             agent.wait_for_problem("state-dir")
             ask, live = saved("may lack history"), usage(agent)
@@ -136,6 +137,7 @@ def test_a_slow_caller_gets_one_moment_and_holds_nothing_up(node, start, cli, ro
     waiting = [agent.stub.GetSnapshot(pb.GetSnapshotRequest()) for _ in range(20)]
 
     node.delete(lasting)
+    wait_for(lambda: not agent.uids())
     come_and_go(node, agent, "meanwhile", 0)
     wait_until_saved(root / "state")
     with closing(sqlite3.connect(root / "state/history.db")) as db:
