@@ -47,6 +47,10 @@ def answers(client, **when):
         for field in (
             "resource_version",
             "at",
+            "id",
+            "cgroup_path",
+            "cgroup_id",
+            "cgroups",
             "enforced",
             "drift",
             "desired",
