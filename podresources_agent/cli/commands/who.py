@@ -18,7 +18,7 @@ from podresources_agent.cli.render.gaps import gap_warnings
 from podresources_agent.cli.render.who import Holders, When, unhealthy_holdings, who_report
 from podresources_agent.cli.targets.answers import NO_ANSWER, PARTIAL, Answer
 from podresources_agent.cli.targets.target import Socket, Target
-from podresources_agent.client import Client, InvalidArgumentError
+from podresources_agent.client import Client
 
 Reply = pb.GetHoldersResponse
 
@@ -54,10 +54,7 @@ def who(target: Target, thing: str, at: datetime | None, since: datetime | None,
     check_period(since, until)
     when = When(at, since, until)
     pointer = _pointer_to_get(target, thing)
-    try:
-        answers = target.ask(partial(_fetch, target, thing, when, is_id=bool(pointer)))
-    except InvalidArgumentError as error:  # A large number is refused as a CPU.
-        raise click.UsageError(f"{error}. {pointer}" if pointer else str(error)) from None
+    answers = target.ask(partial(_fetch, target, thing, when, is_id=bool(pointer)))
     target.warn_if_after_end(until)
     # Once some node has the thing, the nodes that have never seen it have nothing to add but their caveats, which say
     # that they may have it under another name. Only a UUID cannot be on a second node.
