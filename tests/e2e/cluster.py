@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,6 +61,16 @@ class Cluster:
         done = subprocess.run(list(map(str, command)), input=text or "", env=self.env, capture_output=True, text=True)
         assert not (check and done.returncode), f"{command}:\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
         return done.stdout
+
+    @contextmanager
+    def running(self, command, output, env=None):
+        """Yields a function that returns what has been printed. Then it kills the command, as a user's Ctrl-C would."""
+        options = {"env": env or self.env, "stdin": subprocess.DEVNULL, "start_new_session": True}
+        with output.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file, **options) as process:
+            try:
+                yield output.read_text
+            finally:
+                os.killpg(process.pid, signal.SIGKILL)  # Until it is waited for, even one that has ended is there.
 
     def lab(self, *arguments, **options):
         return self.run(LAB, *arguments, **options)

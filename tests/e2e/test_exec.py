@@ -3,39 +3,24 @@
 import json
 import re
 import shlex
-import subprocess
-from contextlib import contextmanager
 
 import pytest
 
 from podresources_agent.cluster.discovery import PORT_ANNOTATION
-from tests.e2e.cluster import PATIENCE, ROOT, RUN, until
+from tests.e2e.cluster import PATIENCE, RUN, until
 from tests.e2e.pods import container, pod
 from tests.e2e.release import NAME, SOCKET, story
 from tests.e2e.test_kubelet_restart import wait_for_plugins
 from tests.e2e.test_plugin import NO_ANSWER, PORT, Laptop
+from tests.support.manual import blocks, examples
 
 MIB = 1 << 20
 LIMIT = 256 * MIB
 SERVICE = "podresources.agent.v1.PodResources"
 GRPCURL = ["grpcurl", "-plaintext", "-d", '{"send_initial_events": true}', f"unix://{SOCKET}", f"{SERVICE}/Watch"]
 WATCH = [NAME, "watch"]
-PAGE = ROOT / "docs/tasks/kubectl-exec.md"
+PAGE = "docs/tasks/kubectl-exec.md"
 ENDED = "ended to make room for a newer one"
-
-
-@contextmanager
-def running(cluster, command, output):
-    """Yields a function that returns what has been printed. Killing kubectl abandons a command, as Ctrl-C does."""
-    environment = Laptop(cluster, RUN / "kubeconfig").environment
-    with (
-        output.open("w") as file,
-        subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=file, stderr=file) as process,
-    ):
-        try:
-            yield output.read_text
-        finally:
-            process.kill()
 
 
 def in_agent(command):
@@ -53,8 +38,8 @@ def commands_in_agent(cluster):
 def test_abandoned_watches_leave_the_daemon_running(cluster, agent, mirror, tmp_path):
     """The fixture checks that the container never restarted.
 
-    containerd starts a container's execs one at a time, and each takes seconds on the emulated node. So one exec starts
-    50 Watches from a shell, which also makes them truly simultaneous.
+    containerd starts a container's execs one at a time. So one exec first starts 50 Watches from a shell, all at once.
+    Then the default machine gets 50 more, each from a kubectl that is killed.
     """
 
     def have_all_started():
@@ -62,19 +47,20 @@ def test_abandoned_watches_leave_the_daemon_running(cluster, agent, mirror, tmp_
         return all(name == "grpcurl" or NAME.startswith(name) for name in names)
 
     def abandon(command):
-        with running(cluster, in_agent(command), tmp_path / "one") as printed:
+        with cluster.running(in_agent(command), tmp_path / "one") as printed:
             until(lambda: "BOOKMARK" in printed(), printed)
 
     burst = [WATCH, GRPCURL, GRPCURL, GRPCURL, GRPCURL] * 10
     script = "".join(f"{shlex.join(command)} & " for command in burst) + "wait"
-    with running(cluster, in_agent(GRPCURL), tmp_path / "oldest") as oldest:
+    with cluster.running(in_agent(GRPCURL), tmp_path / "oldest") as oldest:
         until(lambda: "BOOKMARK" in oldest(), oldest)
-        with running(cluster, in_agent(["sh", "-c", script]), tmp_path / "burst") as printed:
+        with cluster.running(in_agent(["sh", "-c", script]), tmp_path / "burst") as printed:
             until(lambda: "BOOKMARK" in printed(), printed)
         until(lambda: ENDED in oldest(), oldest)
     until(have_all_started, lambda: commands_in_agent(cluster))
+    for command in burst if cluster.machine == "default" else burst[:2]:
+        abandon(command)
     abandon(WATCH)
-    abandon(GRPCURL)
 
     # The newest have outlived their kubectl. At their size, the whole burst would not have fitted.
     left = commands_in_agent(cluster)
@@ -87,39 +73,24 @@ def test_abandoned_watches_leave_the_daemon_running(cluster, agent, mirror, tmp_
     assert uid in agent.exec(NAME, "list", "-o", "wide")
 
 
-def blocks(language):
-    """The page's code blocks, for the lab's namespace."""
-    text = re.sub(rf"(-n |namespace\"?=+){NAME}", r"\1kube-system", PAGE.read_text())
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
-
-
-def shape(output):
-    """The lines of an output, without the IDs that differ from run to run."""
-    return [re.sub(r"[0-9a-f-]{36}|GPU-\d", "ID", line) for line in output.splitlines() if line.strip() != "..."]
-
-
-def check_example(cluster, command, shown, output):
-    def is_as_shown():
-        printed = iter(shape(read()))
-        return all(line in printed for line in shape(shown))
-
-    with running(cluster, ["sh", "-c", f"{blocks('sh')[0]}exec {command}"], output) as read:
-        until(is_as_shown, read)
+def shell_blocks():
+    """The page's shell code, for the lab's namespace."""
+    return [re.sub(rf"(-n |namespace\"?=+){NAME}", r"\1kube-system", each) for each in blocks(PAGE, "sh")]
 
 
 def test_the_commands_in_the_manual(cluster, agent, tmp_path):
     cluster.start(pod("trainer", container(cpu="1", gpu=1)))
     agent.agree()
-    examples = re.findall(r"^\$ (.*)\n((?:[^$].*\n)+)", *blocks("console"), re.MULTILINE)
-    assert len(examples) == 4
-    for command, shown in examples:
-        check_example(cluster, command, shown, tmp_path / "output")
+    assert len(examples(PAGE)) == 4
+    for example in examples(PAGE):
+        with cluster.running(["sh", "-c", shell_blocks()[0] + example.command], tmp_path / "output") as printed:
+            until(lambda each=example: each.shows(printed()), printed)
 
 
 def test_the_plugin_says_what_to_do_while_kubelet_is_down(cluster, agent):
     """The lab's controller waits ten minutes before it marks a node NotReady, so the test does that itself."""
     laptop = Laptop(cluster, RUN / "kubeconfig")
-    _, with_crictl, with_ctr = blocks("sh")
+    _, with_crictl, with_ctr = shell_blocks()
     [own] = agent.pods()
     # No tunnel gets as far as the agent, so the annotation can stand in for an upgrade that turns forwarding on.
     agent.kubectl("annotate", "pod", own["metadata"]["name"], f"{PORT_ANNOTATION}={PORT}")

@@ -1,8 +1,6 @@
 """The README's commands, as they are written."""
 
-import os
 import re
-import signal
 import subprocess
 
 import pytest
@@ -42,21 +40,15 @@ def test_the_readmes_commands(cluster, release, tmp_path):
             run(command)
         cluster.start(pod("trainer", container(cpu="2", gpu=1)))
         until(lambda: "trainer" in run("kubectl podresources list"))
-        for example in others:
-            example.check(run(example.command))
-
-        output = tmp_path / "watch"
-        with (
-            output.open("w") as file,
-            subprocess.Popen(watch.command, stdout=file, stderr=file, start_new_session=True, **options) as process,
-        ):
-            try:
-                until(lambda: "ADDED" in output.read_text(), output.read_text)
-                cluster.kubectl("delete", "pod", "trainer")
-                until(lambda: "DELETED" in output.read_text(), output.read_text)
-            finally:
-                os.killpg(process.pid, signal.SIGTERM)
-        watch.check(output.read_text())
+        outputs = {example: run(example.command) for example in others}
+        with cluster.running(["sh", "-c", watch.command], tmp_path / "watch", env) as printed:
+            until(lambda: "ADDED" in printed(), printed)
+            cluster.kubectl("delete", "pod", "trainer")
+            until(lambda: "DELETED" in printed(), printed)
+        outputs[watch] = printed()
+        print(*outputs.values())
+        for example, output in outputs.items():
+            example.check(output)
     finally:
         cluster.run("helm", "uninstall", NAME, "-n", NAME, "--wait", check=False)
         until(lambda: not cluster.get("pods", "-n", NAME).get("items"))

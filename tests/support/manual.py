@@ -16,16 +16,14 @@ class Example(NamedTuple):
     command: str
     output: str
 
-    def check(self, printed):
-        """The output must be as shown. "..." stands for any lines, or for the end of a line."""
-        lines = (
-            r"(?:.*\n)*?"
-            if line == "..."
-            else re.escape(line.removesuffix(" ...")) + ".*" * line.endswith(" ...") + "\n"
-            for line in _lines(self.output)
+    def shows(self, printed):
+        """Whether the output is as shown. "..." stands for any lines, or for the end of a line."""
+        return re.fullmatch(
+            "".join(map(_pattern, _lines(self.output))), "".join(f"{each}\n" for each in _lines(printed))
         )
-        is_same = re.fullmatch("".join(lines), "".join(f"{line}\n" for line in _lines(printed)))
-        assert is_same, f"$ {self.command}\n{printed}\nThe manual shows:\n{self.output}"
+
+    def check(self, printed):
+        assert self.shows(printed), f"$ {self.command}\n{printed}\nThe manual shows:\n{self.output}"
 
 
 def blocks(page, language):
@@ -40,3 +38,9 @@ def examples(page):
 
 def _lines(text):
     return [" ".join(_VARYING.sub("#", line).split()) for line in text.splitlines() if line.strip()]
+
+
+def _pattern(line):
+    if line == "...":
+        return r"(?:.*\n)*?"
+    return re.escape(line.removesuffix(" ...")) + (".*\n" if line.endswith(" ...") else "\n")

@@ -16,7 +16,7 @@ import click
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.cli import terminal
 from podresources_agent.cli.commands.connection import translated_errors
-from podresources_agent.cli.render.pods import News, event_line
+from podresources_agent.cli.render.pods import News, event_line, folded
 from podresources_agent.client import AgentError, Client
 from podresources_agent.settings import values
 from podresources_agent.settings.load import ENV_PREFIX
@@ -120,4 +120,4 @@ def _play(
 def _print_events(events: Iterator[pb.WatchEvent]) -> None:
     with suppress(AgentError, BrokenPipeError):
         for event in filter(News(with_use=False).is_in, events):
-            terminal.show([event_line(event)])
+            terminal.show(folded(event_line(event), terminal.text_width()))

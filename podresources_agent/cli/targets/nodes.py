@@ -3,13 +3,11 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
 import click
 
-from podresources_agent.cli import terminal
 from podresources_agent.cli.progress import progress
 from podresources_agent.cli.targets.answers import Answers, NoAnswerError
 from podresources_agent.cli.targets.fan_out import DEFAULT_CONCURRENCY, ask_each
@@ -122,20 +120,6 @@ class Nodes(Target):
             raise
         except AgentError as error:
             raise NoAnswerError(f"no answer from node {agent.node}: {error}") from None
-
-    def ask(self, fetch: Fetch[T], *, at: datetime | None = None) -> Answers[T]:
-        if not self.is_many:
-            return super().ask(fetch, at=at)
-        answers = self.gather(fetch)
-        if not answers.values:
-            if refusal := next((e for e in answers.failures.values() if isinstance(e, InvalidArgumentError)), None):
-                raise refusal
-            if self.wants_document:
-                answers.show_document()
-            answers.warn()
-            raise NoAnswerError("no node answered")
-        terminal.say_if_past(at)
-        return answers
 
     def ask_again(self, nodes: Collection[str], call: Callable[[Client], T]) -> dict[str, T]:
         if not self.is_many:
