@@ -197,6 +197,7 @@ class GetRequest(google.protobuf.message.Message):
     CONSISTENT_FIELD_NUMBER: builtins.int
     CONTAINER_ID_FIELD_NUMBER: builtins.int
     CGROUP_ID_FIELD_NUMBER: builtins.int
+    ALLOW_LINGERING_FIELD_NUMBER: builtins.int
     uid: builtins.str
     namespace: builtins.str
     name: builtins.str
@@ -207,7 +208,9 @@ class GetRequest(google.protobuf.message.Message):
     short as `crictl ps` prints it. The call fails with INVALID_ARGUMENT if several IDs begin that way.
     """
     cgroup_id: builtins.int
-    """A cgroup's ID, as bpf_get_current_cgroup_id() returns it. Nothing is found under cgroup v1."""
+    """A cgroup's ID, as bpf_get_current_cgroup_id() returns it. Under cgroup v1 the call fails with UNAVAILABLE."""
+    allow_lingering: builtins.bool
+    """Let `uid` also find a pod that kubelet no longer lists but whose processes still run, as the other IDs always do."""
     def __init__(
         self,
         *,
@@ -217,8 +220,9 @@ class GetRequest(google.protobuf.message.Message):
         consistent: builtins.bool = ...,
         container_id: builtins.str = ...,
         cgroup_id: builtins.int = ...,
+        allow_lingering: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cgroup_id", b"cgroup_id", "consistent", b"consistent", "container_id", b"container_id", "name", b"name", "namespace", b"namespace", "uid", b"uid"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allow_lingering", b"allow_lingering", "cgroup_id", b"cgroup_id", "consistent", b"consistent", "container_id", b"container_id", "name", b"name", "namespace", b"namespace", "uid", b"uid"]) -> None: ...
 
 global___GetRequest = GetRequest
 
@@ -240,7 +244,7 @@ class GetResponse(google.protobuf.message.Message):
     """Both are as in ListResponse."""
     metadata_problem: builtins.str
     container: builtins.str
-    """The remaining fields are set only when the request has a container ID or a cgroup ID.
+    """The remaining fields are set only when the request has a container ID, a cgroup ID or `allow_lingering`.
 
     The container's name, as in `Cgroup.container`, which says when it is empty. Kubelet does not list init and
     ephemeral containers, so `pod.containers` may lack it.
@@ -4133,7 +4137,8 @@ class Cgroup(google.protobuf.message.Message):
     @property
     def other_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The IDs of up to 63 more cgroups of the container: the parent of crun's child, and those that the container has
-        made, as systemd does. A new one that is two or more levels below `path` can take minutes to appear.
+        made, as systemd does. A change of these alone is published at most once a minute, and can take minutes to
+        appear. Get finds a new one sooner.
         """
 
     def __init__(

@@ -130,6 +130,7 @@ class PodResourcesServicer(object):
     def Get(self, request, context):
         """Returns one pod, by its name, its UID, a container ID or a cgroup ID. Fails with NOT_FOUND if there is none. The
         response header `stale` is then "true" if the pod is only missing from the last known state, and may well exist.
+        Fails with UNAVAILABLE if an ID cannot be looked up, as when the node's cgroups are unreadable.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -168,8 +169,8 @@ class PodResourcesServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetUsage(self, request, context):
-        """Returns for how long pods held exclusive CPUs and devices. docs/history.md says what counts. Fails with
-        RESOURCE_EXHAUSTED if the reply would have more than 100,000 rows.
+        """Returns for how long pods held exclusive CPUs and devices. docs/usage.md#what-counts has the rules. Fails
+        with RESOURCE_EXHAUSTED if the reply would have more than 100,000 rows.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

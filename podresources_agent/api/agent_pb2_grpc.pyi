@@ -43,6 +43,7 @@ class PodResourcesStub:
     ]
     """Returns one pod, by its name, its UID, a container ID or a cgroup ID. Fails with NOT_FOUND if there is none. The
     response header `stale` is then "true" if the pod is only missing from the last known state, and may well exist.
+    Fails with UNAVAILABLE if an ID cannot be looked up, as when the node's cgroups are unreadable.
     """
 
     Watch: grpc.UnaryStreamMultiCallable[
@@ -78,8 +79,8 @@ class PodResourcesStub:
         podresources_agent.api.agent_pb2.GetUsageRequest,
         podresources_agent.api.agent_pb2.GetUsageResponse,
     ]
-    """Returns for how long pods held exclusive CPUs and devices. docs/history.md says what counts. Fails with
-    RESOURCE_EXHAUSTED if the reply would have more than 100,000 rows.
+    """Returns for how long pods held exclusive CPUs and devices. docs/usage.md#what-counts has the rules. Fails
+    with RESOURCE_EXHAUSTED if the reply would have more than 100,000 rows.
     """
 
     GetNodeResourceTopology: grpc.UnaryUnaryMultiCallable[
@@ -160,6 +161,7 @@ class PodResourcesAsyncStub:
     ]
     """Returns one pod, by its name, its UID, a container ID or a cgroup ID. Fails with NOT_FOUND if there is none. The
     response header `stale` is then "true" if the pod is only missing from the last known state, and may well exist.
+    Fails with UNAVAILABLE if an ID cannot be looked up, as when the node's cgroups are unreadable.
     """
 
     Watch: grpc.aio.UnaryStreamMultiCallable[
@@ -195,8 +197,8 @@ class PodResourcesAsyncStub:
         podresources_agent.api.agent_pb2.GetUsageRequest,
         podresources_agent.api.agent_pb2.GetUsageResponse,
     ]
-    """Returns for how long pods held exclusive CPUs and devices. docs/history.md says what counts. Fails with
-    RESOURCE_EXHAUSTED if the reply would have more than 100,000 rows.
+    """Returns for how long pods held exclusive CPUs and devices. docs/usage.md#what-counts has the rules. Fails
+    with RESOURCE_EXHAUSTED if the reply would have more than 100,000 rows.
     """
 
     GetNodeResourceTopology: grpc.aio.UnaryUnaryMultiCallable[
@@ -281,6 +283,7 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[podresources_agent.api.agent_pb2.GetResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetResponse]]:
         """Returns one pod, by its name, its UID, a container ID or a cgroup ID. Fails with NOT_FOUND if there is none. The
         response header `stale` is then "true" if the pod is only missing from the last known state, and may well exist.
+        Fails with UNAVAILABLE if an ID cannot be looked up, as when the node's cgroups are unreadable.
         """
 
     @abc.abstractmethod
@@ -326,8 +329,8 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         request: podresources_agent.api.agent_pb2.GetUsageRequest,
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.GetUsageResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetUsageResponse]]:
-        """Returns for how long pods held exclusive CPUs and devices. docs/history.md says what counts. Fails with
-        RESOURCE_EXHAUSTED if the reply would have more than 100,000 rows.
+        """Returns for how long pods held exclusive CPUs and devices. docs/usage.md#what-counts has the rules. Fails
+        with RESOURCE_EXHAUSTED if the reply would have more than 100,000 rows.
         """
 
     @abc.abstractmethod

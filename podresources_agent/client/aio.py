@@ -13,7 +13,7 @@ from podresources_agent.api.agent_pb2_grpc import PodResourcesStub
 from podresources_agent.client import calls
 from podresources_agent.client.calls import Time
 from podresources_agent.client.informer import BaseInformer
-from podresources_agent.client.lookups import get_requests
+from podresources_agent.client.lookups import failure, get_requests
 from podresources_agent.client.routes import AgentRoute, SocketRoute, choose_route
 from podresources_agent.client.tracker import Tracker
 from podresources_agent.errors import AgentError, NotFoundError, UnavailableError
@@ -93,11 +93,13 @@ class AsyncClient:
             cgroup_id=cgroup_id,
             consistent=consistent,
         )
-        *first, last = get_requests(request, pid, is_local=isinstance(self._route, SocketRoute))
-        for each in first:
-            with suppress(NotFoundError):
+        errors: list[AgentError] = []
+        for each in get_requests(request, pid, is_local=isinstance(self._route, SocketRoute)):
+            try:
                 return await self._get(each)
-        return await self._get(last)
+            except (NotFoundError, UnavailableError) as error:
+                errors.append(error)
+        raise failure(errors, each, pid)
 
     async def _get(self, request: pb.GetRequest) -> pb.GetResponse:
         async with self._connect() as stub:

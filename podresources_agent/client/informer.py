@@ -1,10 +1,9 @@
 """Holds the logic that the blocking and the asyncio informer share."""
 
 import logging
-from contextlib import suppress
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.client.lookups import get_requests
+from podresources_agent.client.lookups import failure, get_requests
 from podresources_agent.client.routes import AgentRoute, SocketRoute
 from podresources_agent.client.saved import decode, encode
 from podresources_agent.client.tracker import Tracker
@@ -47,11 +46,14 @@ class BaseInformer:
     ) -> pb.GetResponse:
         """Answers like `Client.get`, but from `pods` and without a call. Any thread may call it, and it never waits."""
         request = pb.GetRequest(container_id=container_id, cgroup_id=cgroup_id, uid=uid)
-        *first, last = get_requests(request, pid, is_local=isinstance(self._route, SocketRoute))
-        for each in first:
-            with suppress(NotFoundError):
-                return self._tracker.cache.get(each, stale=self.stale)
-        return self._tracker.cache.get(last, stale=self.stale)
+        stale = self.stale or self._tracker.is_mid_list
+        errors: list[AgentError] = []
+        for each in get_requests(request, pid, is_local=isinstance(self._route, SocketRoute)):
+            try:
+                return self._tracker.cache.get(each, stale=stale)
+            except NotFoundError as error:
+                errors.append(error)
+        raise failure(errors, each, pid, "the informer does not have. The daemon may know the pod")
 
     def _receive(self, event: pb.WatchEvent | None) -> None:
         """None stands for the stream's headers."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.errors import InvalidArgumentError, NotFoundError
+from podresources_agent.errors import AgentError, InvalidArgumentError, NotFoundError
 from podresources_agent.model.container_index import ContainerIndex, absence, check_keys
 from podresources_agent.procfs.cgroup import Memberships, is_in_own_cgroup, sees_node
 
@@ -41,13 +41,30 @@ def get_requests(request: pb.GetRequest, pid: int | None, *, is_local: bool) -> 
     return _process_requests(pid, request.consistent)
 
 
+def failure(
+    errors: list[AgentError],
+    last: pb.GetRequest,
+    pid: int | None,
+    absent: str = "kubelet no longer lists or does not list yet",
+) -> AgentError:
+    """Return the error to raise when every request has failed. One unknown answer makes the whole answer unknown."""
+    if unknown := [each for each in errors if not isinstance(each, NotFoundError)]:
+        return unknown[0]
+    if pid is None or not last.uid:
+        return errors[-1]
+    stale = any(isinstance(each, NotFoundError) and each.stale for each in errors)
+    absent = "is not in the last known state" if stale else absent
+    return NotFoundError(f"process {pid} is in the pod with UID {last.uid}, which {absent}", stale)
+
+
 def _process_requests(pid: int, consistent: bool) -> list[pb.GetRequest]:
     proc = Path(os.environ.get(PROC_VARIABLE) or "/proc")
     task = f"{proc}/{pid:d}"
     cgroup = Memberships(proc).of(task)
     # The UID finds what the container ID cannot, such as CRI-O's conmon or a container that the agent has not seen yet.
     keys: dict[str, Any] = {"container_id": cgroup.container_id, "uid": cgroup.pod_uid}
-    if requests := [pb.GetRequest(**{field: key}, consistent=consistent) for field, key in keys.items() if key]:
+    options: dict[str, Any] = {"consistent": consistent, "allow_lingering": True}
+    if requests := [pb.GetRequest(**{field: key}, **options) for field, key in keys.items() if key]:
         return requests
     hint = "" if sees_node(proc) else _OWN_PIDS
     if not os.path.exists(f"{task}/cgroup"):

@@ -32,10 +32,12 @@ class Tracker:
         self._is_connected = False
         # Each entry has an event, and whether it tells the user anything new.
         self._queue: deque[tuple[Event, bool]] = deque()
-        # These three are as of the last event drained.
+        # These four are as of the last event drained.
         self.pods: dict[Name, pb.Pod] = {}
         self.cache = PodCache()
         self.stale = True
+        # The cache has only a part of a new list.
+        self.is_mid_list = False
 
     def save(self) -> SavedState:
         """The version is ahead of `pods` by the events in the queue, so they are saved too."""
@@ -112,6 +114,7 @@ class Tracker:
             event, is_news = self._queue.popleft()
             _apply(event, self.pods)
             self.cache.apply(event)
+            self.is_mid_list = event.action != Event.BOOKMARK and not event.resource_version
             self.stale = event.stale
             is_unwanted = (event.action == Event.MODIFIED and not self._wanted.allow_modified) or (
                 event.action == Event.BOOKMARK and not self._wanted.allow_bookmarks

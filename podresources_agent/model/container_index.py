@@ -5,7 +5,7 @@ The daemon, the informer and the reader of a snapshot all use this index, so it 
 
 import re
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -68,8 +68,7 @@ class IdMatch(Generic[T]):
         return {
             "container": self.container,
             "container_id": self.container_id,
-            # A cgroup that a container made for itself can go while the container runs on.
-            "ended": self._is_gone and self.container_id not in self._life.running,
+            "ended": self._is_gone or self._life.has_ended,
             "pod_ended": self._life.has_ended,
         }
 
@@ -87,6 +86,8 @@ class ContainerIndex(Generic[T]):
     def __init__(self) -> None:
         self._lives: dict[tuple[str, str], _Life[T]] = {}
         self._by_uid: dict[str, _Life[T]] = {}
+        # These ended pods still have processes, so their IDs do not expire yet. The keys are UIDs.
+        self._lingering: dict[str, _Life[T]] = {}
         # A string is a container ID, and a number is a cgroup ID.
         self._matches: dict[str | int, IdMatch[T]] = {}
         self._sorted_ids: list[str] = []
@@ -109,17 +110,36 @@ class ContainerIndex(Generic[T]):
                     insort(self._sorted_ids, key)
                 self._gone.pop(key, None)
                 life.running[key] = self._matches[key] = IdMatch(life, cgroup.container, cgroup.container_id)
-        self._retire({key: match for key, match in before.items() if key not in life.running}, now)
+        gone = {key: match for key, match in before.items() if key not in life.running}
+        self._retire(gone, now)
+        # A running container can remove any number of its own cgroups, which must not crowd out the ended containers.
+        self._forget([key for key, match in gone.items() if match.container_id in life.running and key in self._gone])
 
-    def end(self, pod: _Pod, now: float, *, remember: bool = True) -> None:
-        """Remove the pod of this name. Pass `remember=False` if the pod may still be running."""
+    def end(self, pod: _Pod, now: float, *, remember: bool = True, lingers: bool = False) -> None:
+        """Remove the pod of this name. Pass `remember=False` if the pod may still be running.
+
+        The IDs of a pod that `lingers` are kept until `keep_lingering` leaves the pod out.
+        """
         if life := self._lives.pop((pod.namespace, pod.name), None):
             if self._by_uid.get(life.uid) is life:
                 del self._by_uid[life.uid]
-            before, life.running, life.has_ended = life.running, {}, remember
+            life.has_ended = remember
+            if lingers:
+                self._lingering[life.uid] = life
+                return
+            before, life.running = life.running, {}
             self._retire(before, now)
             if not remember:
                 self._forget([key for key in self._gone if self._matches[key]._life is life])
+
+    def keep_lingering(self, uids: Container[str], now: float) -> None:
+        """The IDs of all other lingering pods begin to expire."""
+        for life in [self._lingering.pop(uid) for uid in list(self._lingering) if uid not in uids]:
+            before, life.running = life.running, {}
+            self._retire(before, now)
+
+    def find_lingering(self, uid: str) -> IdMatch[T] | None:
+        return IdMatch(self._lingering[uid]) if uid in self._lingering else None
 
     def forget_ended_cgroup_ids(self) -> None:
         """The kernel never reuses a cgroup ID until the node reboots, so call this if it may have rebooted."""

@@ -115,10 +115,11 @@ class AgentService:
             match = self._find(request)
             return not (match and (pod := match.value.pod)) or pod.key == pending
 
+        is_current = True
         if request.consistent:
             await self._catch_up(may_be)
         elif has_id and not self._snapshot().stale and not self._find(request):
-            await self._loop.read_if_behind()  # An eBPF program sees a new container before we do.
+            is_current = await self._loop.read_if_behind()  # An eBPF program sees a new container before we do.
         snapshot = self._snapshot(refuse_stale=request.consistent)
         reply = pb.GetResponse(
             resource_version=snapshot.version, stale=snapshot.stale, metadata_problem=snapshot.metadata_problem
@@ -127,26 +128,32 @@ class AgentService:
             reply.pod.CopyFrom(pod_message(snapshot.pods[name], snapshot.pod_versions[name], snapshot.tenures[name]))
         elif (match := self._find(request)) and (event := match.value).pod:
             reply.MergeFrom(pb.GetResponse(pod=pod_message(event.pod, event.version, event.tenure), **match.fields()))
-        await context.send_initial_metadata([stale_header(snapshot.stale)])
-        if not reply.HasField("pod"):
+        is_found = reply.HasField("pod")
+        if has_id and not is_found and (cause := self._why_unknown(request)):
+            raise RefusalError(StatusCode.UNAVAILABLE, f"the pod is unknown, because {cause}")
+        stale = snapshot.stale or not (is_found or is_current)
+        await context.send_initial_metadata([stale_header(stale)])
+        if not is_found:
             wanted = str(name) if request.name else request.uid
-            message = absence(wanted, request.container_id, request.cgroup_id, stale=snapshot.stale)
-            raise RefusalError(StatusCode.NOT_FOUND, message + self._why_unknown(request) * has_id)
+            message = absence(wanted, request.container_id, request.cgroup_id, stale=stale)
+            raise RefusalError(StatusCode.NOT_FOUND, message)
         return reply.SerializeToString()
 
     def _find(self, request: pb.GetRequest) -> IdMatch[Event] | None:
+        index, now = self._feed.containers, time.monotonic()
         try:
-            return self._feed.containers.find(
-                container_id=request.container_id, cgroup_id=request.cgroup_id, uid=request.uid, now=time.monotonic()
-            )
+            match = index.find(container_id=request.container_id, cgroup_id=request.cgroup_id, uid=request.uid, now=now)
         except ValueError as error:
             raise RefusalError(StatusCode.INVALID_ARGUMENT, str(error)) from None
+        if not match and (parent := self._loop.cgroup_parents.get(request.cgroup_id)):
+            return index.find(cgroup_id=parent, now=now)
+        return match or (index.find_lingering(request.uid) if request.allow_lingering else None)
 
     def _why_unknown(self, request: pb.GetRequest) -> str:
         if cause := self._problems.current.get(CGROUPS):
-            return f". The agent learns IDs from the node's cgroups, which it cannot read: {cause}"
+            return f"the agent learns IDs from the node's cgroups, which it cannot read: {cause}"
         if request.cgroup_id and self._loop.has_cgroup_v1:
-            return ". This node has cgroup v1, where containers have no cgroup ID: give a container ID or a PID"
+            return "this node has cgroup v1, where containers have no cgroup ID. Give a container ID or a PID"
         return ""
 
     async def _watch(self, data: bytes, context: Context) -> None:

@@ -24,6 +24,7 @@ class FactsReader:
         self._machine = MachineReader(settings, problems)
         self._links = ContainerLogReader(settings.container_logs, events, problems)
         self._containers = ContainerCgroupReader(pod_cgroups, self._links, self._rdt_class, events, problems)
+        self.cgroup_parents = self._containers.children.parents
         self._configz: Policies | None = None
 
     def read(

@@ -99,7 +99,8 @@ class Feed:
             if event.pod and event.action is not Action.DELETED:
                 self.containers.put(event.pod, event, time.monotonic())
             elif event.pod and event.reason is Reason.POD_ENDED:
-                self.containers.end(event.pod, time.monotonic())
+                self.containers.end(event.pod, time.monotonic(), lingers=event.pod.uid in sources.leaving_uids)
+        self.containers.keep_lingering(sources.leaving_uids, time.monotonic())
         for callback in self.on_commit:
             callback(before, events)
         for event in events:

@@ -40,6 +40,8 @@ KUBELET_PODS = Source("kubelet-pods", "answers are stale", optional=True)
 _RECONNECT_SECONDS = 0.25
 # An API server that is slow or away holds up the first snapshot for no longer than this.
 _API_SERVER_SECONDS = 5.0
+# Lookups of unknown IDs ask for a read at most this often, and wait for one at most this long.
+_MISS_SECONDS = 1.0
 _INCOMPLETE = "kubelet has not listed every running pod since we connected to it"
 
 
@@ -62,6 +64,7 @@ class SyncLoop:
         self._pipeline = Pipeline(settings, self._events, problems)
         self._pipeline.enricher.recall = feed.recorder.lingering.recall
         self.cgroup_of = self._pipeline.cgroup_of
+        self.cgroup_parents = self._pipeline.cgroup_parents
         self._parser = ListParser()
         self._roots = settings.kubelet_roots
         self._socket = next(iter(self._roots))
@@ -80,6 +83,7 @@ class SyncLoop:
         )
         self._triggers = Triggers(settings, self._events, self._schedule, self._pipeline, self.allocatable)
         self._next_read: asyncio.Future[Read] = asyncio.get_running_loop().create_future()
+        self._running_read, self._read_for_miss_at = self._next_read, 0.0
         self._sleepers: set[asyncio.Event] = set()
         self.last_read = Read(KubeletUnavailableError("kubelet has not been read yet"))
         self.last_read_at = time.monotonic()
@@ -149,11 +153,23 @@ class SyncLoop:
         self._schedule.now()
         return await self.next_read()
 
-    async def read_if_behind(self) -> None:
-        """Wait for a new read, unless file events show that nothing has happened since the last one."""
-        self._events.drain()
-        if self._is_reading or self._schedule.is_requested or self.tracking.pending or not self._events.is_working:
-            await self.read_now()
+    async def read_if_behind(self) -> bool:
+        """Wait briefly for the read that could find an unknown ID. Return whether the published pods are current."""
+        self._events.drain()  # A file event requests a read.
+        is_unsure = bool(self.tracking.pending) or not self._events.is_working
+        if is_unsure and time.monotonic() >= self._read_for_miss_at + _MISS_SECONDS:
+            self._read_for_miss_at = time.monotonic()
+            self._schedule.now()
+        try:
+            async with asyncio.timeout(_MISS_SECONDS):
+                if self._schedule.is_requested:
+                    await self.read_now()
+                    return True
+                if self._is_reading:
+                    await asyncio.shield(self._running_read)
+        except TimeoutError:
+            return False
+        return not is_unsure
 
     async def run(self) -> None:
         if self._settings.file_events:
@@ -184,7 +200,7 @@ class SyncLoop:
     async def _read(self) -> None:
         self._events.drain()
         began_at, is_requested, is_poll = time.monotonic(), self._schedule.is_requested, self._schedule.begin_read()
-        waiting, self._next_read = self._next_read, asyncio.get_running_loop().create_future()
+        self._running_read, self._next_read = self._next_read, asyncio.get_running_loop().create_future()
         outcome: Reply | KubeletError | None = None
         try:
             self._socket = self._kubelet.connect()
@@ -236,7 +252,7 @@ class SyncLoop:
         if outcome is not last:
             self.last_read = self._conclude(outcome, tracking)
             self.observe_duration(self.last_read_at - began_at)
-        waiting.set_result(self.last_read)
+        self._running_read.set_result(self.last_read)
         for sleeper in self._sleepers:
             sleeper.set()
 

@@ -32,6 +32,7 @@ class Pipeline:
             admission_timeout=settings.admission_timeout, restart_grace=settings.restart_grace, node_name=settings.node
         )
         self._facts_reader = FactsReader(settings, self.files.cgroups, events, problems)
+        self.cgroup_parents = self._facts_reader.cgroup_parents
         self._dra_reader = DraReader(problems)
         self._hardware_reader = HardwareReader(settings, problems)
         graces = settings.drift_grace, settings.linger_grace

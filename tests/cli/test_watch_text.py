@@ -66,17 +66,14 @@ def shown(subject, width=80, **options):
         ({}, {"drift": {}}, ["containers[main].drift: <none> -> {}"]),
         ({"drift": {"extra_cpu_ids": [1], "missing_cpu_ids": [2]}}, {}, ["containers[main].drift: {...} -> <none>"]),
         (
-            {"id": "a" * 64, "cgroup_id": 5},
-            {"id": "b" * 64, "cgroup_id": 6},
-            [
-                f"containers[main].id: {'a' * 14}...{'a' * 14} -> {'b' * 14}...{'b' * 14}",
-                "containers[main].cgroup_id: 5 -> 6",
-            ],
+            {"labels": {"sha": "a" * 64}},
+            {"labels": {"sha": "b" * 64}},
+            [f"labels[sha]: {'a' * 14}...{'a' * 14} -> {'b' * 14}...{'b' * 14}"],
         ),
         (
-            {"id": "a" * 64},
-            {"id": f"{'a' * 30}b{'a' * 33}"},
-            [f"containers[main].id: {'a' * 64} -> {'a' * 30}b{'a' * 33}"],
+            {"labels": {"sha": "a" * 64}},
+            {"labels": {"sha": f"{'a' * 30}b{'a' * 33}"}},
+            [f"labels[sha]: {'a' * 64} -> {'a' * 30}b{'a' * 33}"],
         ),
     ],
 )
@@ -84,6 +81,17 @@ def test_a_change_has_its_path_and_both_values(old, new, expected):
     newer = trainer(**new)
     newer.resource_version = 9
     assert changes(trainer(**old), newer, wide=False) == expected
+
+
+def test_a_restart_shows_each_containers_short_id_once():
+    def running(digit, sandbox="f"):
+        main = pb.Cgroup(container="main", container_id=digit * 64, path=f"/pod/{digit}", id=int(digit))
+        container = pb.Container(name="main", id=main.container_id, cgroup_path=main.path, cgroup_id=main.id)
+        return pb.Pod(containers=[container], cgroups=[main, pb.Cgroup(container_id=sandbox * 64)])
+
+    assert changes(running("1"), running("2"), wide=False) == [f"containers[main].id: {'1' * 13} -> {'2' * 13}"]
+    assert changes(running("1"), running("1", "e"), wide=False) == ["cgroups changed, which -o wide shows"]
+    assert "containers[main].cgroup_path: /pod/1 -> /pod/2" in changes(running("1"), running("2"), wide=True)
 
 
 def test_only_wide_output_has_all_of_many_changes():

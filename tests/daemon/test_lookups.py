@@ -8,15 +8,17 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import grpc
 import pytest
 
 from podresources_agent.api import agent_pb2 as pb
-from podresources_agent.client import AsyncClient, Client, InvalidArgumentError, NotFoundError
+from podresources_agent.client import AsyncClient, Client, InvalidArgumentError, NotFoundError, UnavailableError
 from podresources_agent.client.lookups import PodCache
 from podresources_agent.history.states import Frame, changed_parts
+from podresources_agent.model.methods import LIST
 from podresources_agent.simulator.cgroups import container_id
 from podresources_agent.simulator.kubelet import list_reply
 from podresources_agent.store.events import Tenure
@@ -37,6 +39,14 @@ def answer(source, **key):
     except NotFoundError:
         return None
     return reply.pod.uid, reply.container, reply.ended, reply.pod_ended
+
+
+def is_stale_miss(source, **key):
+    try:
+        source.get(**key)
+    except NotFoundError as error:
+        return error.stale
+    return False
 
 
 @pytest.fixture
@@ -99,14 +109,78 @@ def test_a_container_is_found_as_soon_as_it_has_a_cgroup(node, trainer, start, f
         assert answer(client, container_id=container_id(TRAINER, "debug")) == (TRAINER.uid, "", False, False)
     assert answer(client, cgroup_id=run_container(node, TRAINER, "debug")[2]) == (TRAINER.uid, "debug", False, False)
     node.run(new := pod("new"))
-    assert answer(client, cgroup_id=run_container(node, new)[2]) == (new.uid, "main", False, False)
+    inode = run_container(node, new)[2]
+    if file_events == "false":  # Misses get one read a second, and until then no definite answer.
+        wait_for(lambda: not is_stale_miss(client, cgroup_id=inode))
+    assert answer(client, cgroup_id=inode) == (new.uid, "main", False, False)
 
 
-def test_ids_of_no_pod_cost_kubelet_nothing(node, trainer, start):
-    client = Client(start(poll_interval="1h").socket)
-    before = len(node.kubelet.calls)
-    assert {answer(client, cgroup_id=2**63 + number) for number in range(20)} == {None}
-    assert len(node.kubelet.calls) - before < 5
+@pytest.mark.parametrize("file_events", ["true", "false"])
+def test_ids_of_no_pod_cost_kubelet_next_to_nothing(node, trainer, start, file_events):
+    agent, usual = start(poll_interval="1h", file_events=file_events), node.kubelet.answers[LIST]
+    node.kubelet.answers[LIST] = lambda request: time.sleep(0.03) or usual(request)
+    before, began_at = len(node.kubelet.calls), time.monotonic()
+    calls = [agent.stub.List.future(pb.ListRequest(consistent=True))]
+    for _ in range(60):  # Misses keep arriving while a read runs.
+        calls.append(agent.stub.Get.future(pb.GetRequest(cgroup_id=2**63)))
+        time.sleep(0.01)
+    assert {call.code() for call in calls[1:]} == {grpc.StatusCode.NOT_FOUND}
+    assert len(node.kubelet.calls) - before < 6 + time.monotonic() - began_at
+
+
+def test_a_miss_does_not_wait_for_a_hung_kubelet(node, trainer, agent, client):
+    usual, is_hung, may_answer = node.kubelet.answers[LIST], threading.Event(), threading.Event()
+    node.kubelet.answers[LIST] = lambda request: (is_hung.set(), may_answer.wait(20), usual(request))[2]
+    read = agent.stub.List.future(pb.ListRequest(consistent=True))
+    assert is_hung.wait(20)
+    began_at = time.monotonic()
+    assert is_stale_miss(client, cgroup_id=2**63)
+    assert time.monotonic() - began_at < 4
+    may_answer.set()
+    read.exception()
+
+
+def test_a_lingering_pod_is_found_by_its_processes(node, trainer, agent, client, monkeypatch):
+    path = trainer[1]
+    cgroups = {10: path, 11: f"{os.path.dirname(path)}/crio-conmon-{trainer[0]}"}
+    cgroups[12] = cgroups[11].replace("6e78", "0000")
+    node_proc(node.root / "caller", monkeypatch, cgroups)
+    node.unlist(TRAINER)
+    agent.read_kubelet()
+    wait_for(lambda: answer(client, uid=TRAINER.uid) is None)
+    assert answer(client, pid=10) == (TRAINER.uid, "main", True, True)
+    assert answer(client, pid=11) == (TRAINER.uid, "", True, True)
+    with pytest.raises(NotFoundError, match=r"process 12 is in the pod with UID 0000.*kubelet no longer lists"):
+        client.get(pid=12)
+    with pytest.raises(NotFoundError, match=f"process 10 is in the pod with UID {TRAINER.uid}"):
+        follow(client).get(pid=10)
+
+
+def test_the_informers_misses_are_stale_until_its_first_list_has_ended(client):
+    informer = client.informer(allow_bookmarks=True)
+    events = iter(informer)
+    next(events)
+    assert (informer.stale, is_stale_miss(informer, cgroup_id=1)) == (False, True)
+    assert next(events).initial_events_end
+    assert not is_stale_miss(informer, cgroup_id=1)
+
+
+def test_a_miss_is_stale_while_kubelet_is_down(node, agent, client):
+    node.kubelet.stop()
+    agent.read_kubelet()
+    agent.wait_until_stale()
+    assert is_stale_miss(client, container_id="f" * 13)
+
+
+def test_a_containers_own_cgroups_are_found_without_an_event_each(node, trainer, client):
+    version, inodes = client.list(consistent=True).resource_version, []
+    for number in range(3):
+        (child := node.cgroups.container_path(TRAINER, "main") / f"job{number}").mkdir()
+        inodes.append(child.stat().st_ino)
+        assert answer(client, cgroup_id=inodes[-1]) == (TRAINER.uid, "main", False, False)
+        child.rename(node.root / child.name)
+    assert client.list(consistent=True).resource_version == version
+    assert answer(client, cgroup_id=inodes[0]) == (TRAINER.uid, "main", False, False)
 
 
 def test_every_cgroup_of_a_pod_leads_to_it(node, trainer, start, said):
@@ -137,24 +211,26 @@ def test_cgroup_v1_has_no_cgroup_ids(make_node, start):
     client = Client(start().socket)
     [main] = client.get(container_id=identifier).pod.containers
     assert (main.cgroup_path, main.cgroup_id) == (f"/kubepods/burstable/pod{TRAINER.uid}/{identifier}", 0)
-    with pytest.raises(NotFoundError, match="cgroup v1"):
+    with pytest.raises(UnavailableError, match="cgroup v1"):
         client.get(cgroup_id=inode)
 
 
-def test_a_lost_source_ends_no_container(node, trainer, agent, client):
+def test_a_lost_source_ends_no_container(node, trainer, agent, client, said, monkeypatch):
     (node.root / "sys/fs/cgroup").rename(node.root / "unmounted")
     agent.read_kubelet()
     agent.wait_for_problem("cgroups")
     assert answer(client, container_id=trainer[0], consistent=True) == (TRAINER.uid, "main", False, False)
-    with pytest.raises(NotFoundError, match="cgroups, which it cannot read"):
+    with pytest.raises(UnavailableError, match="cgroups, which it cannot read"):
         client.get(container_id="f" * 13)
+    assert "cannot read" in said("get", "--container-id", "f" * 13, code=3)
+    new_container = trainer[1].replace(trainer[0], "f" * 64)
+    node_proc(node.root / "caller", monkeypatch, {10: new_container, 11: new_container.replace("6e78", "0000")})
+    assert client.get(pid=10).pod.uid == TRAINER.uid
+    assert "cannot read" in said("get", "--pid", 11, code=3)
     node.kubelet.stop()
     agent.read_kubelet()
     agent.wait_until_stale()
     assert client.get(container_id=trainer[0]).stale
-    with pytest.raises(NotFoundError) as absent:
-        client.get(container_id="f" * 13)
-    assert absent.value.stale
 
 
 def test_bad_and_ambiguous_ids_are_refused(node, trainer, agent, client, said):

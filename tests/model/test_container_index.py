@@ -65,11 +65,24 @@ def test_a_reused_inode_belongs_to_the_running_container_for_as_long_as_it_runs(
     assert found(index, cgroup_id=1, now=2 * REMEMBER_SECONDS) == ("b", False, False)
 
 
-def test_a_container_has_not_ended_because_one_of_its_own_cgroups_has_gone():
+def test_a_containers_own_cgroups_crowd_out_no_ended_container():
     index = ContainerIndex()
-    index.put(running("a", A, 1, 5, uid="u"), "a")
-    index.put(running("a", A, 1, uid="u"), "a")
-    assert found(index, cgroup_id=5) == ("a", False, False)
+    index.put(ended := running("b", B, 2), "b")
+    index.end(ended, 0)
+    for child in range(3, 3 * MOST_ENDED):
+        index.put(running("a", A, 1, child, uid="u"), "a")
+    assert found(index, container_id=B) == ("b", True, True)
+
+
+def test_a_lingering_pods_ids_expire_only_after_its_processes_have_gone():
+    index = ContainerIndex()
+    index.put(stuck := running("a", A, 1, uid="u"), "a")
+    index.end(stuck, 0, lingers=True)
+    index.keep_lingering({"u"}, 1)
+    assert found(index, container_id=A, now=1000) == ("a", True, True)
+    index.keep_lingering((), 1000)
+    assert found(index, cgroup_id=1, now=999 + REMEMBER_SECONDS) == ("a", True, True)
+    assert found(index, cgroup_id=1, now=1000 + REMEMBER_SECONDS) is index.find_lingering("u") is None
 
 
 def test_memory_is_bounded_however_fast_pods_end():

@@ -1,5 +1,6 @@
 """What differs between two states of a pod. It walks the message, so a new field needs no code here."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,10 @@ _NONE = "<none>"
 # The first of these fields that tells the items of a list apart names them in a path.
 _KEYS = ("name", "id", "resource_name", "type")
 _MOST_CHANGES = 12
-# A GPU's UUID stays whole. A container's ID and its cgroup's path lose their middle.
+# Without -o wide, each container's short ID stands for all of these fields.
+_CGROUP_FIELD = re.compile(r"cgroups\[|(unlisted_)?containers\[[^]]*\]\.(id|cgroup_path|cgroup_id)$")
+_SHORT_ID = 13
+# A GPU's UUID stays whole. Longer words lose their middle.
 _LONGEST_WORD, _KEPT_AT_EACH_END = 44, 14
 
 # The path of a field, its old value and its new value.
@@ -24,6 +28,10 @@ _Change = tuple[str, str, str]
 def changes(old: pb.Pod, new: pb.Pod, *, wide: bool) -> list[str]:
     """Return texts such as "labels[team]: ml -> web". Paths have the field names of the JSON output."""
     found = [change for change in _of_messages("", old, new) if change[0] != "resource_version"]
+    if found and not wide:
+        found = [*_of_container_ids(old, new), *(change for change in found if not _CGROUP_FIELD.match(change[0]))]
+        if not found:
+            return ["cgroups changed, which -o wide shows"]
     texts = []
     for path, before, after in found if wide else found[:_MOST_CHANGES]:
         is_whole = wide or _shortened(before) == _shortened(after)
@@ -31,6 +39,17 @@ def changes(old: pb.Pod, new: pb.Pod, *, wide: bool) -> list[str]:
     if len(found) > len(texts):
         texts.append(f"+{len(found) - len(texts)} more, which -o wide shows")
     return texts
+
+
+def _of_container_ids(*pods: pb.Pod) -> Iterator[_Change]:
+    old, new = (
+        {each.container: each.container_id for each in pod.cgroups if each.container}
+        | {each.name: each.id for each in (*pod.containers, *pod.unlisted_containers) if each.id}
+        for pod in pods
+    )
+    for name in sorted({*old, *new}):
+        if old.get(name) != new.get(name):
+            yield f"containers[{name}].id", old.get(name, _NONE)[:_SHORT_ID], new.get(name, _NONE)[:_SHORT_ID]
 
 
 def _of_messages(prefix: str, old: Any, new: Any) -> Iterator[_Change]:

@@ -11,7 +11,7 @@ from podresources_agent.model.details import PodEnforcement
 from podresources_agent.model.evidence import apply_changes
 from podresources_agent.model.pods import PodName, TrackedPod
 from podresources_agent.sources.cgroups.files import CgroupFiles, read_cpus
-from podresources_agent.sources.cgroups.ids import read_cgroup
+from podresources_agent.sources.cgroups.ids import ChildCgroups, read_cgroup
 from podresources_agent.sources.cgroups.pods import CgroupReader, PodPlace
 from podresources_agent.sources.container_logs import ContainerLink, ContainerLogReader
 from podresources_agent.sources.faults import report_faults
@@ -47,6 +47,7 @@ class ContainerCgroupReader:
         self._faults: dict[str, dict[str, str]] = {}
         self._turns: Iterator[str] = iter(())
         self._polls = 0
+        self.children = ChildCgroups()
         self.enforcements: dict[str, PodEnforcement] = {}
 
     def read(
@@ -92,6 +93,7 @@ class ContainerCgroupReader:
         if place != old_place:  # A watch follows a directory, and not its path.
             self._unwatch(old_directories)
         if place is None:
+            self.children.forget(uid)
             return None
         # Each directory is watched before it is read, so that no change falls between the two.
         self._events.take(place.path)
@@ -123,7 +125,7 @@ class ContainerCgroupReader:
         self._owners.update(dict.fromkeys(directories, uid))
         cpus = read_cpus(place.path, place.is_v2)
         found = {name: read_cgroup(place, name, owners.get(name, ""), ids[name]) for name in sorted(ids)}
-        cgroups = {name: cgroup for name, cgroup in found.items() if cgroup}
+        cgroups = self.children.settle(uid, {name: cgroup for name, cgroup in found.items() if cgroup})
         return PodEnforcement(place.qos_class, containers, rdt_classes, cpus, is_crio, children, names, cgroups)
 
     def _unwatch(self, directories: set[str]) -> None:

@@ -1,8 +1,10 @@
 """Reads the paths and the IDs of the cgroups in a pod."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 from podresources_agent.model.cgroups import Cgroup
@@ -11,6 +13,38 @@ from podresources_agent.sources.files import subdirectories
 
 # A container that runs systemd or Docker can make any number of cgroups.
 _MOST_IDS = 64
+_MOST_PARENTS = 2000
+_SETTLE_SECONDS = 60
+
+
+class ChildCgroups:
+    """Keeps the cgroups that containers make and remove for themselves from causing an event each."""
+
+    def __init__(self) -> None:
+        # This maps the IDs of the children that were seen last, published or not, to the ID of the container's cgroup.
+        self.parents: dict[int, int] = {}
+        self._published: dict[str, tuple[dict[str, Cgroup], float]] = {}
+
+    def settle(self, uid: str, cgroups: dict[str, Cgroup]) -> dict[str, Cgroup]:
+        """Return the pod's cgroups to publish. A change of `other_ids` alone waits for a read a minute later."""
+        for cgroup in cgroups.values():
+            for child in cgroup.other_ids:
+                self.parents.pop(child, None)
+                self.parents[child] = cgroup.id
+        while len(self.parents) > _MOST_PARENTS:
+            del self.parents[next(iter(self.parents))]
+        old, due_at = self._published.get(uid, ({}, 0.0))
+        if cgroups == old or (time.monotonic() < due_at and _childless(cgroups) == _childless(old)):
+            return old
+        self._published[uid] = cgroups, time.monotonic() + _SETTLE_SECONDS
+        return cgroups
+
+    def forget(self, uid: str) -> None:
+        self._published.pop(uid, None)
+
+
+def _childless(cgroups: dict[str, Cgroup]) -> list[Cgroup]:
+    return [replace(each, other_ids=()) for each in cgroups.values()]
 
 
 def read_cgroup(place: PodPlace, name: str, container: str, container_id: str) -> Cgroup | None:
