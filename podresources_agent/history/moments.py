@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.history.enums import member
 from podresources_agent.history.errors import HistoryUnavailableError, UnknownPastError
 from podresources_agent.history.queries import Past
 from podresources_agent.history.records import Cause
@@ -133,8 +134,8 @@ class Moment:
             tuple(map(_capacity, amounts.numa_nodes)),
             devices.without(held),
             tuple(amounts.shared_cpu_ids),
-            Management[pb.Management.Name(amounts.cpu_management)],
-            Management[pb.Management.Name(amounts.memory_management)],
+            member(pb.Management, amounts.cpu_management, Management.MANAGEMENT_UNKNOWN),
+            member(pb.Management, amounts.memory_management, Management.MANAGEMENT_UNKNOWN),
             amounts.free_is_upper_bound,
             pinned,
             groups_in_force(pinned, self._memory_cells),
@@ -242,6 +243,6 @@ def _policies(layout: pb.PastLayout) -> Policies:
             value = tuple(sorted(value.values.items())) if _optional(owner, name) is not None else None
         else:
             value = (value if isinstance(value, str) else tuple(value)) or None
-        return Finding(value, Basis[pb.PolicyOrigin.Basis.Name(origin.basis)], origin.detail)
+        return Finding(value, member(pb.PolicyOrigin.Basis, origin.basis, Basis.UNKNOWN), origin.detail)
 
     return Policies.of({name: finding(name) for name in POLICY_NAMES}, is_stale=layout.topology.stale)

@@ -14,6 +14,7 @@ from google.protobuf.message import Message
 from grpc import StatusCode
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.fit.totals import PODS
 from podresources_agent.hardware.names import ThingName
 from podresources_agent.hardware.survey import Hardware, short_name
 from podresources_agent.hardware.vendors import form_of
@@ -38,9 +39,11 @@ from podresources_agent.store.store import Snapshot
 
 T = TypeVar("T")
 
-# A time that is cut to whole seconds, or read from another node's clock, may be this much later than the snapshot.
-_SKEW_SECONDS = 1.0
 _NO_KERNEL_NAMES = "a state directory lacks the kernel's names for devices: ask by an ID, a UUID or a PCI address"
+_ONLY_OFFERED = "the file knows only the devices that were offered to pods, so the node may have others"
+_NO_TOTALS = (
+    "kubelet's managers have room, but a state directory lacks kubelet's reservation and the other pods' requests"
+)
 
 
 class _SavedKeeper:
@@ -63,9 +66,9 @@ class Replay(HistoryCalls):
     """Use it from one thread at a time."""
 
     def __init__(self, node: SavedNode, present: float) -> None:
-        """`present` is the time from which the caller counts durations."""
+        """`present` is the node's time in the manifest, which the caller knows it by."""
         super().__init__(_SavedKeeper(node), node.facts.labels, asyncio.Lock())
-        self._node, self._facts, self._callers_now = node, node.facts, present
+        self._node, self._facts, self._now_micros = node, node.facts, round(present * 1e6)
 
     async def answer(self, call: str, request: Any, context: Context) -> bytes:
         facts, knows = self._facts, self._facts.knows_rejections
@@ -91,12 +94,12 @@ class Replay(HistoryCalls):
     def _stop_the_clock(self, request: Any) -> None:
         given = {field.name: value for field, value in request.ListFields()}
         if "now" in given:
-            request.now.FromMicroseconds(round(self._callers_now * 1e6))
+            request.now.FromMicroseconds(self._now_micros)
         if any(self._is_later(given[name]) for name in ("at", "since") if name in given):
             raise BadQuestionError(f"that time is after the snapshot, which is of {self._end}")
 
     def _is_later(self, time: Any) -> bool:
-        return bool(time.ToMicroseconds() / 1e6 > self._callers_now + _SKEW_SECONDS)
+        return bool(time.ToMicroseconds() > self._now_micros)
 
     @property
     def _end(self) -> str:
@@ -156,16 +159,30 @@ class Replay(HistoryCalls):
         return reply.SerializeToString()
 
     async def _fit_now(self, request: pb.FitRequest) -> bytes:
-        return (await fit.answer(fit.pod_of(request), request, *self._model)).SerializeToString()
+        reply = await fit.answer(fit.pod_of(request), request, *self._model)
+        # Only a state directory has no limits. The sum of requests for CPU or memory could then be too high unseen.
+        if not self._facts.limits and set(reply.room.unchecked_totals) - {PODS}:
+            verdicts: list[pb.FitResponse | pb.PolicyVerdict] = [reply, *reply.policy_verdicts]
+            for each in verdicts:
+                if each.verdict == reply.ADMITTED:
+                    each.verdict, each.explanation = reply.CANNOT_TELL, _NO_TOTALS
+            if reply.room.least:
+                reply.room.least, reply.room.doubt = 0, _NO_TOTALS
+            if reply.remedy.pods:
+                reply.remedy.CopyFrom(pb.Remedy(explanation=f"without some of the pods, {_NO_TOTALS}"))
+        return reply.SerializeToString()
 
     async def _holders(self, request: pb.GetHoldersRequest) -> bytes:
         if is_about_now(request):
             self._listed()  # This refuses if the node's present is unknown.
         reply = pb.GetHoldersResponse.FromString(await self.holders(request, self._hardware, {}))
         name = ThingName(request.thing)
-        is_plain = name.cpu_ids or name.address or form_of("", name.text).name.startswith(("GPU-", "MIG-"))
-        if reply.answer == reply.NOBODY and not (reply.thing_is_known or is_plain or self._kernel_names is not None):
-            reply.answer, reply.caveat = reply.UNKNOWN_HARDWARE, _NO_KERNEL_NAMES
+        is_gpu = (form_of("", name.text).name or name.text).startswith(("GPU-", "MIG-"))
+        # A snapshot has all CPUs, and all GPUs that the driver lists. A state directory has only the CPUs.
+        would_be_known = name.cpu_ids or (is_gpu and self._kernel_names is not None)
+        if reply.answer == reply.NOBODY and not (reply.thing_is_known or would_be_known):
+            lacks_name = self._kernel_names is None and not (name.address or is_gpu)
+            reply.answer, reply.caveat = reply.UNKNOWN_HARDWARE, _NO_KERNEL_NAMES if lacks_name else _ONLY_OFFERED
         return reply.SerializeToString()
 
     @cached_property

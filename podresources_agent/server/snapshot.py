@@ -27,7 +27,7 @@ from podresources_agent.server.handlers import Context, RefusalError
 from podresources_agent.server.pcie import PcieSurvey
 from podresources_agent.settings.schema import Settings
 from podresources_agent.snapshots import saved
-from podresources_agent.snapshots.archive import Entry, Writer
+from podresources_agent.snapshots.archive import FACTS, Entry, Writer
 from podresources_agent.snapshots.hardware import hardware_names
 from podresources_agent.snapshots.present import encode_allocations
 from podresources_agent.snapshots.tables import encode_page, page_name
@@ -196,7 +196,7 @@ class _Capture:
                 facts.history_pages += 1
         except HistoryUnavailableError as error:
             facts.history_problem = str(error)
-        yield saved.FACTS, self._encode_facts
+        yield FACTS, self._encode_facts
 
     def _present(self, frame: Frame) -> list[_Member]:
         snapshot, node = self._snapshot, self._snapshot.node

@@ -5,6 +5,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
@@ -16,6 +17,8 @@ from podresources_agent.logs import reason
 VERSION = 1
 # The manifest comes first, so that even a file that was cut short can be recognised.
 MANIFEST = "podresources-snapshot.json"
+# An agent sends this member last.
+FACTS = "node.json"
 
 _ZIP_MEMBER, _FIRST_NAME_OFFSET = b"PK\3\4", 30
 # No reply is this large. The limit keeps a damaged size from taking all memory.
@@ -56,6 +59,20 @@ def reading(path: Path) -> Iterator[None]:
         if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_CANTOPEN):
             raise SnapshotError(f"cannot unpack {path} ({error}): set TMPDIR to a directory with room") from None
         raise SnapshotError(f"{path} is damaged ({str(error)[:200]}): copy it again, or take a new snapshot") from None
+
+
+def require_version(subject: str, version: int, latest: int) -> None:
+    if version > latest:
+        raise SnapshotError(
+            f"{subject} of version {version}, and this release reads versions up to {latest}: upgrade this command"
+        )
+
+
+def history_fault(tail: bytes) -> str:
+    """Say why an agent's snapshot lacks history, if it does. The end of the file is enough to tell."""
+    with reading(Path("the agent's reply")), ZipFile(BytesIO(tail)) as archive:
+        facts = json.loads(archive.read(f"0/{FACTS}"))
+        return str(facts["history_problem"] or facts["history_caveat"])
 
 
 class Writer:
@@ -110,11 +127,7 @@ class Archive:
         return self._zip.read(name)
 
     def _read_manifest(self, manifest: dict[str, Any]) -> None:
-        if (version := manifest["version"]) > VERSION:
-            raise SnapshotError(
-                f"{self.path} is a snapshot of version {version}, and this release reads versions up to {VERSION}: "
-                "upgrade this command"
-            )
+        require_version(f"{self.path} is a snapshot", manifest["version"], VERSION)
         self.is_many = bool(manifest["many"])
         self.nodes = [Entry(str(each["name"]), float(each["time"])) for each in manifest["nodes"]]
         self.missing = [Missing(*(str(each[field]) for field in Missing._fields)) for each in manifest["missing"]]

@@ -7,6 +7,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.history.enums import member
 from podresources_agent.history.moments import Moment
 from podresources_agent.messages.pods import device_messages, memory_message
 from podresources_agent.model.api_pod import Owner, Resize
@@ -57,7 +58,9 @@ def model_of(
 def _dra(offered: pb.GetAllocatableResourcesResponse) -> DraAvailability:
     found = {DraKey(each.driver, each.pool, each.name): each for each in offered.dra_devices}
     devices = {key: OfferedDevice(traits_of(each), UNKNOWN_HEALTH, ()) for key, each in found.items()}
-    states = {key: DeviceState[pb.ClaimDevice.State.Name(each.state)] for key, each in found.items()}
+    states = {
+        key: member(pb.ClaimDevice.State, each.state, DeviceState.STATE_UNSPECIFIED) for key, each in found.items()
+    }
     return DraAvailability(Inventory(), devices, states, {})
 
 
@@ -79,7 +82,7 @@ def _container(each: pb.Container) -> Container:
 
 
 def _rival(each: pb.Rival) -> Rival:
-    route = RivalRoute[pb.Rival.Route.Name(each.route)]
+    route = member(pb.Rival.Route, each.route, RivalRoute.HARDWARE)
     return Rival(each.namespace, each.name, each.uid, tuple(each.cpu_ids), _devices(each.devices), route=route)
 
 

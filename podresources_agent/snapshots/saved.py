@@ -12,10 +12,10 @@ from podresources_agent.history.export import Page
 from podresources_agent.history.records import Cause, Gap, Holding, Segment
 from podresources_agent.history.states import LAYOUT, OFFER, USE
 from podresources_agent.history.timeline import Timeline
-from podresources_agent.snapshots.archive import Archive, reading
+from podresources_agent.snapshots.archive import FACTS, VERSION, Archive, reading, require_version
 from podresources_agent.snapshots.tables import decode_page, fill, page_name
 
-FACTS, HOLDINGS, ALLOCATIONS = "node.json", "holdings.json", "allocations.pb"
+HOLDINGS, ALLOCATIONS = "holdings.json", "allocations.pb"
 # These are the calls whose replies are stored.
 CALLS = ("GetStatus", "List", "GetAllocatableResources", "GetTopology", "GetPcie", "GetNodeResourceTopology")
 
@@ -51,6 +51,9 @@ class NodeFacts:
     # The first says why there is no history, and the second why some of it is missing.
     history_problem: str = ""
     history_caveat: str = ""
+    # The agents of one file can be of different releases, so each node has its own versions.
+    version: int = VERSION
+    history_format: int = rows.VERSION
 
     def encode(self) -> bytes:
         return json.dumps(asdict(self)).encode()
@@ -74,6 +77,8 @@ class SavedNode(NamedTuple):
     read: Callable[[str], bytes]
     # Returns the database, whose stored times need no shift. The first call can take seconds.
     history: Callable[[], sqlite3.Connection]
+    # Every command prints this doubt about the whole node.
+    warning: str = ""
 
     def states(self) -> dict[str, list[bytes]]:
         return {kind: [self.read(state_name(kind))] for kind in (LAYOUT, OFFER, USE)}
@@ -89,7 +94,10 @@ def history_pages(archive: Archive, number: int, facts: NodeFacts) -> Iterator[P
 def load_node(archive: Archive, number: int) -> SavedNode:
     archive.verify(number)
     with reading(archive.path):
-        facts = NodeFacts.decode(archive.read(number, FACTS))
+        stored = json.loads(data := archive.read(number, FACTS))
+        require_version(f"{archive.path} has a node", stored["version"], VERSION)
+        require_version(f"{archive.path} has a history", stored["history_format"], rows.VERSION)
+        facts = NodeFacts.decode(data)
 
     @cache
     def history() -> sqlite3.Connection:

@@ -1,5 +1,6 @@
 """Makes a saved node of a copy of a state directory. Its present is the last state that the daemon recorded."""
 
+import json
 import shutil
 import sqlite3
 from collections.abc import Iterator
@@ -53,14 +54,27 @@ def open_state_dir(path: Path) -> Iterator[SavedNode]:
         raise SnapshotError(f"{path} is not a state directory: it has no {DATABASE}")
     with ExitStack() as stack:
         with reading(file):
+            # SQLite keeps the log beside the target of a link.
+            file, heartbeat = file.resolve() if file.is_symlink() else file, b""
+            # If the agent is running, a heartbeat that is read first cannot be ahead of the database.
+            with suppress(OSError), (file.parent / HEARTBEAT).open("rb") as beats:
+                heartbeat = beats.read(HEARTBEAT_BYTES)
             connection = sqlite3.connect(_copy(file, stack), isolation_level=None, check_same_thread=False)
             stack.enter_context(closing(connection))
             _upgrade(connection, file)
-            heartbeat = b""
-            with suppress(OSError), (file.parent / HEARTBEAT).open("rb") as beats:
-                heartbeat = beats.read(HEARTBEAT_BYTES)
             node = _node(connection, _facts(connection, heartbeat, file))
+            node = node._replace(warning=_lost_saves(connection, heartbeat, file))
         yield node
+
+
+def _lost_saves(db: sqlite3.Connection, heartbeat: bytes, file: Path) -> str:
+    """SQLite silently does without a log that is missing or cut. The heartbeat names the last save."""
+    fix = f"copy the directory again, with {HEARTBEAT} first and all of {DATABASE}-wal"
+    try:
+        lost: float = json.loads(heartbeat)["saved_at"] - db.execute("SELECT time FROM progress").fetchone()[0]
+    except (ValueError, TypeError, KeyError):
+        return f"without a {HEARTBEAT} beside {file.name}, the copy may lack the agent's last saves unnoticed"
+    return f"the copy lacks the last {lost:.1f}s that the agent saved, so its answers are old: {fix}" * (lost > 0)
 
 
 def _copy(file: Path, stack: ExitStack) -> Path:

@@ -7,12 +7,14 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
 
+from podresources_agent.snapshots.archive import Archive
 from tests.history.test_format import SAMPLES, START
 from tests.plugin.test_process import WITHOUT_UNIX
 from tests.support.hardware import A, B
@@ -68,10 +70,14 @@ def test_every_command_answers_as_the_daemon_did(node, api, start, cli, root, tm
 
     before = fingerprint(copy)
     assert copy / "history.db-wal" in before[0]
-    for arguments in [*past, ["who", A], ["who", "nic-0"], ["free"], ["fit", "-f", job]]:
+    for arguments in [*past, ["who", A], ["who", "nic-0"], ["free"]]:
         found, expected = cli(*arguments, "-o", "wide", "--from", copy), live[(*arguments, "-o", "wide")]
         nameless = expected.stdout.replace(" on node node-1", "").replace("node-1:", "The node:")
         assert (found.stdout, found.exit_code) == (nameless, expected.exit_code), arguments
+    expect(cli("fit", "-f", job, "--from", copy), 3, "lacks kubelet's reservation")
+    expect(cli("fit", "-f", job, "--replicas", "2", "--make-room", "--from", copy), 3)
+    for source in (file, copy):
+        expect(cli("who", "0000:95:00.0", "--from", source), 3, "only the devices that were offered")
     expect(cli("list", "--from", copy), 0, "trainer")
     expect(cli("why", "ml/late-0", "--from", copy / "history.db"), 0, "video/early")
     expect(cli("who", "mlx5_0", "--from", copy), 3, "lacks the kernel's names")
@@ -173,6 +179,43 @@ def test_several_nodes_are_saved_with_those_that_were_missing(fleet, tmp_path, m
     expect(plugin("doctor --from", file), 1, "node-d")
     expect(plugin("list --node node-d --from", file), 3, "the snapshot lacks the node node-d")
     expect(plugin("list --node node-e --from", file), 2, "has no node node-e, only node-a")
+
+
+def test_each_node_is_on_record_up_to_its_own_time(fleet, tmp_path):
+    fleet.run("node-a", pod("first", gpus=[0]))
+    expect(plugin("snapshot -f", file := tmp_path / "all.snap"), 0)
+    with closing(Archive(file)) as archive:
+        (first, early), *_, (last, late) = sorted(archive.nodes, key=lambda each: each.time)
+
+    def ask(line):
+        return plugin(line, "--from", file)
+
+    expect(whole := ask("usage -o json"), 0)
+    ends = [datetime.fromisoformat(each["until"]).timestamp() for each in document(whole)["nodes"]]
+    assert ends == pytest.approx([early] * 3, abs=1e-5, rel=0)
+    between = f"{(early + late) / 2:.6f}"
+    expect(ask(f"usage --until {between}"), 4, "PARTIAL", first)
+    expect(ask(f"usage --until {between} --node {first}"), 4, "PARTIAL")
+    expect(ask(f"usage --until {between} --node {last}"), 0)
+    expect(ask(f"who GPU-0 --until {between} --node {first}"), 0, "taken before --until")
+    expect(ask(f"who GPU-0 --at {between} --node {first}"), 2, "after the snapshot")
+    at = document(ask(f"list --at now --node {last} -o json"))["at"]
+    assert datetime.fromisoformat(at).timestamp() == pytest.approx(late, abs=1e-5, rel=0)
+
+    fleet.add_down_node("node-d")
+    before = file.read_bytes()
+    expect(plugin("snapshot -f", file), 4, "was kept")
+    assert file.read_bytes() == before
+
+
+def test_the_present_is_read_from_a_directory_of_release_0_2_0(cli):
+    def ask(*arguments):
+        return cli(*arguments, "--from", Path(__file__).with_name("release-0.2.0.db"))
+
+    assert [row[1] for row in rows(ask("list"))[1:]] == ["lasting", "two"]
+    expect(ask("who", "GPU-1"), 0, "default/lasting")
+    expect(ask("free"), 0, "example.com/gpu")
+    expect(ask("topology"), 0, "lasting")
 
 
 def test_a_laptop_needs_nothing_of_linux(tmp_path):

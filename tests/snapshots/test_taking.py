@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import pty
+import re
 import shutil
 import signal
 import sqlite3
@@ -25,6 +26,7 @@ from tests.support.agent import COMMAND
 from tests.support.apiserver import NODE, pod_json
 from tests.support.disk import SmallDisk
 from tests.support.history import come_and_go, usage, wait_until_saved
+from tests.support.metrics import REPOSITORY
 from tests.support.plugin import document, expect
 from tests.support.pods import pod
 from tests.support.tampering import Tampering
@@ -40,8 +42,9 @@ NOISE = """
 def saved(cli, tmp_path):
     """Takes a snapshot, and returns a function that asks it."""
 
-    def take(*texts):
-        expect(cli("snapshot", "-f", tmp_path / "node.snap"), 0, *texts)
+    def take(*texts, code=0):
+        (tmp_path / "node.snap").unlink(missing_ok=True)
+        expect(cli("snapshot", "-f", tmp_path / "node.snap"), code, *texts)
         return lambda *arguments: cli(*arguments, "--from", tmp_path / "node.snap")
 
     return take
@@ -65,7 +68,7 @@ def test_a_node_is_saved_while_kubelet_is_down_and_before_it_has_answered(node, 
 
     agent = start(ready=False, state_dir=root / "state")
     wait_for(lambda: "history is kept" in agent.log())
-    ask = saved("has not answered")
+    ask = saved("has not answered", code=4)
     expect(ask("list"), 3, "kubelet had not answered yet")
     expect(ask("who", "GPU-0"), 3, "kubelet had not answered yet")
     expect(ask("doctor"), 1, "is not ready")
@@ -73,7 +76,7 @@ def test_a_node_is_saved_while_kubelet_is_down_and_before_it_has_answered(node, 
     agent.stop()
 
     start(ready=False)
-    expect(saved()("usage"), 3, "the snapshot has no history")
+    expect(saved(code=4)("usage"), 3, "the snapshot has no history")
 
 
 def test_what_a_full_disk_did_not_take_is_in_the_snapshot(node, start, saved, root):
@@ -97,7 +100,7 @@ def test_a_corrupt_history_leaves_what_memory_has(node, start, saved, root):
     (root / "state").mkdir()
     (root / "state/history.db").write_bytes(b"rubbish" * 100)
     come_and_go(node, start(state_dir=root / "state"), "job", 0)
-    expect(saved("is corrupt")("usage"), 0, "job", "is corrupt")
+    expect(saved("is corrupt", code=4)("usage"), 0, "job", "is corrupt")
 
 
 def test_a_damaged_row_costs_only_its_own_answers(node, start, saved, root):
@@ -234,6 +237,10 @@ def manifest_with(**fields):
     return {MANIFEST: lambda data: json.dumps(json.loads(data) | fields)}
 
 
+def facts_with(**fields):
+    return {"0/node.json": lambda data: json.dumps(json.loads(data) | fields)}
+
+
 def database(*changes):
     return lambda file: shutil.copy(copy_sample(file.with_name("state"), 2, *([each] for each in changes)), file)
 
@@ -250,6 +257,8 @@ BAD_FILES = {
     'is damaged ("There is no item': lambda file: rewritten(file, {"0/history/0.json": lambda data: None}),
     "is damaged (Expecting": lambda file: rewritten(file, {"0/node.json": lambda data: b"[[["}),
     "version 2, and this release reads versions up to 1": lambda file: rewritten(file, manifest_with(version=2)),
+    "a node of version 2": lambda file: rewritten(file, facts_with(version=2)),
+    "a history of version 3": lambda file: rewritten(file, facts_with(history_format=3)),
     "it has no history.db": lambda file: file.mkdir(),
     "not a regular file": os.mkfifo,
     "another program's database": database("PRAGMA application_id = 7"),
@@ -279,3 +288,73 @@ def test_text_in_a_snapshot_stays_text(cli, tmp_path):
 @pytest.mark.parametrize("line", ["watch", "topology -w", "list --socket /x", "list --node-selector a=b"])
 def test_what_needs_an_agent_is_refused(cli, line):
     expect(cli(*line.split(), "--from", SAMPLE), 2, "cannot be")
+
+
+def test_a_backup_outlasts_a_corrupt_history_and_is_restored_as_the_manual_says(node, start, cli, root, tmp_path):
+    state, backup = root / "state", tmp_path / "backup.snap"
+    come_and_go(node, agent := start(state_dir=state), "old", 0)
+    expect(cli("snapshot", "-f", backup), 0)
+    good = backup.read_bytes()
+    agent.stop()
+    (state / "history.db").write_bytes(b"rubbish" * 100)
+    agent = start(state_dir=state)
+    expect(cli("snapshot", "-f", "-"), 4)
+    expect(cli("snapshot", "-f", backup), 4, "was kept", "is corrupt")
+    (incomplete,) = tmp_path.glob("backup-incomplete-*.snap")
+    assert backup.read_bytes() == good
+    expect(cli("restore", incomplete, tmp_path / "part"), 4, "is corrupt")
+    agent.stop()
+
+    (state / "history.db").unlink()
+    come_and_go(node, agent := start(state_dir=state), "new", 0)
+    script = re.search(r"sh -ec '(.*?)'", (REPOSITORY / "docs/history.md").read_text(), re.S)[1]
+    script = script.replace("/var/lib/podresources-agent", str(state)).replace("podresources-agent r", '"$@" r')
+    subprocess.run(["sh", "-ec", script, "sh", *COMMAND], input=good, check=True)
+    come_and_go(node, agent, "meanwhile", 0)
+    agent.stop()
+    agent = start(state_dir=state)
+    assert ([row.name for row in usage(agent).rows], "state-dir" in agent.problems()) == (["old"], False)
+
+
+@pytest.mark.parametrize("page", [b"[[[", b"7", b'{"table": "gaps", "columns": ["cause"], "rows": [[1]]}'])
+def test_a_damaged_page_is_not_restored(cli, tmp_path, page):
+    rewritten(file := tmp_path / "bad", {"0/history/1.json": lambda data: page})
+    expect(cli("restore", file, tmp_path / "state"), 2, "is damaged")
+    assert list((tmp_path / "state").iterdir()) == []
+
+
+def test_what_a_later_release_adds_is_ignored(cli, tmp_path):
+    def widened(data):
+        page = json.loads(data)
+        return json.dumps(page | {"columns": ["new", *page["columns"]], "rows": [[0, *row] for row in page["rows"]]})
+
+    def with_new_state(data):
+        reply = pb.GetAllocatableResourcesResponse.FromString(data)
+        reply.dra_devices[0].state = 99
+        return reply.SerializeToString()
+
+    with ZipFile(SAMPLE) as archive:
+        changes = {name: widened for name in archive.namelist() if re.match("0/(history/|holdings)", name)}
+    rewritten(file := tmp_path / "later", changes | {"0/replies/GetAllocatableResources.pb": with_new_state})
+    for arguments in (["usage"], ["who", "nvidia0"]):
+        expect(done := cli(*arguments, "--from", file), 0)
+        assert done.stdout == cli(*arguments, "--from", SAMPLE).stdout
+    expect(cli("free", "-o", "wide", "--from", file), 0)
+
+
+def test_a_copy_that_lacks_saves_says_so(node, start, cli, root, tmp_path):
+    start(state_dir=root / "state").stop()
+    agent = start(state_dir=root / "state")
+    node.run(pod("second", gpus=[1]))
+    wait_for(agent.uids)
+    wait_until_saved(root / "state")
+    agent.close()
+    shutil.copytree(root / "state", copy := tmp_path / "copy")
+    (link := tmp_path / "link.db").symlink_to(copy / "history.db")
+    expect(done := cli("who", "GPU-1", "--from", link), 0, "second")
+    assert "the copy" not in done.stderr
+    expect(cli("usage", "--by", "label:team", "--from", copy), 4, "for the node, so")
+    (copy / "history.db-wal").unlink()
+    assert "the copy lacks the last" in cli("who", "GPU-1", "--from", link).stderr
+    (copy / "heartbeat").unlink()
+    assert "without a heartbeat" in cli("list", "--from", copy).stderr

@@ -52,6 +52,7 @@ CLUSTER_OPTIONS = [
         text="Ask this node's agent, through the API server. You can repeat it.",
         multiple=True,
         shell_complete=node_names,
+        is_eager=True,
     ),
     click.Option(["--all-nodes"], is_flag=True, help="Ask the agents of all nodes."),
     _option("--node-selector", metavar="SELECTOR", text="Ask the nodes with these labels, such as pool=gpu,zone!=a."),
@@ -98,11 +99,11 @@ def _open_source(context: click.Context, _: click.Parameter, path: Path | None) 
 
     # The root context is closed even if a later option is refused.
     source = SnapshotFile(path, context.find_root().with_resource(ExitStack()))
-    stop_the_clock(source.time)
+    stop_the_clock(lambda: source.end_of(context.params.get("nodes") or ()))
     return source
 
 
-# It is eager, because the times in other options count from the snapshot's.
+# --from and --node are eager, because the times in other options count from the snapshot of the chosen nodes.
 FROM_OPTION = _option(
     "--from",
     "source",

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from podresources_agent.cli import terminal
+from podresources_agent.cli.targets.answers import PARTIAL
 from podresources_agent.logs import reason
 
 if TYPE_CHECKING:
@@ -23,7 +25,8 @@ if TYPE_CHECKING:
 def restore(file: Path, directory: Path, node: str | None) -> None:
     """Write the history in the snapshot FILE to DIRECTORY, for an agent to carry on from.
 
-    The directory must not have a history yet, so stop the agent and move history.db* away first.
+    The directory must not have a history yet, so stop the agent and move history.db* away first. The exit code is 4
+    if the snapshot has only part of the node's history.
 
     \b
     Examples:
@@ -31,19 +34,24 @@ def restore(file: Path, directory: Path, node: str | None) -> None:
     """
     # The list of commands in --help loads this module.
     from podresources_agent.history.progress import DATABASE
-    from podresources_agent.snapshots.archive import Archive, SnapshotError
+    from podresources_agent.snapshots.archive import Archive, SnapshotError, reading
 
     try:
-        if taken := next(directory.glob(f"{DATABASE}*"), None):
-            raise click.UsageError(f"{taken} exists: stop the agent, and move {DATABASE}* away first")
-        with closing(Archive(file)) as archive:
-            _write(archive, _number_of(archive, node), directory / DATABASE)
+        with reading(file):
+            try:
+                if taken := next(directory.glob(f"{DATABASE}*"), None):
+                    raise click.UsageError(f"{taken} exists: stop the agent, and move {DATABASE}* away first")
+                with closing(Archive(file)) as archive:
+                    caveat = _write(archive, _number_of(archive, node), directory / DATABASE)
+            except (OSError, sqlite3.OperationalError) as error:
+                cause = reason(error) if isinstance(error, OSError) else error
+                raise click.UsageError(f"cannot write in {directory}: {cause}") from None
     except SnapshotError as error:
         raise click.UsageError(str(error)) from None
-    except (OSError, sqlite3.Error) as error:
-        cause = reason(error) if isinstance(error, OSError) else error
-        raise click.UsageError(f"cannot write in {directory}: {cause}") from None
     terminal.note(f"Restored the history in {directory}.")
+    if caveat:
+        terminal.warn(f"the snapshot lacks some of the node's history, because when it was taken: {caveat}")
+        sys.exit(PARTIAL)
 
 
 def _number_of(archive: "Archive", node: str | None) -> int:
@@ -53,7 +61,8 @@ def _number_of(archive: "Archive", node: str | None) -> int:
     raise click.UsageError(f"give --node with one of the snapshot's nodes, such as {names[0]}")
 
 
-def _write(archive: "Archive", number: int, path: Path) -> None:
+def _write(archive: "Archive", number: int, path: Path) -> str:
+    """Return why some of the history is missing, if it is."""
     from podresources_agent.history.database import PAGE_BYTES
     from podresources_agent.snapshots.saved import history_pages, load_node
     from podresources_agent.snapshots.tables import fill
@@ -69,3 +78,4 @@ def _write(archive: "Archive", number: int, path: Path) -> None:
             db.executescript(f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = FULL")
             fill(db, history_pages(archive, number, facts))
         os.link(whole, path)  # Unlike a rename, a link fails if an agent has begun a history in the meantime.
+    return facts.history_caveat

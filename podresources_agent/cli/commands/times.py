@@ -30,12 +30,12 @@ class _UnclearError(Exception):
 def present() -> datetime:
     """Return the time at which this command first asked for it, so that all its relative times count from there."""
     context, now = click.get_current_context(silent=True), datetime.now().astimezone()
-    first: datetime = context.meta.setdefault(__name__, now) if context else now
-    return first
+    clock: Callable[[], datetime] = context.meta.setdefault(__name__, lambda: now) if context else lambda: now
+    return clock()
 
 
-def stop_the_clock(at: datetime) -> None:
-    """Make this the present for the rest of the command."""
+def stop_the_clock(at: Callable[[], datetime]) -> None:
+    """Make the time that `at` returns the present for the rest of the command."""
     click.get_current_context().meta[__name__] = at
 
 

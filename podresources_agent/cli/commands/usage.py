@@ -158,7 +158,7 @@ def _ask_agents(
     earliest = None if since else start
     coverages = {node: coverage(reply, ages.get(node, Age()), earliest) for node, reply in replies.items()}
     silent = {node for node in answers.failures if ages.get(node, Age()).node_created < seconds(end)}
-    lacking = silent | answers.stale | set(replies if target.warn_if_after_end(until) else ())
+    lacking = silent | answers.stale | set(target.warn_if_after_end(until))
     return Bill(question, start, end, replies, coverages, target.is_many, lacking), answers
 
 

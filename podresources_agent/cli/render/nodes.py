@@ -29,7 +29,7 @@ def alike(of_nodes: Mapping[str, Iterable[K]]) -> dict[K, list[str]]:
 def named(nodes: Collection[str], *, wide: bool) -> str:
     names = sorted(nodes)
     if len(names) == 1:
-        return f"node {names[0]}"
+        return f"node {names[0]}" if names[0] else "the node"
     shown = names if wide else names[:MOST_NAMES]
     rest = f" and {len(names) - len(shown)} more, which -o wide names" if len(shown) < len(names) else ""
     return f"{len(names)} nodes ({', '.join(shown)}{rest})"

@@ -14,7 +14,7 @@ import grpc
 from google.protobuf.message import Message
 
 from podresources_agent.cli import terminal
-from podresources_agent.cli.render import words
+from podresources_agent.cli.render import nodes, words
 from podresources_agent.cli.targets.answers import Answers, NoAnswerError
 from podresources_agent.cli.targets.target import Fetch, Target
 from podresources_agent.client import AgentError, Client, ClusterCause, ClusterError, UnavailableError, calls
@@ -43,7 +43,7 @@ class SnapshotFile:
     """What --from names. The one node of a state directory has the empty name."""
 
     def __init__(self, path: Path, stack: ExitStack) -> None:
-        self.path, self.archive = path, None
+        self.path, self.archive, self.warning = path, None, ""
         self.missing: dict[str, AgentError] = {}
         with _as_usage_error(path):
             if path.exists() and not (path.is_file() or path.is_dir()):
@@ -51,6 +51,7 @@ class SnapshotFile:
             if is_state_dir(path):
                 node = stack.enter_context(open_state_dir(path))
                 self.load: Callable[[str], SavedNode] = lambda name: node
+                self.warning = node.warning
                 times = {"": node.facts.timeline.wall(node.facts.time)}
             else:
                 archive = self.archive = stack.enter_context(closing(Archive(path)))
@@ -59,14 +60,17 @@ class SnapshotFile:
                 times = dict(archive.nodes)
                 self.missing = {each.node: _failure(each) for each in archive.missing}
             self.times = {name: datetime.fromtimestamp(time, UTC).astimezone() for name, time in times.items()}
-        self.time = max(self.times.values())
         self.replay = lru_cache(_NODES_KEPT_OPEN)(self._replay)
 
     def __str__(self) -> str:
         return str(self.path)
 
+    def end_of(self, names: Collection[str]) -> datetime:
+        """Each node is saved at a time of its own. Return the earliest, up to which all of these are on record."""
+        return min([self.times[name] for name in names if name in self.times] or self.times.values())
+
     def _replay(self, name: str) -> Replay:
-        return Replay(self.load(name), self.time.timestamp())
+        return Replay(self.load(name), self.times[name].timestamp())
 
 
 def _failure(missing: Missing) -> AgentError:
@@ -78,7 +82,7 @@ def _failure(missing: Missing) -> AgentError:
 class Snapshots(Target):
     def __init__(self, source: SnapshotFile, names: Sequence[str], output: str | None, *, all_nodes: bool) -> None:
         super().__init__(output)
-        self.source, self.end, known = source, source.time, sorted({*source.times, *source.missing})
+        self.source, self.end, known = source, source.end_of(names), sorted({*source.times, *source.missing})
         if names and not source.archive:
             raise click.UsageError("a state directory has one node and does not record its name, so leave out --node")
         self._names = sorted(set(names)) or known
@@ -92,9 +96,18 @@ class Snapshots(Target):
 
     def announce(self) -> None:
         source = self.source
-        when = max((source.times[name] for name in self._names if name in source.times), default=source.time)
+        when = source.end_of(self._names)
         what = f"the snapshot of {self.node or words.count(len(self._names), 'node')}"
         terminal.note(f"From {what if source.archive else 'the state directory'} at {when.isoformat('T', 'seconds')}:")
+        if source.warning:
+            terminal.warn(source.warning)
+
+    def warn_if_after_end(self, until: datetime | None) -> Collection[str]:
+        times = self.source.times
+        if early := [name for name in self._names if until and times.get(name, until) < until]:
+            of = f" of {nodes.named(early, wide=self.is_wide)}" * self.is_many
+            terminal.warn(f"the snapshot{of} was taken before --until, so the rest of the period is not on record")
+        return early
 
     def narrow_to(self, node: str) -> None:
         if self.is_many:

@@ -25,7 +25,7 @@ class Target(ABC):
     node = ""
     # The user may not know which node an answer is from, so the output has to say.
     names_nodes = False
-    # Nothing is known of the time after this. Only a snapshot has an end.
+    # Some node's record ends at this time. Only a snapshot has an end.
     end: datetime | None = None
 
     def __init__(self, output: str | None) -> None:
@@ -57,10 +57,9 @@ class Target(ABC):
         if not given and (namespace := self.namespace(given)):
             terminal.note(f"This covers only the context's namespace, {namespace}. Use -A for all namespaces.")
 
-    def warn_if_after_end(self, until: datetime | None) -> bool:
-        if is_after := bool(until and self.end and until > self.end):
-            terminal.warn("the snapshot was taken before --until, so the rest of the period is not on record")
-        return is_after
+    def warn_if_after_end(self, until: datetime | None) -> Collection[str]:
+        """Return the nodes whose record ends before `until`."""
+        return ()
 
     def ask(self, fetch: Fetch[T], *, at: datetime | None = None) -> Answers[T]:
         """Call `fetch` with a client of each node. This raises an error unless some node answers."""
