@@ -136,9 +136,10 @@ class Replay(HistoryCalls):
         if match:
             about = {name: getattr(listed, name) for name in ("resource_version", "stale", "metadata_problem")}
             return pb.GetResponse(pod=match.value, **about, **match.fields()).SerializeToString()
-        problems = pb.GetStatusResponse.FromString(self._reply("GetStatus")).problems
-        if cause := next((each.cause for each in problems if each.source == "cgroups"), None):
-            raise RefusalError(StatusCode.UNAVAILABLE, f"the IDs of containers and cgroups are unknown: {cause}")
+        kind, field = ("cgroup", "id") if request.cgroup_id else ("container", "container_id")
+        if not request.uid and not any(getattr(each, field) for pod in listed.pods for each in pod.cgroups):
+            cause = "It is a state directory, or the node had unreadable cgroups" + " or cgroup v1" * (kind == "cgroup")
+            raise RefusalError(StatusCode.UNAVAILABLE, f"the file has no {kind} IDs. {cause}")
         await context.send_initial_metadata([stale_header(listed.stale)])
         wanted = request.container_id or request.cgroup_id or request.uid
         text = f"no pod had the ID {wanted} at the time of the snapshot, which lacks containers that had ended"

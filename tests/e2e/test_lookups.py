@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from podresources_agent.client import Client, NotFoundError
+from podresources_agent.client import Client, UnavailableError
 from tests.e2e.cluster import ROOT, until
 from tests.e2e.pods import container, pod
 from tests.e2e.release import LOCAL_SOCKET, ask
@@ -69,7 +69,7 @@ def test_lookups_by_real_ids(cluster, agent, mirror):
     [sandbox] = set(containers) - {bare, setup.partition("://")[2]}
     assert summary(client.get(container_id=sandbox)) == (uid, "", False, False)
     if number == "0":
-        with pytest.raises(NotFoundError, match="cgroup v1"):
+        with pytest.raises(UnavailableError, match="cgroup v1"):
             client.get(cgroup_id=int(cluster.ssh(f"stat -c %i /sys/fs/cgroup/cpuset{path}")))
 
     cluster.create(labeller(agent.image, [str(pid), "1"]))

@@ -112,13 +112,14 @@ def test_a_damaged_row_costs_only_its_own_answers(node, start, saved, root):
     expect(saved()("usage"), 0, "job")
 
 
-def test_labels_that_are_no_longer_allowed_are_left_out(node, api, start, saved, root, tmp_path):
+def test_labels_that_are_no_longer_allowed_are_left_out(node, api, start, saved, cli, root, tmp_path):
     node.run(each := pod("job", gpus=[0]))
     api.put(pod_json("job", each.uid, labels={"team": "vision", "client": "acme"}))
     settings = {"state_dir": root / "state", "node_name": NODE, "pod_metadata": True, "kubeconfig": api.kubeconfig}
     agent = start(labels="team,client", **settings)
     wait_for(lambda: agent.get("job").labels)
     agent.stop()
+    expect(cli("get", "job", "--from", root / "state"), 0, "team=vision")
     start(labels="team", **settings)
     saved()
     file = tmp_path / "node.snap"
@@ -354,6 +355,8 @@ def test_a_copy_that_lacks_saves_says_so(node, start, cli, root, tmp_path):
     expect(done := cli("who", "GPU-1", "--from", link), 0, "second")
     assert "the copy" not in done.stderr
     expect(cli("usage", "--by", "label:team", "--from", copy), 4, "for the node, so")
+    for option, kind in (("--container-id", "container"), ("--cgroup-id", "cgroup")):
+        expect(cli("get", option, "123456789012", "--from", copy), 3, f"the file has no {kind} IDs")
     (copy / "history.db-wal").unlink()
     assert "the copy lacks the last" in cli("who", "GPU-1", "--from", link).stderr
     (copy / "heartbeat").unlink()

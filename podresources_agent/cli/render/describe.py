@@ -77,13 +77,12 @@ def _pod_fields(pod: pb.Pod, node: str) -> Iterator[Field]:
     yield "UID", [pod.uid or UNKNOWN]
     yield "Version", [str(pod.resource_version)]
     yield "QoS class", [pod.qos_class or UNKNOWN]
-    if pod.HasField("resize"):  # This is set whenever the API server has reported the pod.
-        yield "Owner", [f"{pod.owner.kind}/{pod.owner.name}" if pod.HasField("owner") else _NONE]
-        yield "Labels", [f"{name}={value}" for name, value in sorted(pod.labels.items())] or [_NONE]
-        state = words.spoken(pb.Resize.State.Name(pod.resize.state))
-        yield "Resize", [f"{state}: {pod.resize.message}" if pod.resize.message else state]
-    else:
-        yield from ((label, [_NO_METADATA]) for label in ("Owner", "Labels", "Resize"))
+    # `resize` is set whenever the API server has reported the pod. A state directory keeps only the owner and labels.
+    absent = _NONE if pod.HasField("resize") else _NO_METADATA
+    yield "Owner", [f"{pod.owner.kind}/{pod.owner.name}" if pod.HasField("owner") else absent]
+    yield "Labels", [f"{name}={value}" for name, value in sorted(pod.labels.items())] or [absent]
+    state = words.spoken(pb.Resize.State.Name(pod.resize.state)) if pod.HasField("resize") else absent
+    yield "Resize", [f"{state}: {pod.resize.message}" if pod.resize.message else state]
     yield "Pod CPUs", [_cpus(pod)] if pod.cpu_ids else []
     yield "Pod memory", map(_memory, pod.memory)
     yield "Pod claims", (line for claim in pod.unlisted_claims for line in dra.describe_claim(claim))
