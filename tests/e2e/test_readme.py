@@ -48,7 +48,7 @@ def test_the_readmes_commands(cluster, release, tmp_path):
         outputs[watch] = printed()
         print(*outputs.values())
         for example, output in outputs.items():
-            example.check(output)
+            example.check(output.replace("GPU-1", "GPU-0"))  # Kubelet picks either GPU of the NUMA node.
     finally:
         cluster.run("helm", "uninstall", NAME, "-n", NAME, "--wait", check=False)
         until(lambda: not cluster.get("pods", "-n", NAME).get("items"))
