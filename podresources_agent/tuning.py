@@ -23,8 +23,9 @@ def tune_process() -> None:
     # By default each thread has a heap of its own, and each heap keeps the room that a large reply once took.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)
-        # A block this large goes back to the system when it is freed. In the heap it would leave a hole.
-        mallopt(_M_MMAP_THRESHOLD, 256 << 10)
+        # A block this large goes back to the system when it is freed. In the heap it would leave a hole. The List of a
+        # full node is smaller, because mapping its copy for each call would cost half as much CPU again.
+        mallopt(_M_MMAP_THRESHOLD, 512 << 10)
 
 
 @contextmanager

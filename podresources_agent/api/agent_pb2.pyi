@@ -4051,7 +4051,7 @@ class Pod(google.protobuf.message.Message):
 
     @property
     def cgroups(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Cgroup]:
-        """Every cgroup directly below the pod's own, sorted by path. Unlike `containers`, this list also has the running
+        """Every cgroup directly below the pod's own, sorted by its name. Unlike `containers`, this list also has the running
         init and ephemeral containers, the sandbox, and CRI-O's conmon. A change is MODIFIED.
         """
 
@@ -4117,7 +4117,6 @@ class Cgroup(google.protobuf.message.Message):
 
     CONTAINER_FIELD_NUMBER: builtins.int
     CONTAINER_ID_FIELD_NUMBER: builtins.int
-    PATH_FIELD_NUMBER: builtins.int
     ID_FIELD_NUMBER: builtins.int
     OTHER_IDS_FIELD_NUMBER: builtins.int
     container: builtins.str
@@ -4126,13 +4125,10 @@ class Cgroup(google.protobuf.message.Message):
     """
     container_id: builtins.str
     """The runtime's ID of the container or the sandbox, without a prefix. Empty for conmon."""
-    path: builtins.str
-    """The cgroup in which the runtime starts the processes, as a path from the root of the node's hierarchy, such as
-    "/kubepods.slice/...". Under cgroup v2, crun starts them in a child named "container", and the path leads there.
-    """
     id: builtins.int
-    """The ID of the cgroup at `path`, as bpf_get_current_cgroup_id() returns it from Linux 5.5 on. It is unique only
-    on one node, and until that node reboots. It is 0 under cgroup v1, where eBPF programs get no such ID.
+    """The ID of the cgroup in which the runtime starts the processes, as bpf_get_current_cgroup_id() returns it from
+    Linux 5.5 on. Under crun that is a child named "container". The ID is unique only on one node, and until that node
+    reboots. It is 0 under cgroup v1, where eBPF programs get no such ID.
     """
     @property
     def other_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
@@ -4146,11 +4142,10 @@ class Cgroup(google.protobuf.message.Message):
         *,
         container: builtins.str = ...,
         container_id: builtins.str = ...,
-        path: builtins.str = ...,
         id: builtins.int = ...,
         other_ids: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["container", b"container", "container_id", b"container_id", "id", b"id", "other_ids", b"other_ids", "path", b"path"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["container", b"container", "container_id", b"container_id", "id", b"id", "other_ids", b"other_ids"]) -> None: ...
 
 global___Cgroup = Cgroup
 
@@ -4406,11 +4401,13 @@ class Container(google.protobuf.message.Message):
     """Whether a resize restarts the container. Unknown without the Pods API or the API server."""
     memory_resize_policy: global___ResizePolicy.ValueType
     id: builtins.str
-    """These three are `container_id`, `path` and `id` of the running container's entry in `Pod.cgroups`. They are empty
-    when the container is not running or its cgroup is unknown. A change, as after a restart, is MODIFIED.
+    """The next three fields are empty when the container is not running or its cgroup is unknown. A change, as after a
+    restart, is MODIFIED. `id` is the runtime's ID, without a prefix.
     """
     cgroup_path: builtins.str
+    """The cgroup in which the runtime starts the processes, from the root of the node's hierarchy: "/kubepods.slice/..."."""
     cgroup_id: builtins.int
+    """As `Cgroup.id`."""
     @property
     def cpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Exclusive CPUs."""

@@ -51,7 +51,11 @@ def pod_message(pod: Pod, version: int, tenure: Tenure | None = None) -> pb.Pod:
         allocated=_resources(pod.allocated),
         resize=pb.Resize(**fields_of(pod.resize)) if pod.resize else None,
         classes=(pb.ResourceClass(**fields_of(each)) for each in pod.classes),
-        cgroups=(pb.Cgroup(**fields_of(each)) for each in pod.cgroups),
+        # The paths are long, and would make a List half as large again.
+        cgroups=(
+            pb.Cgroup(container=each.container, container_id=each.container_id, id=each.id, other_ids=each.other_ids)
+            for each in pod.cgroups
+        ),
     )
 
 

@@ -13,7 +13,7 @@ CONTAINER_CGROUP = re.compile(r"(?:cri-containerd-|crio-|docker-)?([0-9a-f]{64})
 
 @dataclass(frozen=True, slots=True)
 class Cgroup:
-    """One cgroup in a pod's cgroup. agent.proto describes each field."""
+    """One cgroup in a pod's cgroup. agent.proto describes each field, and `path` as `Container.cgroup_path`."""
 
     container: str
     container_id: str

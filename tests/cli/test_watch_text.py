@@ -85,8 +85,8 @@ def test_a_change_has_its_path_and_both_values(old, new, expected):
 
 def test_a_restart_shows_each_containers_short_id_once():
     def running(digit, sandbox="f"):
-        main = pb.Cgroup(container="main", container_id=digit * 64, path=f"/pod/{digit}", id=int(digit))
-        container = pb.Container(name="main", id=main.container_id, cgroup_path=main.path, cgroup_id=main.id)
+        main = pb.Cgroup(container="main", container_id=digit * 64, id=int(digit))
+        container = pb.Container(name="main", id=main.container_id, cgroup_path=f"/pod/{digit}", cgroup_id=main.id)
         return pb.Pod(containers=[container], cgroups=[main, pb.Cgroup(container_id=sandbox * 64)])
 
     assert changes(running("1"), running("2"), wide=False) == [f"containers[main].id: {'1' * 13} -> {'2' * 13}"]

@@ -107,7 +107,10 @@ def test_a_container_is_found_as_soon_as_it_has_a_cgroup(node, trainer, start, f
     if file_events == "true":  # Otherwise only a poll or the link to the container's log leads to its cgroup.
         node.cgroups.container_path(TRAINER, "debug").mkdir()
         assert answer(client, container_id=container_id(TRAINER, "debug")) == (TRAINER.uid, "", False, False)
-    assert answer(client, cgroup_id=run_container(node, TRAINER, "debug")[2]) == (TRAINER.uid, "debug", False, False)
+    inode = run_container(node, TRAINER, "debug")[2]
+    if file_events == "true":  # The ID is known already, so the lookup does not wait for the name.
+        wait_for(lambda: client.get(cgroup_id=inode).container)
+    assert answer(client, cgroup_id=inode) == (TRAINER.uid, "debug", False, False)
     node.run(new := pod("new"))
     inode = run_container(node, new)[2]
     if file_events == "false":  # Misses get one read a second, and until then no definite answer.

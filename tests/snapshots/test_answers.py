@@ -82,7 +82,7 @@ def test_every_command_answers_as_the_daemon_did(node, api, start, cli, root, tm
     expect(cli("why", "ml/late-0", "--from", copy / "history.db"), 0, "video/early")
     expect(cli("who", "mlx5_0", "--from", copy), 3, "lacks the kernel's names")
     expect(cli("check", "--from", copy), 3, "may have drifted")
-    expect(cli("get", "--cgroup-id", "7", "--from", copy), 3, "IDs of containers and cgroups are unknown")
+    expect(cli("get", "--cgroup-id", "7", "--from", copy), 3, "the file has no cgroup IDs")
     expect(cli("doctor", "--from", copy), 3, "does not record the agent's status")
     assert fingerprint(copy) == before
 

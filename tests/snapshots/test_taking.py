@@ -355,8 +355,7 @@ def test_a_copy_that_lacks_saves_says_so(node, start, cli, root, tmp_path):
     expect(done := cli("who", "GPU-1", "--from", link), 0, "second")
     assert "the copy" not in done.stderr
     expect(cli("usage", "--by", "label:team", "--from", copy), 4, "for the node, so")
-    for option, kind in (("--container-id", "container"), ("--cgroup-id", "cgroup")):
-        expect(cli("get", option, "123456789012", "--from", copy), 3, f"the file has no {kind} IDs")
+    expect(cli("get", "--container-id", "123456789012", "--from", copy), 3, "the file has no container IDs")
     (copy / "history.db-wal").unlink()
     assert "the copy lacks the last" in cli("who", "GPU-1", "--from", link).stderr
     (copy / "heartbeat").unlink()

@@ -54,7 +54,7 @@ def describe(pod: pb.Pod, node: str, width: int) -> Iterator[Line]:
     for cgroup in (each for each in pod.cgroups if each.container not in shown):
         yield []
         yield [Span(f"Container {cgroup.container}", "bold"), " (an init or ephemeral container):"]
-        yield from _lines(_ids(cgroup.container_id, cgroup.path, cgroup.id), "  ", width)
+        yield from _lines(_ids(cgroup.container_id, "", cgroup.id), "  ", width)
 
 
 def _ids(container_id: str, path: str, cgroup_id: int) -> Iterator[Field]:
