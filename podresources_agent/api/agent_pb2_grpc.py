@@ -26,9 +26,9 @@ if _version_not_supported:
 
 
 class PodResourcesStub(object):
-    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed. Their
-    replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and does not yet list
-    every running pod.
+    """Every call but GetStatus and GetSnapshot fails with UNAVAILABLE until kubelet has answered once. From then on calls
+    succeed. Their replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and
+    does not yet list every running pod.
     """
 
     def __init__(self, channel):
@@ -115,9 +115,9 @@ class PodResourcesStub(object):
 
 
 class PodResourcesServicer(object):
-    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed. Their
-    replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and does not yet list
-    every running pod.
+    """Every call but GetStatus and GetSnapshot fails with UNAVAILABLE until kubelet has answered once. From then on calls
+    succeed. Their replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and
+    does not yet list every running pod.
     """
 
     def List(self, request, context):
@@ -129,7 +129,7 @@ class PodResourcesServicer(object):
 
     def Get(self, request, context):
         """Returns one pod, by its name, its UID, a container ID or a cgroup ID. Fails with NOT_FOUND if there is none. The
-        response header `stale` is then "true" if the pod is only missing from the last known state, and may well exist.
+        response header `stale` is then "true" if the agent's state may be behind, so that the pod may well exist.
         Fails with UNAVAILABLE if an ID cannot be looked up, as when the node's cgroups are unreadable.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -326,9 +326,9 @@ def add_PodResourcesServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class PodResources(object):
-    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed. Their
-    replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and does not yet list
-    every running pod.
+    """Every call but GetStatus and GetSnapshot fails with UNAVAILABLE until kubelet has answered once. From then on calls
+    succeed. Their replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and
+    does not yet list every running pod.
     """
 
     @staticmethod

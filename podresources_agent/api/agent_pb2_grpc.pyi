@@ -25,9 +25,9 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class PodResourcesStub:
-    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed. Their
-    replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and does not yet list
-    every running pod.
+    """Every call but GetStatus and GetSnapshot fails with UNAVAILABLE until kubelet has answered once. From then on calls
+    succeed. Their replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and
+    does not yet list every running pod.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -42,7 +42,7 @@ class PodResourcesStub:
         podresources_agent.api.agent_pb2.GetResponse,
     ]
     """Returns one pod, by its name, its UID, a container ID or a cgroup ID. Fails with NOT_FOUND if there is none. The
-    response header `stale` is then "true" if the pod is only missing from the last known state, and may well exist.
+    response header `stale` is then "true" if the agent's state may be behind, so that the pod may well exist.
     Fails with UNAVAILABLE if an ID cannot be looked up, as when the node's cgroups are unreadable.
     """
 
@@ -144,9 +144,9 @@ class PodResourcesStub:
     """Returns the agent's own state, and the sources that it cannot read. This call always answers."""
 
 class PodResourcesAsyncStub:
-    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed. Their
-    replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and does not yet list
-    every running pod.
+    """Every call but GetStatus and GetSnapshot fails with UNAVAILABLE until kubelet has answered once. From then on calls
+    succeed. Their replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and
+    does not yet list every running pod.
     """
 
     List: grpc.aio.UnaryUnaryMultiCallable[
@@ -160,7 +160,7 @@ class PodResourcesAsyncStub:
         podresources_agent.api.agent_pb2.GetResponse,
     ]
     """Returns one pod, by its name, its UID, a container ID or a cgroup ID. Fails with NOT_FOUND if there is none. The
-    response header `stale` is then "true" if the pod is only missing from the last known state, and may well exist.
+    response header `stale` is then "true" if the agent's state may be behind, so that the pod may well exist.
     Fails with UNAVAILABLE if an ID cannot be looked up, as when the node's cgroups are unreadable.
     """
 
@@ -262,9 +262,9 @@ class PodResourcesAsyncStub:
     """Returns the agent's own state, and the sources that it cannot read. This call always answers."""
 
 class PodResourcesServicer(metaclass=abc.ABCMeta):
-    """Every call but GetStatus fails with UNAVAILABLE until kubelet has answered once. From then on calls succeed. Their
-    replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and does not yet list
-    every running pod.
+    """Every call but GetStatus and GetSnapshot fails with UNAVAILABLE until kubelet has answered once. From then on calls
+    succeed. Their replies have `stale` set while kubelet is down or incomplete, which means that it has restarted and
+    does not yet list every running pod.
     """
 
     @abc.abstractmethod
@@ -282,7 +282,7 @@ class PodResourcesServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[podresources_agent.api.agent_pb2.GetResponse, collections.abc.Awaitable[podresources_agent.api.agent_pb2.GetResponse]]:
         """Returns one pod, by its name, its UID, a container ID or a cgroup ID. Fails with NOT_FOUND if there is none. The
-        response header `stale` is then "true" if the pod is only missing from the last known state, and may well exist.
+        response header `stale` is then "true" if the agent's state may be behind, so that the pod may well exist.
         Fails with UNAVAILABLE if an ID cannot be looked up, as when the node's cgroups are unreadable.
         """
 

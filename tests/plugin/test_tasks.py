@@ -87,7 +87,7 @@ def test_who_has_this_gpu(cluster):
 @pytest.mark.skipif(not shutil.which("helm"), reason="needs helm")
 def test_the_chart_takes_the_values_for_billing():
     [upgrade] = blocks("docs/tasks/bill-a-team.md", "sh")
-    command = upgrade.replace("helm upgrade", "helm template").replace("--reuse-values", "--set image.repository=a")
+    command = upgrade.replace("upgrade", "template").replace("--reset-then-reuse-values", "--set image.repository=a")
     done = subprocess.run(command, shell=True, cwd=REPOSITORY, capture_output=True, text=True, check=True)
     assert "kind: PodMonitor" in done.stdout
     assert "team" in done.stdout
