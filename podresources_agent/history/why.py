@@ -203,7 +203,7 @@ def _doubts(trial: _Trial, start: float, end: float) -> Iterator[str]:
         late = trial.at.uptime - end
         when = f"at least {late:.1f}s after the rejection" if late > 0 else "in the same second"
         yield (
-            f"This rests on a change of the node that the agent saw {when}. "
+            f"The cause depends on a change of the node that the agent saw {when}. "
             "Only kubelet's verdict suggests that the change came first."
         )
     if trial.has_strays:
