@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from podresources_agent.api import agent_pb2 as pb
 from podresources_agent.errors import AgentError, InvalidArgumentError, NotFoundError
@@ -61,10 +60,7 @@ def _process_requests(pid: int, consistent: bool) -> list[pb.GetRequest]:
     proc = Path(os.environ.get(PROC_VARIABLE) or "/proc")
     task = f"{proc}/{pid:d}"
     cgroup = Memberships(proc).of(task)
-    # The UID finds what the container ID cannot, such as CRI-O's conmon or a container that the agent has not seen yet.
-    keys: dict[str, Any] = {"container_id": cgroup.container_id, "uid": cgroup.pod_uid}
-    options: dict[str, Any] = {"consistent": consistent, "allow_lingering": True}
-    if requests := [pb.GetRequest(**{field: key}, **options) for field, key in keys.items() if key]:
+    if requests := [pb.GetRequest(**key, consistent=consistent, allow_lingering=True) for key in cgroup.lookups()]:
         return requests
     hint = "" if sees_node(proc) else _OWN_PIDS
     if not os.path.exists(f"{task}/cgroup"):

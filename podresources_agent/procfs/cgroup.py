@@ -7,7 +7,7 @@ as "/../../podUID/ID", without the ancestors that the two have in common.
 import re
 from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from podresources_agent.model.cgroups import CONTAINER_CGROUP, POD_CGROUP
 from podresources_agent.model.text import printable
@@ -20,6 +20,14 @@ class Membership(NamedTuple):
     pod_uid: str = ""
     container_id: str = ""
     unit: str = ""
+
+    def lookups(self) -> list[dict[str, Any]]:
+        """Return the fields of each GetRequest to try, in turn.
+
+        The UID finds what the container ID cannot, such as CRI-O's conmon or a container that the agent has not seen.
+        """
+        keys = {"container_id": self.container_id, "uid": self.pod_uid}
+        return [{field: value} for field, value in keys.items() if value]
 
 
 def sees_node(proc_root: Path) -> bool:

@@ -253,7 +253,7 @@ class AgentService:
                     async with asyncio.timeout(self._settings.admission_timeout):
                         await self._catch_up(lambda name: True)
                         await self._loop.allocatable.read_now()
-            return pb.GetStatusResponse.FromString(await self._get_status(b"", context))
+            return self._status()
 
         decode(pb.GetSnapshotRequest, data)
         await self._snapshot_calls.stream(context, prepare)
@@ -271,6 +271,9 @@ class AgentService:
 
     async def _get_status(self, data: bytes, context: Context) -> bytes:
         decode(pb.GetStatusRequest, data)
+        return self._status().SerializeToString()
+
+    def _status(self) -> pb.GetStatusResponse:
         problems = sorted(self._problems.current.items(), key=lambda item: item[0].name)
         return pb.GetStatusResponse(
             version=__version__,
@@ -278,7 +281,7 @@ class AgentService:
             ready=self._feed.ready,
             stale=self._feed.snapshot.stale,
             problems=[problem_message(source, cause, self._problems.cause_types[source]) for source, cause in problems],
-        ).SerializeToString()
+        )
 
     def _snapshot(self, *, refuse_stale: bool = False) -> Snapshot:
         snapshot = self._feed.snapshot

@@ -74,7 +74,7 @@ class SyncLoop:
         self._claims = ClaimSource(settings, problems, self._schedule.now)
         self.pods_api = PodsApiSource(settings, problems, self.rejections, self._schedule.now)
         self.configz = ConfigzSource(settings, problems, self._schedule.now)
-        self._has_answered = self._is_reading = False
+        self._has_answered = False
         self._api_server_due_at = time.monotonic() + _API_SERVER_SECONDS
         # This is when the read began that the published pods rest on.
         self._read_at = 0.0
@@ -165,8 +165,7 @@ class SyncLoop:
                 if self._schedule.is_requested:
                     await self.read_now()
                     return True
-                if self._is_reading:
-                    await asyncio.shield(self._running_read)
+                await asyncio.shield(self._running_read)  # Between reads, this is the last one, which is done.
         except TimeoutError:
             return False
         return not is_unsure
@@ -186,9 +185,7 @@ class SyncLoop:
                     # We wait for our turn first, so that the files are fresh and all callers until then are served.
                     if delay := self._kubelet.pacer.delay():
                         await asyncio.sleep(delay)
-                    self._is_reading = True
                     await self._read()
-                    self._is_reading = False
                     await asyncio.sleep(0)  # Watchers and callers come first.
                     await self._schedule.wait()
         finally:

@@ -7,13 +7,13 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 
 from podresources_agent import client as api
 from podresources_agent.api import agent_pb2 as pb
 from tests.cli.older_agent import older_agent
+from tests.support.manual import blocks
 from tests.support.pods import pod
 from tests.support.waiting import TIMEOUT, wait_for
 
@@ -109,7 +109,7 @@ def test_both_informers_tell_one_story_across_a_restart(node, start):
 def test_the_examples_in_the_manual(node, start):
     node.run(pod("trainer", gpus=[0]))
     environment = {**os.environ, "PODRESOURCES_AGENT_SOCKET": str(start().socket)}
-    examples = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/client.md").read_text(), re.S)
+    examples = blocks("docs/client.md", "python")
     examples = [example for example in examples if "node=" not in example]  # tests/cluster runs that one.
     assert len(examples) == 1
     for example in examples:

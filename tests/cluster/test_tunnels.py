@@ -2,13 +2,11 @@
 
 import asyncio
 import os
-import re
 import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import grpc
 import pytest
@@ -30,6 +28,7 @@ from podresources_agent.kube.backoff import Backoff
 from podresources_agent.model.devices import Device
 from podresources_agent.server.service import SERVICE
 from tests.support.cluster_api import FORWARD_PORT, NARROW_ROLE, Node, agent_pod
+from tests.support.manual import blocks
 from tests.support.pods import pod
 from tests.support.waiting import wait_for
 
@@ -312,7 +311,7 @@ def test_a_closed_client_leaves_no_thread_and_opens_nothing(fleet):
 
 def test_the_example_in_the_manual(fleet, capsys):
     fleet.run("node-c", pod("trainer"))
-    examples = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/client.md").read_text(), re.S)
+    examples = blocks("docs/client.md", "python")
     [example] = [each for each in examples if "node=" in each]
     exec(example.replace("gpu-17", "node-c"))
     assert capsys.readouterr().out == "['trainer']\n"

@@ -24,6 +24,7 @@ from podresources_agent.simulator.kubelet import list_reply
 from podresources_agent.store.events import Tenure
 from tests.support.cgroups import CgroupLayout
 from tests.support.lookups import node_proc, run_container
+from tests.support.manual import blocks, examples
 from tests.support.pods import pod
 from tests.support.procfs import write_task
 from tests.support.stepper import Stepper
@@ -345,7 +346,7 @@ def test_get_takes_what_who_points_to(node, trainer, agent, cli, said, monkeypat
 
 def test_the_task_page(node, trainer, agent, cli, monkeypatch):
     """Runs each command and program as it is written, and compares what it prints."""
-    page = (REPOSITORY / "docs/tasks/monitoring-agent.md").read_text()
+    page = "docs/tasks/monitoring-agent.md"
     node_proc(node.root / "caller", monkeypatch, {48213: trainer[1], 1290: "/system.slice/gdm.service"})
     (tools := node.root / "bin").mkdir()
     smi = r"printf 'pid, used_gpu_memory [MiB]\n48213, 30210 MiB\n1290, 4 MiB\n'"
@@ -363,8 +364,7 @@ def test_the_task_page(node, trainer, agent, cli, monkeypatch):
         "PATH": f"{tools}:{os.environ['PATH']}",
         "PODRESOURCES_AGENT_SOCKET": str(agent.socket),
     }
-    commands = re.findall(r"```console\n\$ (.*?)\n(.*?)```", page, re.S)
-    programs = re.findall(r"```python\n(.*?)```\s+```text\n(.*?)```", page, re.S)
+    commands, programs = examples(page), list(zip(blocks(page, "python"), blocks(page, "text"), strict=True))
     assert (len(commands), len(programs)) == (2, 1)
     for runner, (text, expected) in [*(("sh", each) for each in commands), ("python", programs[0])]:
         options = {"env": environment, "cwd": REPOSITORY, "capture_output": True, "text": True, "timeout": 60}

@@ -19,7 +19,7 @@ from tests.history.test_format import SAMPLES, START
 from tests.plugin.test_process import WITHOUT_UNIX
 from tests.support.hardware import A, B
 from tests.support.history import wait_until_saved
-from tests.support.metrics import REPOSITORY
+from tests.support.manual import blocks
 from tests.support.plugin import document, expect, plugin, rows
 from tests.support.pods import pod
 from tests.support.snapshots import CLAIMED, GPUS, SECRET, busy_node, manifest, questions
@@ -242,8 +242,8 @@ def test_the_commands_in_the_manual_run(fleet, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     Path("pod.yaml").write_text(json.dumps(manifest(**{"example.com/gpu": "1"})))
     expect(cli("restore", SAMPLE, "state"), 0)
-    text = "".join((REPOSITORY / f"docs/{page}.md").read_text() for page in ("snapshots", "history"))
-    lines = "".join(re.findall(r"```sh\n(.*?)```", text, re.S)).replace("gpu-17", "node-a").splitlines()
+    text = "".join([*blocks("docs/snapshots.md", "sh"), *blocks("docs/history.md", "sh")])
+    lines = text.replace("gpu-17", "node-a").splitlines()
     assert len(lines) > 8
     for line in lines:
         line, _, output = line.replace(" /var/lib/", " ").partition(" > ")

@@ -27,9 +27,7 @@ def keys_in(argument: str) -> list[Key]:
         return [{"container_id": argument}]
     # A line of /proc/PID/cgroup has the hierarchy before the path.
     if path := re.fullmatch(r"(?:\d+:[^:]*:)?(/.*)", argument):
-        cgroup = parse_path(path[1])
-        keys = {"container_id": cgroup.container_id, "uid": cgroup.pod_uid}
-        return [{field: value} for field, value in keys.items() if value]
+        return parse_path(path[1]).lookups()
     return []
 
 

@@ -8,6 +8,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from podresources_agent.api import agent_pb2 as pb
+from podresources_agent.cli.render.words import short_id
 from podresources_agent.model.cpulist import format_cpu_list
 from podresources_agent.model.units import format_size
 
@@ -17,7 +18,6 @@ _KEYS = ("name", "id", "resource_name", "type")
 _MOST_CHANGES = 12
 # Without -o wide, each container's short ID stands for all of these fields.
 _CGROUP_FIELD = re.compile(r"cgroups\[|(unlisted_)?containers\[[^]]*\]\.(id|cgroup_path|cgroup_id)$")
-_SHORT_ID = 13
 # A GPU's UUID stays whole. Longer words lose their middle.
 _LONGEST_WORD, _KEPT_AT_EACH_END = 44, 14
 
@@ -49,7 +49,7 @@ def _of_container_ids(*pods: pb.Pod) -> Iterator[_Change]:
     )
     for name in sorted({*old, *new}):
         if old.get(name) != new.get(name):
-            yield f"containers[{name}].id", old.get(name, _NONE)[:_SHORT_ID], new.get(name, _NONE)[:_SHORT_ID]
+            yield f"containers[{name}].id", short_id(old.get(name, _NONE)), short_id(new.get(name, _NONE))
 
 
 def _of_messages(prefix: str, old: Any, new: Any) -> Iterator[_Change]:

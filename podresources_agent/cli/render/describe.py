@@ -11,8 +11,6 @@ from podresources_agent.model.units import format_size_down
 
 _LABEL_WIDTH = 16
 _NONE = "<none>"
-# This is how many digits of a container ID crictl prints.
-_SHORT_ID = 13
 _NO_METADATA = f"{UNKNOWN} (needs pod metadata: see doctor)"
 _RESIZE_POLICIES = {pb.NOT_REQUIRED: "in place", pb.RESTART_CONTAINER: "restarts it"}
 
@@ -23,7 +21,7 @@ Field = tuple[str, Iterable[Piece]]
 def describe_reply(reply: pb.GetResponse, node: str, width: int) -> Iterator[Line]:
     """If the pod was found by an ID, the first line says whose ID it is."""
     if reply.container_id or reply.ended:
-        name, short_id = words.name(reply.pod), reply.container_id[:_SHORT_ID]
+        name, short_id = words.name(reply.pod), words.short_id(reply.container_id)
         text = f"Container {reply.container} ({short_id}) of pod {name}."
         if not reply.container:
             unnamed = f"The sandbox or an unnamed container ({short_id})" if short_id else "A cgroup"

@@ -187,3 +187,8 @@ def troubles(pod: pb.Pod) -> Iterator[str]:
         yield "unhealthy device"
     if pod.resize.state not in (pb.Resize.STATE_UNSPECIFIED, pb.Resize.NONE):
         yield f"resize {spoken(pb.Resize.State.Name(pod.resize.state))}"
+
+
+def short_id(container_id: str) -> str:
+    """As many digits of a container ID as crictl prints."""
+    return container_id[:13]
